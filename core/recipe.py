@@ -28,7 +28,7 @@ DEFAULT_TASK = next(iter(TASKS))
 RESUME, UPDATE, OVERWRITE = "resume", "update", "overwrite"
 FORCED_UPDATE = "update_overwrite"  # an update that may remove most patches
 IF_EXISTS = RESUME, UPDATE, OVERWRITE, FORCED_UPDATE  # what to do with an existing dataset
-UPDATES = UPDATE, FORCED_UPDATE
+UPDATES = UPDATE, FORCED_UPDATE  # the IF_EXISTS values that update a dataset
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,24 +38,26 @@ class Recipe:
     task: str = setting(
         TASK, "The kind of dataset. Its options go in a block of that name.", DEFAULT_TASK
     )
-    region: Region | None = setting(Block(Region), "The area. Default: the whole image.")
+    region: Region | None = setting(Block(Region), "The area to cut. Default: the whole image.")
     imagery: tuple[Imagery, ...] = required(IMAGERY, "The imagery to cut.")
     grid: TargetGrid | None = setting(
-        Block(TargetGrid), "Another CRS or resolution.", extension=True
+        Block(TargetGrid), "The CRS or resolution to resample the imagery to.", extension=True
     )
-    labels: LabelSettings | None = setting(LABELS, "The labels. Without them, images only.")
+    labels: LabelSettings | None = setting(LABELS, "The labels. Without them, only images are cut.")
     transform: Transform | None = setting(
         Block(Transform),
-        "How labels and areas reach the imagery's CRS. Default: as the dataset records, else as "
-        "the QGIS project draws them.",
+        "How labels and areas are transformed to the imagery's CRS. By default, the operations "
+        "that the dataset records are used, or else those of the QGIS project.",
         extension=True,
     )
-    sampler: Sampler = required(Block(Sampler), "Where patches are cut; it needs a patch_size.")
-    writer: Writer = required(Block(Writer), "The files; it needs a staging_dir.")
-    split: SplitSettings | None = setting(Block(SplitSettings), "Train, val and test lists.")
+    sampler: Sampler = required(Block(Sampler), "Where patches are cut. patch_size is required.")
+    writer: Writer = required(Block(Writer), "How the files are written. staging_dir is required.")
+    split: SplitSettings | None = setting(
+        Block(SplitSettings), "How the patches are divided into train, val and test."
+    )
     allow_empty: bool = setting(
         Boolean(),
-        "Accept labels that miss the imagery, and a run with no patches.",
+        "Accept labels that lie outside the imagery, and a run that makes no patches.",
         False,
         extension=True,
         title="Accept an empty result",

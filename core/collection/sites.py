@@ -94,7 +94,7 @@ class Site:
         rejected = self.decisions.rejected
         if self.site_split:
             return dict.fromkeys(rejected, self.site_split)
-        positions = self.decisions.original_positions
+        positions = self.decisions.original_lines
         return {name: split for name in rejected for split in SPLITS if split in positions[name]}
 
     @cached_property

@@ -17,7 +17,7 @@ from ..report import Reason
 from .job import PatchJob, StoredImages
 from .plan import DatasetPlan
 
-# The R2 low-discrepancy sequence: the grid positions with its n lowest values are evenly spread.
+# Steps of the R2 low-discrepancy sequence. The n patches that it ranks first are evenly spread.
 R2_STEPS = (0.7548776662466927, 0.5698402909980532)
 MIN_BATCH = 8
 
@@ -28,8 +28,8 @@ def cap_background(plan: DatasetPlan, host: Host) -> DatasetPlan:
     if not len(surplus):
         return plan
     plan.report.add(Reason.PATCHES_OF_BACKGROUND, len(surplus))
-    keep_mask = ~np.isin(np.arange(len(plan.positions)), surplus)
-    chunks = (chunk[keep_mask[chunk]] for chunk in plan.chunks)
+    is_kept = ~np.isin(np.arange(len(plan.positions)), surplus)
+    chunks = (chunk[is_kept[chunk]] for chunk in plan.chunks)
     return replace(plan, chunks=[chunk for chunk in chunks if len(chunk)])
 
 
@@ -38,7 +38,8 @@ def surplus_background(
 ) -> Array:
     """Return the indices of the positions that exceed the ratio, after all other filters.
 
-    `accepted` maps the positions already known to pass those filters to whether each holds a label.
+    The keys of `accepted` are the indices that are known to pass those filters. Each value says
+    whether that patch holds a label.
     """
     ratio = plan.recipe.sampler.background_ratio
     if ratio == 1:
@@ -49,7 +50,8 @@ def surplus_background(
     passing = {**accepted, **_run_filters(plan, with_labels, host, stored)}
     quota = math.floor(sum(passing.values()) * ratio / (1 - ratio) + 1e-9)
 
-    background = np.array([n for n, label in (candidates | passing).items() if not label], int)
+    has_labels = candidates | passing
+    background = np.array([index for index in has_labels if not has_labels[index]], int)
     queue: Array = background[np.lexsort((background, _ranks(plan, background)))]
     while quota and len(queue):  # read only as many patches as it takes to fill the quota
         batch = queue[: max(quota, MIN_BATCH)].tolist()

@@ -33,7 +33,8 @@ def back_up_edits(
 ) -> None:
     """Copy the masks and snapshots that the user edited into a new backup folder.
 
-    Only the masks of `entries` are checked. A file is skipped if `replacement` has the same one.
+    Only the masks of `entries` are checked. A file is skipped if the folder `replacement`
+    holds an identical copy.
     """
     masks = list(_edited_masks(old, entries))
     vectors = list(_edited_snapshots(old, snapshots)) if old.extension.is_from_run else []
@@ -41,11 +42,11 @@ def back_up_edits(
     if not names:
         return
     folder = _copy_to_backup(old, names)
-    if old.is_legacy and (replaced := set(masks) & set(names)):
-        names = [name for name in names if name not in replaced]
+    if old.is_legacy and (legacy_masks := set(masks) & set(names)):
+        names = [name for name in names if name not in legacy_masks]
         report.warn(
             f"Patchmill 0.1 did not record whether a mask was edited, so {folder} has a copy of "
-            f"each one that this run changes ({len(replaced):,}). Delete it if you edited none."
+            f"each one that this run changes ({len(legacy_masks):,}). Delete it if you edited none."
         )
     if names:
         report.warn(
@@ -58,10 +59,10 @@ def back_up_edits(
 def back_up_unsaved_labels(old: Manifest, report: Report, replacement: Path) -> None:
     """Back up the snapshot of labels that no other file holds, such as those of a scratch layer."""
     try:
-        saved = read_recipe(old.path(RECIPE_NAME))
+        saved_recipe = read_recipe(old.path(RECIPE_NAME))
     except RecipeError:
         return
-    names = [f"{SNAPSHOT_FOLDER}/{key}.gpkg" for key in snapshot_label_keys(saved, old)]
+    names = [f"{SNAPSHOT_FOLDER}/{key}.gpkg" for key in snapshot_label_keys(saved_recipe, old)]
     if names := [n for n in names if _has_content(old, n) and not _has_copy(old, n, replacement)]:
         report.warn(
             f"{join_names(names)} may be the only copy of the earlier labels, so it is kept in "
@@ -84,12 +85,12 @@ def _entries_with_changed_mask(old: Manifest, entries: list[Entry]) -> Iterator[
     """Yield the entries whose mask no longer matches their summary."""
     task = task_class(old.task)
     try:
-        store = task.load_objects(old) if entries else {}
+        objects = task.load_objects(old) if entries else {}
     except DatasetError:
-        store = {}
+        objects = {}
     for entry in entries:
         try:
-            if task.verify_target(old, entry, store.get(old.name(entry), PatchObjects())):
+            if task.verify_target(old, entry, objects.get(old.name(entry), PatchObjects())):
                 yield entry
         except DatasetError:  # the user saved it in a form that cannot be read
             yield entry

@@ -1,4 +1,4 @@
-"""Finding the patches of a dataset that a new plan would make differently."""
+"""Finding the patches of a dataset that must be cut again under a new plan."""
 
 from __future__ import annotations
 
@@ -54,8 +54,8 @@ class Changes:
             by_position.get((row, col)) for row, col in plan.positions.tolist()
         ]
         self.has_entry = np.array([entry is not None for entry in self.entries], bool)
-        # None for a label set whose snapshot is lost or changed.
-        self.labels: dict[str, LabelDifference | None] = {
+        # The differences by label set; None if its snapshot is lost or was edited.
+        self.label_changes: dict[str, LabelDifference | None] = {
             key: labels.difference(previous_snapshot(old)) for key, labels in plan.labels.items()
         }
 
@@ -70,7 +70,7 @@ class Changes:
 
     @cached_property
     def needs_image(self) -> Bools:
-        """For each position, whether to read its imagery: it may differ, had failed, or is lost."""
+        """For each position, whether its imagery has changed, failed to load, or is lost."""
         windows = self._changed_imagery_windows()
         if self._old.is_legacy or windows is None:
             return np.ones(len(self.entries), bool)
@@ -86,12 +86,13 @@ class Changes:
     @cached_property
     def needs_redo(self) -> Bools:
         """For each position, whether to redo its filters and target, and perhaps its image."""
-        if self._now.rules != self._before.rules or self._has_lost_snapshot:
+        has_new_settings = self._now.rules != self._before.rules
+        if has_new_settings or self._has_lost_snapshot:
             return np.ones(len(self.entries), bool)
         is_affected = self.needs_image | self._lost_files_or_objects()
-        if self._now.anchors != self._before.anchors:
+        if self._now.anchors != self._before.anchors:  # the digests of the positions
             is_affected |= ~self.has_entry
-        for difference in filter(None, self.labels.values()):
+        for difference in filter(None, self.label_changes.values()):
             shapes = shapely.transform(difference.shapes, self._plan.grid.to_pixels)
             is_invalid = ~shapely.is_valid(shapes)  # GEOS may misjudge what these intersect
             shapes[is_invalid] = shapely.envelope(shapely.boundary(shapes[is_invalid]))
@@ -109,7 +110,7 @@ class Changes:
     @property
     def removes_most_features(self) -> bool:
         """Whether over half of the features of a label set were removed or changed."""
-        new_rows = [d.new_rows for d in self.labels.values() if d and d.new_rows is not None]
+        new_rows = [d.new_rows for d in self.label_changes.values() if d and d.new_rows is not None]
         return any(2 * (rows < 0).sum() > len(rows) for rows in new_rows)
 
     def reusable_images(self, indices: Iterable[int]) -> StoredImages:
@@ -127,16 +128,16 @@ class Changes:
         is_new_annotated = _annotated_areas(self._now) != _annotated_areas(self._before)
         before, now = self._covered_windows()
         has_moved = "patch positions" in changed and self._plan.recipe.sampler.mode != "features"
-        is_new_extent = "imagery" in changed and not is_new_imagery  # that digest covers both
+        is_new_extent = "imagery" in changed and not is_new_imagery  # it digests the extent too
         # Within the same window, other sampler settings are enough to explain moved patches.
         is_new_area = is_new_extent or (has_moved and (before != now or "sampler" not in changed))
-        parts = {
+        is_changed = {
             "the imagery": is_new_imagery,
             "the annotated area": is_new_annotated,
             "the labels": "labels" in changed and not (feature_causes or is_new_annotated),
             "the settings": bool(changed & {"task", "sampler", "settings"}),
         }
-        other_causes = [f"{name} changed" for name, is_changed in parts.items() if is_changed]
+        other_causes = [f"{name} changed" for name in is_changed if is_changed[name]]
         if is_new_area:  # named first, since it also explains added and removed features
             return [self._area_cause(before, now), *feature_causes, *other_causes]
         return feature_causes + other_causes
@@ -150,8 +151,8 @@ class Changes:
         return "the area shrank" if overlap == now else "the area changed"
 
     def _feature_causes(self) -> list[str]:
-        """Return clauses that count the features. A removal plus an addition is one change."""
-        differences = [difference for difference in self.labels.values() if difference]
+        """Return clauses such as "2 features changed". A removal plus an addition is one change."""
+        differences = [difference for difference in self.label_changes.values() if difference]
         removed, added = sum(d.removed for d in differences), sum(d.added for d in differences)
         causes = []
         if changed_count := min(removed, added):
@@ -171,20 +172,20 @@ class Changes:
         windows = []
         for name, now in self._now.imagery.items():
             before = self._before.imagery[name]
-            old_parts, new_parts = before.parts, now.parts
+            old_files, new_files = before.parts, now.parts
             # In a mosaic, the order of the files decides which one is on top.
-            common = [key for key in new_parts if key in old_parts]
-            is_reordered = common != [key for key in old_parts if key in new_parts]
+            common = [key for key in new_files if key in old_files]
+            is_reordered = common != [key for key in old_files if key in new_files]
             if now.rules != before.rules or is_reordered:
                 return None
-            removed = (Window.from_list(old_parts[key]) for key in old_parts.keys() - common)
+            removed = (Window.from_list(old_files[key]) for key in old_files.keys() - common)
             windows += [window.shifted(*self.shift) for window in removed]
-            windows += [Window.from_list(new_parts[key]) for key in new_parts.keys() - common]
+            windows += [Window.from_list(new_files[key]) for key in new_files.keys() - common]
         return windows
 
     @property
     def _has_lost_snapshot(self) -> bool:
-        return any(difference is None for difference in self.labels.values())
+        return any(difference is None for difference in self.label_changes.values())
 
     def _lost_files_or_objects(self) -> Bools:
         if not self._plan.task.has_objects:
@@ -241,7 +242,7 @@ def _boxes(windows: list[Window]) -> Array:
 
 
 def fits_update(old: Manifest, new: Manifest, plan: DatasetPlan) -> bool:
-    """Return whether the plan keeps everything that an update cannot change."""
+    """Return whether an update can apply the plan: its task, grid and formats are unchanged."""
     try:
         _grid_shift(old, new, plan)
     except DataLossError:

@@ -23,7 +23,7 @@ from .plan import DatasetPlan
 
 MIN_SECONDS_BETWEEN_SAVES = 2.0
 SAVE_TIME_SHARE = 0.05  # the largest share of the run time spent on saving the manifest
-QUICK_SAVE_SECONDS = 0.5  # a failing run saves once more, if a save is quicker than this
+QUICK_SAVE_SECONDS = 0.5  # after an error, the manifest is saved only if saving is this quick
 
 
 class Committer:
@@ -32,16 +32,17 @@ class Committer:
     def __init__(self, plan: DatasetPlan, manifest: Manifest, host: Host) -> None:
         self._plan, self._manifest, self._host = plan, manifest, host
         self._tmp_dir = manifest.path(WAITING_FOLDER)
-        self._progress = manifest.extension.progress
-        self.report = Report.from_json(self._progress.skipped)
+        self._record = manifest.extension.progress  # saved, so that a later run can resume
+        self.report = Report.from_json(self._record.skipped)
         self.restored = 0  # patches whose lost files were cut again
         self._saved_at = time.monotonic()
         self._save_seconds = 0.0
-        done = sum(map(len, plan.chunks[: self._progress.chunks]))
+        done = sum(map(len, plan.chunks[: self._record.chunks]))
         self._progress_bar = Progress(host, sum(map(len, plan.chunks)), done=done)
 
     def run(self) -> None:
-        plan, first = self._plan, self._progress.chunks
+        """Restore lost files, and cut the remaining chunks. The manifest is saved periodically."""
+        plan, first = self._plan, self._record.chunks
         folders = {output.folder for output in plan.layout.outputs}
         if not self._manifest.complete:
             remove_unlisted(self._manifest, folders)
@@ -67,7 +68,7 @@ class Committer:
         self._tmp_dir.rmdir()
 
     def _take_results(self, position_count: int, results: Iterator[JobResult]) -> list[JobResult]:
-        """Return the next results, which cover this many positions, and show the progress."""
+        """Take results until they cover `position_count` positions, and advance the progress."""
         chunk_results = []
         while position_count:
             chunk_results.append(result := next(results))
@@ -96,9 +97,9 @@ class Committer:
         gaps.record(manifest, new_gaps)
         for result in results:
             self.report.merge(result.report)
-        self._progress.chunks = chunk + 1
-        self._progress.labelled += sum(cut.is_labelled for cut in cuts)
-        self._progress.skipped = self.report.to_json()
+        self._record.chunks = chunk + 1
+        self._record.labelled += sum(cut.is_labelled for cut in cuts)
+        self._record.skipped = self.report.to_json()
 
     def _move_files(self, cut: CutPatch, entry: Entry, roles: Iterable[str]) -> None:
         for role in roles:

@@ -9,6 +9,7 @@ from typing import Any
 from ..recipe import Recipe
 from ..settings.blocks import Redo, settings_of, values_of
 
+# The keys say what an update must redo when one of the settings changes.
 # The stored digests include these sampler settings even at their defaults, and in this order.
 # A new setting does not go here, since that would make every existing dataset look outdated.
 ALWAYS_DIGESTED = {
@@ -27,8 +28,8 @@ def sampler_values(recipe: Recipe, redo: Redo) -> list[Any]:
     return [getattr(recipe.sampler, key) for key in ALWAYS_DIGESTED[redo]]
 
 
-def declared_values(recipe: Recipe, redo: Redo) -> list[dict[str, Any]]:
-    """Return, by block, the other non-default settings whose change requires `redo`."""
+def non_default_values(recipe: Recipe, redo: Redo) -> list[dict[str, Any]]:
+    """Return the non-default settings whose change requires `redo`, except ALWAYS_DIGESTED."""
     blocks = [recipe.region, *recipe.imagery, recipe.grid, *recipe.label_blocks.values()]
     values = [_non_defaults(recipe.sampler, redo, ALWAYS_DIGESTED[redo])]
     values += [_non_defaults(block, redo) if block else {} for block in (*blocks, recipe.options)]

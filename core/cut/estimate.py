@@ -41,7 +41,7 @@ TEXT_BYTES_PER_PATCH, TEXT_BYTES_PER_OBJECT, SNAPSHOT_BYTES_PER_FEATURE = 650, 4
 
 @dataclass(frozen=True)
 class Estimate:
-    patches: int  # at most: filters are applied while cutting
+    patches: int  # an upper bound, since the filters are applied while cutting
     disk_bytes: int
     memory_bytes: int
     lines: tuple[str, ...]
@@ -65,11 +65,12 @@ def estimate(recipe: Recipe, host: Host) -> Estimate:
     if kept_count < len(plan.positions):
         patch_text += f", of which about {kept_count:,} pass the filters"
     formats = " and ".join(output.encoder.suffix for output in plan.layout.outputs[-2:])
-    tiles = describe_tiles(tile_counts(plan.imagery), plan.grid, recipe.sampler, plan.positions)
+    web_tiles = tile_counts(plan.imagery)
+    tile_notes = describe_tiles(web_tiles, plan.grid, recipe.sampler, plan.positions)
     rows = [
         *_describe_inputs(plan),
         ("Patches", patch_text),
-        *(("Tiles", text) for text in tiles),
+        *(("Tiles", text) for text in tile_notes),
         ("Output", f"{recipe.folder} ({formats})"),
         ("Disk", f"about {format_size(disk_bytes)}"),
         ("Memory", f"about {format_size(memory)}"),
@@ -80,7 +81,7 @@ def estimate(recipe: Recipe, host: Host) -> Estimate:
 
 def estimate_output(plan: DatasetPlan, host: Host) -> tuple[int, int]:
     """Estimate the number of patches that pass the filters, and the dataset's size in bytes."""
-    kept_share, labelled_share, patch_bytes = _cut_trial(plan, host)
+    kept_share, labelled_share, patch_bytes = _trial_cut(plan, host)
     if (ratio := plan.recipe.sampler.background_ratio) < 1:
         kept_share = min(kept_share, labelled_share / (1 - ratio))
     count = round(kept_share * len(plan.positions))
@@ -133,15 +134,15 @@ def _describe_inputs(plan: DatasetPlan) -> list[tuple[str, str]]:
     size = f"{grid.width:,} x {grid.height:,} pixels"
     rows.append(("Area", f"{size} in {crs.display_name(grid.crs)}"))
     for labels in plan.labels.values():
-        parts = ["a raster" if labels.shapes is None else f"{len(labels.shapes):,} features"]
-        parts += [f"{name} = {number}" for name, number in labels.table.class_map.items()]
-        if len(parts) > 1 + MAX_LISTED_CLASSES:
-            parts[1 + MAX_LISTED_CLASSES :] = ["..."]
-        rows.append((labels.key.capitalize(), ", ".join(parts)))
+        details = ["a raster" if labels.shapes is None else f"{len(labels.shapes):,} features"]
+        details += [f"{name} = {number}" for name, number in labels.table.class_map.items()]
+        if len(details) > 1 + MAX_LISTED_CLASSES:
+            details[1 + MAX_LISTED_CLASSES :] = ["..."]
+        rows.append((labels.key.capitalize(), ", ".join(details)))
     return rows
 
 
-def _cut_trial(plan: DatasetPlan, host: Host) -> tuple[float, float, float]:
+def _trial_cut(plan: DatasetPlan, host: Host) -> tuple[float, float, float]:
     """Cut a sample of patches. Return the shares kept and labelled, and the bytes per patch."""
     raw_bytes = plan.recipe.sampler.patch_size**2 * plan.pixel_bytes
     is_online = any(item.source.profile.is_remote for item in plan.imagery)
@@ -149,27 +150,27 @@ def _cut_trial(plan: DatasetPlan, host: Host) -> tuple[float, float, float]:
     limit = TRIAL_PATCHES_ONLINE if is_online else TRIAL_PATCHES
     count = min(len(plan.positions), limit, max(TRIAL_BYTES // raw_bytes, 1))
     order = spread_order(len(plan.positions))
-    sizes, tries, labelled = list[int](), 0, 0
-    # Dropped patches are cheap to try, so go on until enough are kept.
+    sizes, attempts, labelled = list[int](), 0, 0
+    # Dropped patches are cheap to try, so continue until enough pass the filters.
     for index in order[: 16 * count]:
         host.stop_if_cancelled()
-        tries += 1
+        attempts += 1
         result = plan.job(np.array([index]), None, {}).run(threading.Event())
         if result.gaps:
             plan.report.warn(f"In a trial, {result.gaps[0].problem}.")
-            return _trial_result(sizes, tries - 1, labelled) if sizes else (1, 1, raw_bytes)
+            return _trial_result(sizes, attempts - 1, labelled) if sizes else (1, 1, raw_bytes)
         for cut in result.cuts:
             labelled += cut.is_labelled
-            objects = len(cut.objects.rows) if cut.objects else 0
-            sizes.append(cut.size + TEXT_BYTES_PER_PATCH + objects * TEXT_BYTES_PER_OBJECT)
+            object_count = len(cut.objects.rows) if cut.objects else 0
+            sizes.append(cut.size + TEXT_BYTES_PER_PATCH + object_count * TEXT_BYTES_PER_OBJECT)
         if len(sizes) == count:
             break
-    return _trial_result(sizes, tries, labelled) if sizes else (0, 0, 0)
+    return _trial_result(sizes, attempts, labelled) if sizes else (0, 0, 0)
 
 
-def _trial_result(sizes: list[int], tries: int, labelled: int) -> tuple[float, float, float]:
+def _trial_result(sizes: list[int], attempts: int, labelled: int) -> tuple[float, float, float]:
     """Return the shares of patches kept and labelled, and the mean bytes per patch."""
-    return len(sizes) / tries, labelled / tries, sum(sizes) / len(sizes)
+    return len(sizes) / attempts, labelled / attempts, sum(sizes) / len(sizes)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ..settings.blocks import Block, Redo, extension_values, settings_of
 from ..sources.base import Imagery
 from ..version import version
 from . import layout
-from .digests import declared_values, digest, sampler_values
+from .digests import digest, non_default_values, sampler_values
 from .pinning import RecordedSource, pin_recipe
 from .plan import DatasetPlan, has_ignore_index, sampler_record
 from .recorded_transform import dump_transform
@@ -45,7 +45,7 @@ def new_manifest(plan: DatasetPlan, folder: Path) -> Manifest:
 
 
 def imagery_settings_digest(plan: DatasetPlan, manifest: Manifest) -> str:
-    """Digest the settings that affect the images. File names count, but not their folders."""
+    """Digest the settings that affect the images. Of a path, only the file name is included."""
     recipe, blocks = pin_recipe(plan.recipe, manifest), []
     for block in (block.without_secrets() for block in recipe.imagery):
         keys = Block(type(block)).dump(block, Path(recipe.folder.anchor))
@@ -80,7 +80,10 @@ def _extension(plan: DatasetPlan) -> header.Extension:
 
 def _fingerprints(plan: DatasetPlan) -> header.Fingerprints:
     recipe, covered = plan.recipe, plan.imagery[0].covered
-    selection = [*sampler_values(recipe, Redo.SELECTION), *declared_values(recipe, Redo.SELECTION)]
+    selection = [
+        *sampler_values(recipe, Redo.SELECTION),
+        *non_default_values(recipe, Redo.SELECTION),
+    ]
     fingerprints = header.Fingerprints()
     fingerprints.rules = digest(_target_settings(plan))
     fingerprints.transform = dump_transform(recipe.transform)
@@ -106,17 +109,17 @@ def _target_settings(plan: DatasetPlan) -> list[Any]:
         settings += [labels.table.class_map for labels in label_sets]
     if transform := dump_transform(recipe.transform):
         settings.append(transform)
-    return [*settings, *declared_values(recipe, Redo.TARGETS)]
+    return [*settings, *non_default_values(recipe, Redo.TARGETS)]
 
 
 def _image_settings(plan: DatasetPlan) -> list[Any]:
     """Return the settings whose change makes an update read every image again.
 
-    The ignore index counts, because without one a patch shows no imagery beyond the area.
+    The ignore index is one of them: without it, a patch shows no imagery beyond the area.
     """
     recipe = plan.recipe
     padding = [*sampler_values(recipe, Redo.IMAGES), has_ignore_index(recipe)]
-    return [*padding, *declared_values(recipe, Redo.IMAGES)]
+    return [*padding, *non_default_values(recipe, Redo.IMAGES)]
 
 
 def _imagery_fingerprint(
@@ -125,7 +128,7 @@ def _imagery_fingerprint(
     """Digest a source's settings, and record the window that each of its files affects."""
     if isinstance(source, RecordedSource):
         return source.fingerprint
-    profile, parts, margin = source.profile, {}, plan.recipe.sampler.patch_size
+    profile, file_windows, margin = source.profile, {}, plan.recipe.sampler.patch_size
     padded = profile.grid.crop(profile.grid.window.padded(margin))  # patches reach past the area
     for identity, part_grid in part_identities(profile, margin):
         if "warped" in profile.notes:
@@ -133,10 +136,11 @@ def _imagery_fingerprint(
             window = footprint(extent, padded).shifted(-margin, -margin)
         else:
             window = profile.grid.window_covering(part_grid.bounds)
-        parts[digest([identity, part_grid.transform if profile.parts else None])] = list(window)
+        key = digest([identity, part_grid.transform if profile.parts else None])
+        file_windows[key] = list(window)
     properties = [profile.notes, profile.bands, repr(profile.nodata), block.resampling]
     fingerprint = header.ImageryFingerprint()
     fingerprint.rules = digest([*properties, *_image_settings(plan)])
-    fingerprint.parts = parts
+    fingerprint.parts = file_windows
     fingerprint.percentiles = list(block.stretch.percentiles) if block.stretch else None
     return fingerprint

@@ -26,12 +26,13 @@ from .publish import derived_paths
 RECIPE_NAME = "recipe.yaml"
 WAITING_FOLDER = ".waiting"  # patch files that have no number yet
 NEXT_FOLDER = ".next"  # a replacement dataset that is being built
-UPDATE_FOLDER = ".update"  # the files that an update will put in place
+UPDATE_FOLDER = ".update"  # the new files of an update, until it is committed
 LABEL_KEYS = ("labels", "before", "after")
 SNAPSHOT_NAMES = ("area", "split", *(key + end for key in LABEL_KEYS for end in ("", "_annotated")))
 SNAPSHOT_FILES = tuple(f"{SNAPSHOT_FOLDER}/{name}.gpkg" for name in SNAPSHOT_NAMES)
-# A GIS that has edited a snapshot may leave these, and they would corrupt its replacement.
+# A GIS that has edited a snapshot may leave these logs behind. They would corrupt a new snapshot.
 SQLITE_LOGS = tuple(name + end for name in SNAPSHOT_FILES for end in ("-wal", "-shm", "-journal"))
+# A folder that holds only these files counts as empty.
 IGNORED_NAMES = ("readme.md", REVIEW_NAME, "thumbs.db", "desktop.ini")
 
 
@@ -41,20 +42,20 @@ def require_usable(folder: Path) -> None:
         return
     if not folder.is_dir():
         raise DatasetError(f"{folder} is a file. Choose a new or empty folder.")
-    others = sorted(
+    other_names = sorted(
         path.name
         for path in folder.iterdir()
         if not path.name.startswith(".") and path.name.lower() not in IGNORED_NAMES
     )
-    if others:
+    if other_names:
         raise DatasetError(
-            f"{folder} is not a dataset, and holds other things: {join_names(others, 5)}. "
+            f"{folder} is not a dataset, and holds other things: {join_names(other_names, 5)}. "
             "Choose a new or empty folder."
         )
 
 
 def remove_dataset(manifest: Manifest, keep: frozenset[Path] = frozenset()) -> None:
-    """Delete a dataset's own files, the manifest last, and nothing else."""
+    """Delete a dataset's own files, except those in `keep`. The manifest is deleted last."""
     folder = manifest.folder
     paths = {path for path in _own_files(manifest) if path.relative_to(folder) not in keep}
     for path in paths:
@@ -78,14 +79,14 @@ def replace_with_next(folder: Path) -> None:
             old.complete = False
             old.save()
         remove_dataset(old, keep=new_files)
-    move_files(source, folder, keep=MANIFEST_NAME)
+    move_files(source, folder, skip=MANIFEST_NAME)
     (source / MANIFEST_NAME).replace(folder / MANIFEST_NAME)
     shutil.rmtree(source)
 
 
-def move_files(source: Path, folder: Path, *, keep: str) -> None:
-    """Move all files from `source` into `folder`, except the one named `keep`."""
-    for path in [path for path in source.rglob("*") if path.is_file() and path != source / keep]:
+def move_files(source: Path, folder: Path, *, skip: str) -> None:
+    """Move all files from `source` into `folder`, except the one named `skip`."""
+    for path in [path for path in source.rglob("*") if path.is_file() and path != source / skip]:
         target = safe_path(folder, path.relative_to(source).as_posix())
         target.parent.mkdir(parents=True, exist_ok=True)
         path.replace(target)

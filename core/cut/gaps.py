@@ -49,9 +49,9 @@ def check_tolerance(gaps: Gaps, plan: DatasetPlan, chunk: Array) -> None:
     if not gaps:
         return
     extent = plan.window_of(chunk).intersection(plan.grid.window)
-    inside = {window: gap for window, gap in gaps.items() if window.intersection(extent).area}
-    share = min(sum(window.intersection(extent).area for window in inside) / extent.area, 1)
-    if failed_gap := next((gap for gap in inside.values() if share > gap.tolerance), None):
+    overlapping = {window: gap for window, gap in gaps.items() if window.intersection(extent).area}
+    share = min(sum(window.intersection(extent).area for window in overlapping) / extent.area, 1)
+    if failed_gap := next((gap for gap in overlapping.values() if share > gap.tolerance), None):
         advice = "Check the login or key." if failed_gap.status in ACCESS_DENIED else SERVER_ADVICE
         raise ServiceError(
             f"Too many tiles failed: {share:.1%} of a chunk, and the limit is "
@@ -62,7 +62,7 @@ def check_tolerance(gaps: Gaps, plan: DatasetPlan, chunk: Array) -> None:
 def check_existing_patches(
     gaps: Gaps, positions: Sequence[Sequence[int]], plan: DatasetPlan
 ) -> None:
-    """Raise if a gap touches one of these patches: cutting one again must not lose its pixels."""
+    """Raise if a gap touches an existing patch, which would lose pixels if it were cut again."""
     starts, size = np.reshape(positions if gaps else [], (-1, 2)), plan.recipe.sampler.patch_size
     for window, gap in gaps.items():
         top_left, bottom_right = (window.row, window.col), (window.bottom, window.right)
@@ -73,10 +73,11 @@ def check_existing_patches(
 
 
 def warnings(manifest: Manifest) -> list[str]:
+    """Return a warning about the failed tiles that a manifest records, if there are any."""
     if not (problems := list(recorded(manifest).values())):
         return []
-    first = f"{pluralize(len(problems), 'tile')} failed; for example, {problems[0]}."
-    return [f"{first} Those pixels count as missing. Run the same job again to fill them in."]
+    summary = f"{pluralize(len(problems), 'tile')} failed; for example, {problems[0]}."
+    return [f"{summary} Those pixels count as missing. Run the same job again to fill them in."]
 
 
 def _tile_window(tile: Grid, grid: Grid) -> Window:

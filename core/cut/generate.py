@@ -57,7 +57,7 @@ class Outcome:
     patches: int
     splits: dict[str, int]  # the number of patches by split; empty without a split
     skipped: dict[str, int]  # by reason
-    lines: tuple[str, ...]  # a summary for people
+    lines: tuple[str, ...]  # the summary that the user sees
     warnings: tuple[str, ...]
     update_summary: str = ""  # what an update changed, and why; it is also the first line
 
@@ -79,15 +79,15 @@ class PreparedRun:
 def prepare(recipe: Recipe, host: Host, if_exists: str) -> PreparedRun | Outcome:
     """Read a job's inputs, without writing anything.
 
-    The inputs of a dataset that Patchmill 0.1 made may fail the current checks. If that dataset
-    would be left unchanged anyway, the result is its Outcome, with the error as a warning.
+    A dataset from Patchmill 0.1 may have inputs that fail today's checks. If the run would not
+    change that dataset, return its Outcome, with the error as a warning.
     """
     inputs = InputFiles.from_recipe(recipe)
     try:
         plan = plan_run(recipe, host, if_exists)
     except (InputError, RecipeError, EmptyError) as error:
-        would_be_kept = if_exists == RESUME and is_marked_legacy(recipe.folder)
-        old = Manifest.load(recipe.folder) if would_be_kept else None
+        resumes_legacy = if_exists == RESUME and is_marked_legacy(recipe.folder)
+        old = Manifest.load(recipe.folder) if resumes_legacy else None
         if not (old and old.complete and legacy.has_same_files(old, recipe)):
             raise
         return _legacy_outcome(old, "Before an update, this must be fixed. " + str(error))
@@ -196,12 +196,12 @@ def _data_loss_error(run: PreparedRun, old: Manifest, new: Manifest) -> DataLoss
         difference = "another tool made"
     elif not old.is_legacy:
         difference = f"differs in its {join_names(changed_inputs(old, run.plan))}"
-    elif parts := legacy.differences(old, new, run.plan):
-        difference = f"Patchmill 0.1 made, and that differs in its {join_names(parts)}"
+    elif differences := legacy.differences(old, new, run.plan):
+        difference = f"Patchmill 0.1 made, and that differs in its {join_names(differences)}"
     else:
         difference = "Patchmill 0.1 made"
-    kind = "a" if old.complete else "an unfinished"
-    cause = f"{old.folder} holds {kind} dataset that {difference}."
+    article = "a" if old.complete else "an unfinished"
+    cause = f"{old.folder} holds {article} dataset that {difference}."
     is_updatable = can_update(old) and fits_update(old, new, run.plan)
     return DataLossError(cause, describe_overwrite_loss(old), OVERWRITE, can_update=is_updatable)
 
@@ -215,8 +215,8 @@ def _build(run: PreparedRun, manifest: Manifest) -> Outcome:
         manifest.save()
     committer, report = Committer(plan, manifest, run.host), Report()
     # The inputs are saved on a separate thread, while the workers cut.
-    with _rollback_if_rasters_change(run, manifest), ThreadPoolExecutor(1) as background:
-        save_future = background.submit(_save_inputs, plan, manifest, report, rewrite_recipe)
+    with _rollback_if_rasters_change(run, manifest), ThreadPoolExecutor(1) as saver:
+        save_future = saver.submit(_save_inputs, plan, manifest, report, rewrite_recipe)
         committer.run()
     save_future.result()
 
@@ -241,6 +241,7 @@ def _build(run: PreparedRun, manifest: Manifest) -> Outcome:
 
 
 def _update(run: PreparedRun, old: Manifest, new: Manifest, *, is_outdated: bool) -> Outcome:
+    """Update a dataset, or only publish it again if there is nothing to change or repair."""
     update = Update(old, new, run.plan, run.host, may_remove_most=run.if_exists == FORCED_UPDATE)
     report = update.report
     if not (is_outdated or update.has_repairs):
@@ -319,7 +320,8 @@ def _publish(
 ) -> Outcome:
     """Split a dataset, write its derived files and mark it complete.
 
-    An existing split is kept, with any edits, unless the recipe asks for another.
+    An existing split is kept, with any edits, unless the recipe asks for another. `note` is
+    appended to the first line of the summary.
     """
     plan, split_request = run.plan, run.plan.split_request
     decisions = Decisions.load(manifest, plan.recipe.folder)
@@ -343,6 +345,7 @@ def _publish(
 
 
 def _legacy_outcome(old: Manifest, *warnings: str) -> Outcome:
+    """Return the Outcome for a dataset from Patchmill 0.1 that is left unchanged."""
     report = Report()
     for warning in (legacy.KEPT_WARNING, *warnings):
         report.warn(warning)

@@ -1,6 +1,6 @@
 """Grouping positions into chunks, tiles and clusters. Each group is an array of position indices.
 
-A chunk is the unit of numbering and resuming, and follows mapcv's rules. A tile is the part of
+A chunk is the unit of numbering and resuming, and is formed as in mapcv. A tile is the part of
 a chunk that one job cuts. A cluster is the part of a tile that is read at once.
 """
 
@@ -10,7 +10,7 @@ from ..grid import Array
 
 CHUNK_BYTES = 256 << 20
 TILE_BYTES = 8 << 20  # the imagery that one job reads; more is no faster
-TILE_PATCH_BYTES = 32 << 20  # the patches that one job cuts; overlap makes this larger
+TILE_PATCH_BYTES = 32 << 20  # the patches that one job cuts; larger, because they can overlap
 MAX_PATCHES_PER_TILE = 512
 
 
@@ -37,7 +37,7 @@ def tile_shape(
 ) -> tuple[int, int]:
     """Return a tile's height and width in pixels, so that few blocks are decoded twice."""
     pixels = TILE_BYTES // max(pixel_bytes, 3)  # masks need memory too
-    if block_cols >= width:  # a striped file: a narrower read would decode as much
+    if block_cols >= width:  # the file has strips, so any read decodes the full width
         return max(pixels // width // size, 1) * size, width
     rows = max(min(chunk_rows, 1024), size)
     step = max(block_cols, size)
@@ -51,8 +51,8 @@ def tiles(positions: Array, shape: tuple[int, int], patch_bytes: int) -> list[Ar
     result = []
     for tile in _group_by(np.arange(len(positions)), rows * (cols.max() + 1) + cols):
         if len(tile) > max_patches:  # cut across the longer side, to keep the pieces compact
-            longer = int(np.ptp(positions[tile], axis=0).argmax())
-            ordered = tile[np.argsort(positions[tile, longer], kind="stable")]
+            long_axis = int(np.ptp(positions[tile], axis=0).argmax())
+            ordered = tile[np.argsort(positions[tile, long_axis], kind="stable")]
             result += np.array_split(ordered, -(-len(tile) // max_patches))
         else:
             result.append(tile)
@@ -61,7 +61,7 @@ def tiles(positions: Array, shape: tuple[int, int], patch_bytes: int) -> list[Ar
 
 def clusters(positions: Array, size: int, min_gap: int) -> list[Array]:
     """Group positions into clusters that are at least `min_gap` empty rows or columns apart."""
-    done: list[Array] = []
+    result: list[Array] = []
     pending: list[Array] = [np.arange(len(positions))] if len(positions) else []
     while pending:
         group = pending.pop()
@@ -71,8 +71,8 @@ def clusters(positions: Array, size: int, min_gap: int) -> list[Array]:
                 pending += pieces
                 break
         else:
-            done.append(group)
-    return done
+            result.append(group)
+    return result
 
 
 def _group_by(indices: Array, keys: Array) -> list[Array]:

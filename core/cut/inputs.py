@@ -1,6 +1,6 @@
-"""A job's input files: noticing that they change during a run, and saving the dataset's copy.
+"""A job's input files: detecting changes during a run, and saving a copy in the dataset.
 
-That copy is the vectors in `snapshot/`, and recipe.yaml.
+The copy consists of recipe.yaml and the vector layers in `snapshot/`.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from ..sources.base import Imagery
 from .folder import RECIPE_NAME
 from .plan import DatasetPlan, make_plan
 
-FileStats = dict[str, tuple[int, int, int] | None]  # by path: size, mtime and inode, or None
+FileStats = dict[str, tuple[int, int, int] | None]  # by path: (size, mtime, inode) or None
 
 
 class InputChangedError(InputError):
@@ -114,6 +114,7 @@ def _vector_refs(recipe: Recipe) -> list[VectorRef]:
 
 
 def _with_sidecars(path: Path) -> list[str]:
+    """Return a vector file's path, with those of its SQLite log and shapefile parts."""
     parts = files.SHAPEFILE_PARTS if path.suffix.lower() == ".shp" else ()
     return [str(path), f"{path}-wal", *(str(path.with_suffix(part)) for part in parts)]
 
@@ -166,7 +167,7 @@ def has_moved_inputs(plan: DatasetPlan, manifest: Manifest) -> bool:
 def save_inputs(plan: DatasetPlan, manifest: Manifest, *, rewrite_recipe: bool) -> None:
     """Save the vectors as they were used, and a recipe that makes the dataset again."""
     recipe_path = manifest.path(RECIPE_NAME)
-    if not recipe_path.exists():  # it is written last, so where it exists the snapshot is complete
+    if not recipe_path.exists():  # it is written last, so it marks a complete snapshot
         for vectors in filter(None, (plan.area, *plan.labels.values())):
             vectors.save(manifest.path(SNAPSHOT_FOLDER))
     elif not rewrite_recipe:

@@ -33,7 +33,7 @@ MIN_SHARED_ROWS = 32  # a strip of fewer rows compresses badly on its own
 
 
 class StoredImage(NamedTuple):
-    """The facts about a patch's image that its manifest entry stores."""
+    """What a manifest entry records about its patch's image."""
 
     missing: str | None  # RLE of the pixels that show no imagery of the area
     blanked: str | None  # RLE of those missing pixels that were blanked for being unannotated
@@ -82,6 +82,7 @@ class PatchJob:
     layout: Layout | None  # None to filter the patches without encoding them
     folder: Path | None  # None to measure the files without writing them
     stored: StoredImages
+    # Compressed PNG rows, by source and column, that overlapping patches reuse.
     _segments: dict[tuple[int, int], dict[int, Segment]] = field(default_factory=dict, init=False)
     _blanked: dict[int, Bools | None] = field(default_factory=dict, init=False)
 
@@ -89,14 +90,14 @@ class PatchJob:
         """Cut the patches. Targets come first, so that no imagery is read for dropped patches."""
         result = JobResult(len(self.positions))
         patches, targets = self._make_targets(result.report)
-        reused = {n for n in targets if self._can_reuse_image(n, patches[n])}
-        for group in self._clusters({n: patches[n] for n in targets if n not in reused}):
+        reusable = {n for n in targets if self._can_reuse_image(n, patches[n])}
+        for group in self._clusters({n: patches[n] for n in targets if n not in reusable}):
             if not stop.is_set():
                 with recording(result.gaps):
                     pixels = self._read(group)
                 self._cut(group, pixels, targets, result, stop)
                 del pixels  # free the memory before the next read
-        if group := {n: self._with_stored_mask(n, patches[n]) for n in targets if n in reused}:
+        if group := {n: self._with_stored_mask(n, patches[n]) for n in targets if n in reusable}:
             self._cut(group, {index: [] for index in group}, targets, result, stop)
         return result
 
@@ -107,28 +108,28 @@ class PatchJob:
 
     @cached_property
     def unlabelled_drop_reason(self) -> Reason | None:
-        """If the job has no labels, the reason that drops all of its full patches, if any."""
+        """Why all unpadded patches are dropped, in a job without labels; otherwise None."""
         if not self.task.is_uniform:
             return None
-        size, trial = self.task.sampler.patch_size, Report()
+        size, report = self.task.sampler.patch_size, Report()
         row, col = self.positions[0].tolist()
         window = Window(row=row, col=col, height=size, width=size)
-        self._filter_by_labels({-1: Patch(window, window)}, trial)
-        return next(iter(trial.counts), None)
+        self._filter_by_labels({-1: Patch(window, window)}, report)
+        return next(iter(report.counts), None)
 
     def _make_targets(self, report: Report) -> tuple[dict[int, Patch], dict[int, Target]]:
         """Return the patches, and the targets of those that pass the label filters."""
-        size, raster = self.task.sampler.patch_size, self.imagery[0].source.profile.grid.window
+        size, extent = self.task.sampler.patch_size, self.imagery[0].source.profile.grid.window
         indices, positions = self.indices, self.positions
         if self.unlabelled_drop_reason:
-            is_inside = ((positions >= 0) & (positions + size <= raster.shape)).all(axis=1)
+            is_inside = ((positions >= 0) & (positions + size <= extent.shape)).all(axis=1)
             examples = (_position_text(*position) for position in positions[is_inside])
             report.add(self.unlabelled_drop_reason, int(is_inside.sum()), examples)
             indices, positions = indices[~is_inside], positions[~is_inside]
         patches = {}
         for index, (row, col) in zip(indices.tolist(), positions.tolist(), strict=True):
             window = Window(row=row, col=col, height=size, width=size)
-            patches[index] = Patch(window, window.intersection(raster))
+            patches[index] = Patch(window, window.intersection(extent))
         targets: dict[int, Target] = {}
         for group in self._clusters(patches):
             targets |= self._filter_by_labels(group, report)
@@ -146,9 +147,10 @@ class PatchJob:
             elif blanked is not None:
                 patches[index] = patches[index]._replace(valid=~blanked)
         targets = self.task.targets(list(patches.values())) if patches else []
-        pairs = zip(patches, targets, strict=True)
         return {
-            n: t for n, t in pairs if not self._is_dropped(patches[n], t, report, is_final=False)
+            index: target
+            for index, target in zip(patches, targets, strict=True)
+            if not self._is_dropped(patches[index], target, report, is_final=False)
         }
 
     def _can_reuse_image(self, index: int, patch: Patch) -> bool:
@@ -160,6 +162,7 @@ class PatchJob:
         return None if blanked is None else encode_mask(patch.pad(blanked, False))
 
     def _clusters(self, patches: dict[int, Patch]) -> Iterator[dict[int, Patch]]:
+        """Yield groups of patches that are close enough to be read together."""
         indices = np.array(list(patches))
         positions = np.array([patch.window[:2] for patch in patches.values()])
         for cluster in clusters(positions, self.task.sampler.patch_size, MIN_GAP):
@@ -190,9 +193,9 @@ class PatchJob:
         stop: threading.Event,
     ) -> None:
         """Redo the targets of patches with missing pixels, filter again, and write the rest."""
-        partial = {n: patch for n, patch in patches.items() if patch.valid is not None}
-        partial = {n: patch for n, patch in partial.items() if not self._empty_reason(patch)}
-        for group in self._clusters(partial):
+        incomplete = {n: patch for n, patch in patches.items() if patch.valid is not None}
+        incomplete = {n: p for n, p in incomplete.items() if not self._empty_drop_reason(p)}
+        for group in self._clusters(incomplete):
             targets.update(zip(group, self.task.targets(list(group.values())), strict=True))
         for index, patch in patches.items():
             target = targets.pop(index)
@@ -203,7 +206,7 @@ class PatchJob:
                 if target.skipped:
                     result.report.merge(target.skipped)
 
-    def _empty_reason(self, patch: Patch) -> Reason | None:
+    def _empty_drop_reason(self, patch: Patch) -> Reason | None:
         """Return the reason to drop a patch that has too little imagery, or None."""
         ratio = _empty_ratio(patch)
         if ratio == 1:
@@ -213,7 +216,7 @@ class PatchJob:
 
     def _is_dropped(self, patch: Patch, target: Target, report: Report, *, is_final: bool) -> bool:
         """Filter a patch, and report it if dropped. `is_final` means its imagery was read."""
-        reason = self._empty_reason(patch)
+        reason = self._empty_drop_reason(patch)
         if not reason and target.drop_reason and target.drop_is_final:
             reason = target.drop_reason
         share = target.labelled_pixels / patch.window.area

@@ -32,7 +32,7 @@ MAX_PATCH_BYTES = 2 << 30
 class PatchFile:
     """One of the files that every patch has, such as its image or its mask."""
 
-    role: str
+    role: str  # its key in a manifest entry's `files`: a source's name, or "mask"
     folder: str
     encoder: Encoder
     has_world_file: bool
@@ -48,7 +48,7 @@ class Layout:
 
     images: tuple[PatchFile, ...]
     mask: PatchFile | None
-    stacked: bool
+    stacked: bool  # all sources are in one image file
 
     @property
     def outputs(self) -> tuple[PatchFile, ...]:
@@ -91,16 +91,17 @@ def choose_formats(recipe: Recipe, imagery: Sequence[AlignedSource]) -> Writer:
     """Return the writer settings with the default image and mask formats filled in."""
     writer = recipe.writer
     profiles = [item.source.profile for item in imagery]
-    # The first source that PNG and JPEG cannot hold.
-    unfit = next((p for p in profiles if p.dtype != "uint8" or len(p.bands) not in (1, 3)), None)
-    image_format = writer.image_format or ("tif" if unfit or writer.stack_sources else "png")
-    if unfit and image_format in encoders.PICTURE_FORMATS:
-        remedies = [] if len(unfit.bands) in (1, 3) else ["choose 1 or 3 bands"]
-        if unfit.dtype != "uint8":
+    # PNG and JPEG hold only 1 or 3 bands of 8 bits.
+    need_tif = (p for p in profiles if p.dtype != "uint8" or len(p.bands) not in (1, 3))
+    unsupported = next(need_tif, None)
+    image_format = writer.image_format or ("tif" if unsupported or writer.stack_sources else "png")
+    if unsupported and image_format in encoders.PICTURE_FORMATS:
+        remedies = [] if len(unsupported.bands) in (1, 3) else ["choose 1 or 3 bands"]
+        if unsupported.dtype != "uint8":
             remedies.append("set " + setting_name("imagery.stretch", dock="'Values' to 8 bits"))
         raise RecipeError(
-            f"{image_format} holds 1 or 3 bands of 8 bits, but {unfit.product_id} gives "
-            f"{len(unfit.bands)} of {unfit.dtype}. Use the format tif or npy, or "
+            f"{image_format} holds 1 or 3 bands of 8 bits, but {unsupported.product_id} gives "
+            f"{len(unsupported.bands)} of {unsupported.dtype}. Use the format tif or npy, or "
             + join_messages(" and ", remedies)
             + "."
         )
@@ -119,14 +120,14 @@ def with_common_dtype(imagery: Sequence[AlignedSource], writer: Writer) -> list[
 
     def convert(source: Source) -> Source:
         is_float = np.dtype(source.profile.dtype).kind == "f"
-        if is_float and source.profile.nodata is not None and not _share_nodata(profiles):
+        if is_float and source.profile.nodata is not None and not _have_same_nodata(profiles):
             source = NanForNoData(source)
         return source if source.profile.dtype == dtype else Upcast(source, dtype)
 
     return [item.wrap(convert) for item in imagery]
 
 
-def _share_nodata(profiles: Sequence[Profile]) -> bool:
+def _have_same_nodata(profiles: Sequence[Profile]) -> bool:
     return len({str(np.float64(profile.nodata)) for profile in profiles}) == 1
 
 
@@ -141,7 +142,7 @@ def make_layout(
         raise RecipeError("One patch would hold over 2 GiB. Use a smaller size, or fewer bands.")
     grid = profiles[0].grid.crop(Window(row=0, col=0, height=size, width=size))
 
-    def output(role: str, folder: str, encoder: Encoder) -> PatchFile:
+    def patch_file(role: str, folder: str, encoder: Encoder) -> PatchFile:
         if isinstance(encoder, encoders.GeoTiffEncoder) and not encoder.preserves_crs:
             report.warn("GeoTIFF cannot hold this CRS. Take it from the manifest.")
         has_world_file = writer.world_files and encoder.suffix in encoders.PICTURE_FORMATS
@@ -150,16 +151,20 @@ def make_layout(
     if writer.stack_sources:
         shape = (len(profiles), len(profiles[0].bands), size, size)
         encoder = _image_encoder(writer, _stacked_profile(imagery), grid, shape)
-        images = [output("image", task.image_folder, encoder)]
+        images = [patch_file("image", task.image_folder, encoder)]
     else:
         folders = task.source_folders([block.name for block in recipe.imagery])
         images = [
-            output(item.name, folder, _image_encoder(writer, p, grid, (len(p.bands), size, size)))
+            patch_file(
+                item.name, folder, _image_encoder(writer, p, grid, (len(p.bands), size, size))
+            )
             for item, folder, p in zip(imagery, folders, profiles, strict=True)
         ]
     mask = None
     if task.mask_dtype:
-        mask = output("mask", task.mask_folder, _mask_encoder(writer, task, task.mask_dtype, grid))
+        mask = patch_file(
+            "mask", task.mask_folder, _mask_encoder(writer, task, task.mask_dtype, grid)
+        )
     layout = Layout(tuple(images), mask, writer.stack_sources)
     if writer.world_files and not any(item.has_world_file for item in layout.outputs):
         report.warn("World files go only with png and jpg, so this dataset has none.")
@@ -181,16 +186,16 @@ def writer_record(writer: Writer, task: Task) -> WriterRecord:
 def source_record(item: AlignedSource, writer: Writer, size: int) -> SourceRecord:
     profile, grid = item.source.profile, item.native_grid
     bands = [band.name for band in profile.bands]
-    is_picture = writer.image_format in encoders.PICTURE_FORMATS  # these are always RGB
+    is_rgb = writer.image_format in encoders.PICTURE_FORMATS  # PNG and JPEG are always RGB
     record = SourceRecord()
     record.name = item.name
     record.source_type = profile.source_type
     record.product_id = profile.product_id
-    record.bands = bands * 3 if is_picture and len(bands) == 1 else bands
+    record.bands = bands * 3 if is_rgb and len(bands) == 1 else bands
     record.dtype = profile.dtype
     record.crs = grid.crs
     record.transform = list(grid.transform)
-    record.patch_shape = [size, size, 3] if is_picture else [len(bands), size, size]
+    record.patch_shape = [size, size, 3] if is_rgb else [len(bands), size, size]
     record.width, record.height = grid.width, grid.height
     if profile.fingerprint:
         record.fingerprint = profile.fingerprint
@@ -216,7 +221,7 @@ def _stacked_profile(imagery: Sequence[AlignedSource]) -> Profile:
         for item in imagery
         for band in item.source.profile.bands
     )
-    nodata = profiles[0].nodata if _share_nodata(profiles) else None
+    nodata = profiles[0].nodata if _have_same_nodata(profiles) else None
     return replace(profiles[0], bands=bands, nodata=nodata)
 
 

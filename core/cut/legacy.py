@@ -43,7 +43,7 @@ CHANGED_DEFAULTS: dict[str, tuple[Any, Any]] = {
 
 
 def differences(old: Manifest, new: Manifest, plan: DatasetPlan) -> list[str]:
-    """Name the parts in which a plan, whose manifest is `new`, differs from the dataset's job."""
+    """Return what differs between a dataset and a plan, such as "area". `new` is the plan's."""
     is_same = {
         "task": old.task == new.task and _same_settings(old.options, new.options),
         "imagery": list(map(_identity, old.sources)) == list(map(_identity, new.sources)),
@@ -79,7 +79,7 @@ def has_same_split(old: Manifest, plan: DatasetPlan) -> bool:
 
 
 def as_balanced(split: Split) -> Split:
-    """Turn a split by `spatial`, the default in 0.1, into one that `balanced` continues."""
+    """Mark a `spatial` split, the default in 0.1, as `balanced`, for the patches added later."""
     if split.record.get("strategy_used") != "spatial":
         return split
     settings = split.record.get("settings", {}) | {"strategy": BALANCED}
@@ -87,13 +87,14 @@ def as_balanced(split: Split) -> Split:
 
 
 def old_defaults_warning(recipe: Recipe) -> str | None:
-    """Return a warning if a job sets a default of 0.1, as jobs from QGIS's history do."""
+    """Return a warning if a job sets a default of 0.1, as a job rerun from QGIS's history does."""
     values = {f"{recipe.task}.min_visible": values_of(recipe.options).get("min_visible")}
     if recipe.task_class.has_patch_labels:
         values["sampler.max_empty_ratio"] = recipe.sampler.max_empty_ratio
     elif recipe.region and recipe.task_class.can_ignore_pixels:
         values["sampler.pad_mode"] = recipe.sampler.pad_mode
-    lines = [f"{k}: {v}" for k, v in values.items() if v == CHANGED_DEFAULTS[k.split(".")[1]][0]]
+    old_defaults = {key: old for key, (old, _) in CHANGED_DEFAULTS.items()}
+    lines = [f"{k}: {v}" for k, v in values.items() if v == old_defaults[k.split(".")[1]]]
     blocks = recipe.label_blocks.values()
     if any(getattr(b, "unmapped", "") == "background" and hasattr(b, "layers") for b in blocks):
         lines.append("labels.unmapped: background")

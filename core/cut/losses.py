@@ -13,7 +13,7 @@ from ..errors import DatasetError, pluralize
 from ..recipe import FORCED_UPDATE, OVERWRITE, Recipe
 from ..remedies import FORCED_UPDATE_OPTION, OVERWRITE_OPTION, UPDATE_OPTION, join_messages
 
-LOCATION_KEYS = ("path", "url_template", "source", "layer")  # settings that say where data is from
+LOCATION_KEYS = ("path", "url_template", "source", "layer")  # they name where data comes from
 REMEDIES = {
     OVERWRITE: "replace it with " + OVERWRITE_OPTION,
     FORCED_UPDATE: "accept that with " + FORCED_UPDATE_OPTION,
@@ -56,7 +56,7 @@ def join_with_and(items: list[str]) -> str:
 
 def require_most_kept(old: Manifest, removed: set[str]) -> None:
     """Raise a DataLossError if `removed` names over half of a dataset's patches."""
-    if 2 * len(removed) <= len(old.entries):
+    if len(removed) <= len(old.entries) / 2:
         return
     cause = (
         f"This update would remove {len(removed):,} of the {pluralize(len(old.entries), 'patch')} "
@@ -69,12 +69,12 @@ def require_most_kept(old: Manifest, removed: set[str]) -> None:
 
 
 def changed_sources(saved: Recipe, recipe: Recipe) -> list[str]:
-    """Return which of "imagery" and "labels" share no location with a dataset's saved recipe."""
+    """Return which of "imagery" and "labels" have no path or URL in common with `saved`."""
     now = _locations(recipe)
     return [
-        part
-        for part, before in _locations(saved).items()
-        if before and not any(_is_same_location(*pair) for pair in product(before, now[part]))
+        kind
+        for kind, before in _locations(saved).items()
+        if before and not any(_is_same_location(*pair) for pair in product(before, now[kind]))
     ]
 
 
@@ -87,12 +87,13 @@ def _is_same_location(before: str, now: str) -> bool:
 def _locations(recipe: Recipe) -> dict[str, list[str]]:
     imagery = [block.without_secrets() for block in recipe.imagery]
     return {
-        part: [location for block in blocks for location in _block_locations(block)]
-        for part, blocks in (("imagery", imagery), ("labels", recipe.label_blocks.values()))
+        kind: [location for block in blocks for location in _block_locations(block)]
+        for kind, blocks in (("imagery", imagery), ("labels", recipe.label_blocks.values()))
     }
 
 
 def _block_locations(block: Any) -> list[str]:
+    """Return the paths, URLs or layers that an imagery or label block reads."""
     if hasattr(block, "layers"):
         refs = (layer.ref for layer in block.layers)
         return [f"{ref.path}|{ref.layer or ref.path.stem}" for ref in refs]

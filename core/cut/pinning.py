@@ -61,8 +61,8 @@ def patch_origin(old: Manifest) -> tuple[float, ...] | None:
 def pin_random_positions(sampler: Sampler, grid: Grid, old: Manifest) -> Sampler:
     """Return a random sampler that keeps a dataset's positions when the area or the count changes.
 
-    A new part of the area gets the patches that a fresh draw puts there. With another seed, all
-    positions are drawn again.
+    A new part of the area gets the patches that a new sample puts there. With another seed,
+    all positions are drawn again.
     """
     old_grid = old.grid
     is_random = sampler.mode == old.sampler.mode == "random"
@@ -87,11 +87,11 @@ def pin_random_positions(sampler: Sampler, grid: Grid, old: Manifest) -> Sampler
     new_positions = _sample(grid, unpinned)
     centres = old_grid.to_pixels(grid.to_world(new_positions[:, ::-1] + sampler.patch_size / 2))
     is_in_new_area = ((centres < 0) | (centres > (old_grid.width, old_grid.height))).any(axis=1)
-    corners = dict.fromkeys(
-        _corners(np.vstack([old_positions, new_positions[is_in_new_area]]), grid)
-    )
-    extras = [xy for xy in _corners(new_positions[~is_in_new_area], grid) if xy not in corners]
-    pinned = (*corners, *extras[: max(sampler.random_count - len(corners), 0)])
+    positions = np.vstack([old_positions, new_positions[is_in_new_area]])
+    corners = dict.fromkeys(_corners(positions, grid))
+    # Other new positions are used only to reach `random_count`.
+    spare = [xy for xy in _corners(new_positions[~is_in_new_area], grid) if xy not in corners]
+    pinned = (*corners, *spare[: max(sampler.random_count - len(corners), 0)])
     return replace(sampler, positions=pinned or None)
 
 

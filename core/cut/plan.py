@@ -1,4 +1,4 @@
-"""The plan: a recipe with its inputs read and its patches placed, ready for cutting."""
+"""The plan: a recipe with its inputs read and its patch positions chosen, ready for cutting."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from ..tasks.base import Task
 from ..vector.polygons import PolygonLayer
 from ..vector.transform_context import TransformContext
 from . import grouping, layout
-from .digests import declared_values, digest
+from .digests import digest, non_default_values
 from .job import PatchJob, StoredImages
 from .pinning import RecordedSource
 from .positions import assign_regions, sample_positions
@@ -94,7 +94,7 @@ class DatasetPlan:
         if not len(indices):
             return
         if (whole_job := self.job(indices, folder, stored)).unlabelled_drop_reason:
-            yield whole_job  # it drops all patches at once, so an area without labels costs no time
+            yield whole_job  # without labels, one job can drop all of these patches quickly
             return
         for tile in self.tiles(indices):
             yield self.job(tile, folder, stored)
@@ -103,32 +103,31 @@ class DatasetPlan:
     def input_digests(self) -> dict[str, str]:
         """A digest of each input that affects the patches, by its name in messages."""
         recipe, task, options = self.recipe, self.task, extension_values(self.recipe.options)
-        records = self.source_records()
+        records, covered = self.source_records(), self.imagery[0].covered
         for record, item in zip(records, self.imagery, strict=True):
             record.fingerprint = identity(item.source.profile, recipe.sampler.patch_size)
         # These two depend on the file format, which has a digest of its own.
         sources = [record.data | {"patch_shape": None, "bands": None} for record in records]
-        parts = {
+        inputs = {
             "task": [recipe.task, task.options_block, task.ignore_index, options],
             "imagery": [sources, self.source_notes()],
             "labels": [labels.content() for labels in self.labels.values()],
             "sampler": sampler_record(replace(recipe.sampler, origin=None)).data,
-            "patch positions": [
-                self.positions_digest,
-                self.imagery[0].covered,
-                self._area_digests(),
-            ],
+            "patch positions": [self.positions_digest, covered, self._area_digests()],
             "file formats": layout.writer_record(self.writer, task).data,
         }
         if transform := dump_transform(recipe.transform):
-            parts["labels"] = [parts["labels"], transform]
-        settings = [declared_values(recipe, r) for r in (Redo.IMAGES, Redo.TARGETS, Redo.SELECTION)]
+            inputs["labels"] = [inputs["labels"], transform]
+        settings = [
+            non_default_values(recipe, r) for r in (Redo.IMAGES, Redo.TARGETS, Redo.SELECTION)
+        ]
         if any(settings):
-            parts["settings"] = settings
-        return {name: digest(part) for name, part in parts.items()}
+            inputs["settings"] = settings
+        return {name: digest(values) for name, values in inputs.items()}
 
     @cached_property
     def positions_digest(self) -> str:
+        """A digest of the positions, their chunks and regions, and the grid."""
         order = np.concatenate([np.append(chunk, -1) for chunk in self.chunks] or [np.array([-1])])
         sha256 = hashlib.sha256(np.append(self.positions, order).astype("<i8").tobytes())
         regions = None if self.regions is None else self.regions.tolist()
@@ -153,8 +152,8 @@ class DatasetPlan:
         has_notes = any(item.source.profile.notes for item in self.imagery)
         has_surroundings = any(item.surroundings for item in self.imagery)
         has_unannotated = any(self._area_digests()) or not recipe.task_class.can_ignore_pixels
-        is_beyond_mapcv = has_notes or has_surroundings or has_unannotated or recipe.grid
-        return not (is_beyond_mapcv or any(map(extension_values, blocks)))
+        needs_patchmill = has_notes or has_surroundings or has_unannotated or recipe.grid
+        return not (needs_patchmill or any(map(extension_values, blocks)))
 
     def _area_digests(self) -> list[str | None]:
         return [labels.area_digest for labels in self.labels.values()]
@@ -163,7 +162,7 @@ class DatasetPlan:
 def make_plan(
     recipe: Recipe, host: Host, imagery: list[AlignedSource] | None = None
 ) -> DatasetPlan:
-    """Read a recipe's inputs and place its patches. `imagery` replaces the recipe's own."""
+    """Read a recipe's inputs and choose the positions. `imagery` replaces the recipe's own."""
     recipe = replace(recipe, sampler=recipe.task_class.with_sampler_defaults(recipe.sampler))
     report, transforms = Report(), TransformContext(recipe.transform, host)
     with error_subject("region"):
@@ -228,14 +227,14 @@ def sampler_record(sampler: Sampler) -> SamplerRecord:
     """
     record, extension = SamplerRecord(mapcv_values(sampler)), extension_values(sampler)
     record.stride = sampler.step
-    if sampler.pad_mode == PAD_WITH_IMAGERY:  # a value that mapcv's reader would refuse
+    if sampler.pad_mode == PAD_WITH_IMAGERY:  # mapcv rejects this value
         record.data["pad_mode"], extension["pad_mode"] = "zero", PAD_WITH_IMAGERY
     record.extension = SamplerExtension(extension)
     return record
 
 
 def has_ignore_index(recipe: Recipe) -> bool:
-    """Return whether no label block has turned its ignore index off."""
+    """Return whether every label block has an ignore index."""
     return all(getattr(block, "ignore_index", True) for block in recipe.label_blocks.values())
 
 
@@ -246,7 +245,7 @@ def _shows_surroundings(recipe: Recipe) -> bool:
 
 
 def _check_image_pair(recipe: Recipe, imagery: list[AlignedSource], report: Report) -> None:
-    """Raise if before and after are the same image; for files only warn, as mapcv allows it."""
+    """Raise if before and after are the same image; for files, only warn, as mapcv does."""
     if not recipe.task_class.source_names:
         return
     sources = zip(recipe.imagery, imagery, strict=True)

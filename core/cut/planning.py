@@ -55,6 +55,7 @@ def plan_update(recipe: Recipe, old: Manifest, host: Host) -> DatasetPlan:
 
 
 def can_update(old: Manifest) -> bool:
+    """Return whether a dataset has fingerprints, and is finished or in a stopped update."""
     return bool(old.extension.fingerprints) and (old.complete or old.extension.updating)
 
 
@@ -63,7 +64,8 @@ def _plan_offline(recipe: Recipe, old: Manifest, host: Host, problem: str) -> Da
     digest = old.extension.fingerprints.imagery_settings
     is_missing = any(is_imagery_missing(block, recipe) for block in recipe.imagery)
     names = [block.name or "image" for block in recipe.imagery]
-    if not (is_missing and digest and names == [source.name for source in old.sources]):
+    has_same_sources = names == [source.name for source in old.sources]
+    if not (is_missing and digest and has_same_sources):
         return None
     plan = _plan_pinned(recipe, old, host, recorded_imagery(old, problem))
     if imagery_settings_digest(plan, old) != digest or recipe.sampler.origin != patch_origin(old):

@@ -22,13 +22,13 @@ UINT64_MASK = (1 << 64) - 1
 def sample_positions(
     grid: Grid, sampler: Sampler, features: Sequence[LabelShapes], report: Report
 ) -> Array:
-    """Return the (n, 2) positions that a sampler gives on a grid, row first."""
+    """Return the (n, 2) positions that a sampler selects on a grid, as (row, column)."""
     if sampler.mode == "grid":
         rows, cols = grid_lines(grid, sampler)
         _check_count(len(rows) * len(cols))
         mesh = np.meshgrid(np.array(rows, int), np.array(cols, int), indexing="ij", copy=False)
         return np.stack(mesh).reshape(2, -1).T
-    row_count, col_count = (_position_count(length, sampler) for length in grid.window.shape)
+    row_count, col_count = (_offset_count(length, sampler) for length in grid.window.shape)
     if not row_count * col_count:
         return np.zeros((0, 2), int)
     if sampler.mode == "features":
@@ -53,7 +53,7 @@ def grid_lines(grid: Grid, sampler: Sampler) -> list[Sequence[int]]:
     """Return the rows and the columns of a regular grid's positions."""
     if max(grid.window.shape) // sampler.step > MAX_POSITIONS:  # fail before building huge lists
         _check_count(math.prod(-(-length // sampler.step) for length in grid.window.shape))
-    return [_grid_positions(length, sampler) for length in grid.window.shape]
+    return [_grid_offsets(length, sampler) for length in grid.window.shape]
 
 
 def assign_regions(
@@ -95,10 +95,10 @@ def nearest_pairs(old: Array, new: Array, size: int) -> list[tuple[int, int]]:
     old_ids, new_ids = shapely.STRtree(shapely.points(new)).query(squares)
     order = np.lexsort((new_ids, old_ids, np.square(old[old_ids] - new[new_ids]).sum(axis=1)))
     pairs, used_new = dict[int, int](), set[int]()
-    for old_id, new_id in zip(old_ids[order].tolist(), new_ids[order].tolist(), strict=True):
-        if old_id not in pairs and new_id not in used_new:
-            pairs[old_id] = new_id
-            used_new.add(new_id)
+    for old_index, new_index in zip(old_ids[order].tolist(), new_ids[order].tolist(), strict=True):
+        if old_index not in pairs and new_index not in used_new:
+            pairs[old_index] = new_index
+            used_new.add(new_index)
     return list(pairs.items())
 
 
@@ -110,7 +110,7 @@ def _check_count(count: int) -> None:
         )
 
 
-def _grid_positions(length: int, sampler: Sampler) -> Sequence[int]:
+def _grid_offsets(length: int, sampler: Sampler) -> Sequence[int]:
     """Return the offsets of a regular grid's patches along a side of this length."""
     step, last = min(sampler.step, length), length - sampler.patch_size
     if sampler.edge_strategy == "pad":
@@ -121,7 +121,7 @@ def _grid_positions(length: int, sampler: Sampler) -> Sequence[int]:
     return [*inside, max(last, 0)]
 
 
-def _position_count(length: int, sampler: Sampler) -> int:
+def _offset_count(length: int, sampler: Sampler) -> int:
     """Return the number of offsets at which a patch can start, along a side of this length."""
     return max(length - sampler.patch_size + 1, 0 if sampler.edge_strategy == "drop" else 1)
 
@@ -146,9 +146,9 @@ def _sample_without_repeats(count: int, candidates: int, seed: int) -> list[int]
         return next(random_words) * limit >> 64
 
     sample = dict.fromkeys(range(count) if count == candidates else ())
-    for top in range(candidates - count + len(sample), candidates):
-        choice = random_below(top + 1)
-        sample[top if choice in sample else choice] = None
+    for upper in range(candidates - count + len(sample), candidates):
+        choice = random_below(upper + 1)
+        sample[upper if choice in sample else choice] = None
     items = list(sample)
     for index in range(count - 1, 0, -1):
         other = random_below(index + 1)

@@ -18,13 +18,13 @@ from ..errors import DatasetError, join_names
 from ..files import safe_path
 from ..host import Host
 from ..report import Report
-from ..splits.review import apply_decisions, list_positions, overlap_warning, undo_decisions
+from ..splits.review import apply_decisions, list_line_numbers, overlap_warning, undo_decisions
 from ..splits.settings import SplitSettings
 from ..summaries.refresh import refresh_summaries, warn_of_outdated
 from ..tasks.registry import task_class
 from .splitting import split_again
 
-SPLITTING_MARKER_NAME = ".splitting"  # exists while some lists may be old and others new
+SPLITTING_MARKER_NAME = ".splitting"  # exists while the split lists are being rewritten
 
 
 def publish(
@@ -43,8 +43,8 @@ def publish(
     """
     invalidate_checksums(manifest, _rebuilt_names(manifest))
     # Save the decisions first, so that the unreviewed split can be recovered after a crash.
-    positions = list_positions(unreviewed, {*decisions.original_positions, *decisions.verdicts})
-    replace(decisions, original_positions=positions, is_pending=True).save(manifest)
+    lines = list_line_numbers(unreviewed, {*decisions.original_lines, *decisions.verdicts})
+    replace(decisions, original_lines=lines, is_pending=True).save(manifest)
     split, rejected = unreviewed and apply_decisions(unreviewed, decisions), decisions.rejected
 
     stale_paths = {str(path) for path in derived_paths(manifest)}
@@ -66,8 +66,8 @@ def publish(
         manifest.path(SPLITTING_MARKER_NAME).touch()
         split_lists.write_split(manifest.folder, split)
     manifest.path(SPLITTING_MARKER_NAME).unlink(missing_ok=True)
-    final_positions = {name: positions[name] for name in decisions.verdicts}
-    replace(decisions, original_positions=final_positions, is_pending=False).save(manifest)
+    final_lines = {name: lines[name] for name in decisions.verdicts}
+    replace(decisions, original_lines=final_lines, is_pending=False).save(manifest)
 
     if manifest.extension:
         by_name = unreviewed.by_name() if unreviewed else {}
@@ -103,10 +103,10 @@ def read_unreviewed_split(
     split, all_names, seen = undo_decisions(stored, decisions), set(manifest.names()), set()
     for key, names in split.lists.items():
         counts = Counter(names)
-        if bad := [n for n in counts if n not in all_names or n in seen or counts[n] > 1]:
+        if invalid := [n for n in counts if n not in all_names or n in seen or counts[n] > 1]:
             raise DatasetError(
                 f"splits/{key}.txt names patches that are unknown, repeated or also in another "
-                f"split: {join_names(bad, 5)}. Correct the lists, or split again."
+                f"split: {join_names(invalid, 5)}. Correct the lists, or split again."
             )
         seen.update(names)
     return split
@@ -115,7 +115,7 @@ def read_unreviewed_split(
 def resplit(
     folder: Path, settings: SplitSettings, host: Host, keys: Collection[str] | None = None
 ) -> tuple[Split, Report]:
-    """Split a dataset again. If `keys` is given, its other split settings stay as they are."""
+    """Split a dataset again. With `keys`, only those settings replace the recorded ones."""
     Manifest.require_exists(folder)  # before the lock, which would create the folder
     report = Report()
     with files.lock_folder(folder):
@@ -123,10 +123,9 @@ def resplit(
         manifest.require_complete()
         unreviewed = split_again(manifest, settings, keys, host, report)
         decisions = Decisions.load(manifest)
-        lists = (
-            path.relative_to(folder).as_posix() for path in split_lists.generated_list_paths(folder)
-        )
-        invalidate_checksums(manifest, [*lists, split_lists.SPLIT_RECORD_PATH])
+        list_paths = split_lists.generated_list_paths(folder)
+        list_names = (path.relative_to(folder).as_posix() for path in list_paths)
+        invalidate_checksums(manifest, [*list_names, split_lists.SPLIT_RECORD_PATH])
         split = republish(manifest, unreviewed, decisions, host, report) or unreviewed
         refresh_summaries(manifest, report)
     warn_of_outdated(folder, report)
@@ -134,7 +133,7 @@ def resplit(
 
 
 def _rebuilt_names(manifest: Manifest) -> Iterator[str]:
-    """Yield the names in SHA256SUMS that `publish` writes or removes, whatever their content."""
+    """Yield the names in SHA256SUMS of the files that `publish` always rewrites or removes."""
     patterns = [p.replace("**/", "") for p in task_class(manifest.task).derived_patterns]
     is_rebuilt = re.compile("|".join(map(fnmatch.translate, [FOOTPRINTS_NAME, *patterns]))).match
     return filter(is_rebuilt, read_checksums(manifest))

@@ -1,4 +1,4 @@
-"""The coordinate operations that a dataset records, and keeps in every later run."""
+"""The `transform` block (datum transformations) that a manifest records for later runs."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,10 @@ from ..vector.settings import Transform
 
 
 def dump_transform(transform: Transform | None) -> dict[str, Any]:
-    """Return the `transform` block for the manifest, ignoring `labels_placed`."""
+    """Return the `transform` block for the manifest.
+
+    `labels_placed`, which says that the labels are already projected, is left out.
+    """
     return Block(Transform).dump(replace(transform or Transform(), labels_placed=False), Path())
 
 

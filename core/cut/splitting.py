@@ -35,8 +35,9 @@ from ..vector.geometry import from_wkb
 from ..vector.polygons import PolygonLayer, read_polygons
 
 SPLIT_SYNONYMS = {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
-TOUCHING_PIXELS = 0.5
-REGRESSION_CLASS = "measured features"
+TOUCHING_PIXELS = 0.5  # boxes that are each grown by this much and meet count as touching
+TRUNCATED = 6  # the index of that flag in an object row
+REGRESSION_CLASS = "measured features"  # stands in for a class when balancing a regression
 SPLIT_KEPT_WARNING = (
     "The split's settings have changed, but an update keeps every patch in its split. "
     "To assign them all again, run " + tool_name("split", "Split again") + "."
@@ -69,7 +70,7 @@ def split_again(
     host: Host,
     report: Report,
 ) -> Split:
-    """Split a finished dataset. If `keys` is given, only those recorded settings change."""
+    """Split a finished dataset. With `keys`, only those settings replace the recorded ones."""
     polygons = read_split_polygons(settings, host, report)
     if keys is not None:
         record: dict[str, Any] = {}
@@ -94,7 +95,7 @@ def recorded_splitter(
 
 
 def pin_blocks(record: dict[str, Any], old: Manifest, shift: tuple[int, int]) -> dict[str, Any]:
-    """Return a split's record, adjusted so that its blocks stay put when the grid shifts."""
+    """Return a split's record, adjusted so that its blocks do not move when the grid shifts."""
     extension = record.get(EXTENSION_KEY, {})
     size = extension.get("block_size") or record.get("settings", {}).get("block_size")
     size = size or classic.default_block_size(old.entries, old.patch_size or 1)
@@ -105,9 +106,10 @@ def pin_blocks(record: dict[str, Any], old: Manifest, shift: tuple[int, int]) ->
 def moved_too_near(
     inputs: SplitInputs, split: Split, moved: Set[str], verdicts: Mapping[str, str]
 ) -> set[str]:
-    """Return the train and val patches that a move put within the gap of a held-out split."""
+    """Return the train and val patches that moved patches leave too close to val or test."""
     gap = split.record.get(EXTENSION_KEY, {}).get("gap", 0)
-    if not moved or (split.record.get("strategy_used") in classic.PER_PATCH_STRATEGIES and not gap):
+    may_overlap = split.record.get("strategy_used") in classic.PER_PATCH_STRATEGIES and not gap
+    if not moved or may_overlap:
         return set()
     names, spacing = inputs.manifest.names(), Spacing(inputs, gap, by_objects=False)
     split_by_name = split.by_name() | dict(verdicts)
@@ -147,6 +149,7 @@ def split_request(
 def read_split_polygons(
     settings: SplitSettings | None, host: Host, report: Report
 ) -> PolygonLayer | None:
+    """Read a manual split's polygons, each with the value train, val or test."""
     if settings is None or settings.path is None:
         return None
     with error_subject("split"):
@@ -166,7 +169,7 @@ def read_split_polygons(
 def build_split_inputs(
     manifest: Manifest, store: Mapping[str, PatchObjects], report: Report | None = None
 ) -> SplitInputs:
-    """Return the patches' positions and class class_counts, which the splitter works on."""
+    """Return the patches' positions and class counts, which the splitter works on."""
     task, positions = task_class(manifest.task), patch_positions(manifest)
     rows = [
         (patch, class_id, count)
@@ -222,7 +225,7 @@ def _match_truncated_boxes(objects: list[PatchObjects], positions: Array) -> Arr
 
     Two truncated boxes of one class that touch count as one object.
     """
-    rows = [(n, *row[:5]) for n, item in enumerate(objects) for row in item.rows if row[6]]
+    rows = [(n, *row[:5]) for n, item in enumerate(objects) for row in item.rows if row[TRUNCATED]]
     patch, class_id, x, y, width, height = np.array(rows, float).reshape(-1, 6).T
     patch = patch.astype(int)
     left, top = x + positions[patch, 1] - TOUCHING_PIXELS, y + positions[patch, 0] - TOUCHING_PIXELS

@@ -73,7 +73,7 @@ def finish(manifest: Manifest, report: Report) -> Split | None:
     invalidate_checksums(manifest, [*journal["files"], RECIPE_NAME, *SNAPSHOT_FILES, *SQLITE_LOGS])
     for name in SQLITE_LOGS:
         manifest.path(name).unlink(missing_ok=True)
-    move_files(staging, folder, keep=JOURNAL_NAME)
+    move_files(staging, folder, skip=JOURNAL_NAME)
     remove_unlisted(manifest, set(manifest.extension.folders))
     for name in set(SNAPSHOT_NAMES) - set(journal["snapshots"]):
         manifest.path(f"{SNAPSHOT_FOLDER}/{name}.gpkg").unlink(missing_ok=True)

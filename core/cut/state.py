@@ -14,7 +14,7 @@ class FolderState(Enum):
     # Like CURRENT, but only an update can check and repair it: an update has renumbered its
     # patches, or tiles had failed, or the imagery is offline.
     CURRENT_VIA_UPDATE = auto()
-    OUTDATED = auto()  # a finished dataset of other inputs or settings, which can be updated
+    OUTDATED = auto()  # made from other inputs or settings, and can be updated
     INCOMPATIBLE = auto()  # another job's unfinished dataset, or one that another tool made
     LEGACY = auto()  # this job's finished dataset, made by Patchmill 0.1
     LEGACY_UNFINISHED = auto()  # a stopped run of this job, by Patchmill 0.1
@@ -26,11 +26,11 @@ class Action(Enum):
     UPDATE = auto()
     REPLACE = auto()  # build a new dataset, and then swap it in
     KEEP = auto()  # write nothing
-    REFUSE = auto()
+    REFUSE = auto()  # raise an error, because data would be lost
 
 
 def choose_action(state: FolderState, if_exists: str, *, is_disposable: bool) -> Action:
-    """Return what a run does. `is_disposable` says that replacing the dataset loses nothing."""
+    """Return what a run does. `is_disposable` means that the dataset has no patches yet."""
     if state is FolderState.EMPTY:
         return Action.CREATE
     if state is FolderState.UNFINISHED:

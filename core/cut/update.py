@@ -39,7 +39,7 @@ from .plan import DatasetPlan
 from .positions import nearest_pairs
 from .publish import read_unreviewed_split
 
-# The causes of an update whose inputs are the same.
+# The causes to report when the inputs have not changed.
 TILES_RETRIED = "failed tiles were fetched again"
 FILES_DAMAGED = "files were lost or changed"
 ONLY_SNAPSHOT_CHANGED = (
@@ -58,7 +58,7 @@ class Update:
         self._moved: dict[str, Entry] = {}  # the new entries of patches that moved, by name
         self._objects: dict[str, PatchObjects] = {}  # of the new entries, by name
         self._rewritten_masks: set[str] = set()  # patch names
-        self._counts: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()  # patches changed, added, removed; images rewritten
         self.report = Report()
         self.report.merge(plan.report)
 
@@ -80,8 +80,8 @@ class Update:
         """Prepare and commit the update. Return a summary and the manifest for `staging.finish`."""
         old, new, plan = self._old, self._new, self._plan
         split = read_unreviewed_split(old, self._decisions)
-        with staging.fresh_folder(new.folder), ThreadPoolExecutor(1) as background:
-            save_future = background.submit(save_inputs, plan, new, rewrite_recipe=True)
+        with staging.fresh_folder(new.folder), ThreadPoolExecutor(1) as saver:
+            save_future = saver.submit(save_inputs, plan, new, rewrite_recipe=True)
             to_cut, surplus = self._select_positions()
             if plan.recipe.sampler.mode == "grid":  # fail early, before any cutting
                 self._check_removals(self._names_without_position())
@@ -118,8 +118,8 @@ class Update:
         effects: list[str] = []
         for verb in ("changed", "added", "removed"):
             if number := counts[verb]:
-                amount = f"{number:,}" if effects else pluralize(number, "patch")
-                effects.append(f"{amount} {verb}")
+                count_text = f"{number:,}" if effects else pluralize(number, "patch")
+                effects.append(f"{count_text} {verb}")
         summary = f"{cause[0].upper()}{cause[1:]}: {', '.join(effects) or 'no patch changed'}."
         if counts["images"]:
             summary += f" Images rewritten: {counts['images']:,}."
@@ -151,22 +151,25 @@ class Update:
             require_most_kept(self._old, names)
 
     @cached_property
-    def _displaced(self) -> list[Entry]:
+    def _unmatched_entries(self) -> list[Entry]:
         """The old entries whose position is not in the plan."""
         matched_ids = set(map(id, self._changes.entries))
         return [entry for entry in self._old.entries if id(entry) not in matched_ids]
 
     def _match_moves(self, indices: list[int]) -> dict[str, int]:
-        """Match displaced patches to the nearest of these positions. Return the index by name."""
-        entries, size = self._displaced, self._plan.recipe.sampler.patch_size
+        """Match unmatched entries to the nearest of these positions. Return the index by name."""
+        entries, size = self._unmatched_entries, self._plan.recipe.sampler.patch_size
         positions = np.array([self._changes.position_of(entry) for entry in entries])
         pairs = nearest_pairs(positions, self._plan.positions[indices], size)
         return {self._old.name(entries[old]): indices[new] for old, new in pairs}
 
     def _names_without_position(self) -> set[str]:
         """Return the names of the old patches that have no position in the plan, even nearby."""
-        free_positions = np.flatnonzero(~self._changes.has_entry).tolist()
-        return set(map(self._old.name, self._displaced)) - self._match_moves(free_positions).keys()
+        free_indices = np.flatnonzero(~self._changes.has_entry).tolist()
+        return (
+            set(map(self._old.name, self._unmatched_entries))
+            - self._match_moves(free_indices).keys()
+        )
 
     def _cut(self, indices: Array) -> dict[int, CutPatch]:
         plan, folder = self._plan, self._new.folder
@@ -194,12 +197,14 @@ class Update:
         New patches follow, with numbers that were never used before.
         """
         old, changes = self._old, self._changes
-        ends = (int(match[1]) + 1 for name in old.names() if (match := PATCH_NAME.fullmatch(name)))
-        numbers = count(max([old.extension.next_patch, *ends]))
+        next_numbers = (
+            int(match[1]) + 1 for name in old.names() if (match := PATCH_NAME.fullmatch(name))
+        )
+        numbers = count(max([old.extension.next_patch, *next_numbers]))
         new_chunk = max((entry["chunk"] + 1 for entry in old.entries), default=0)
         index_of = {id(entry): index for index, entry in enumerate(changes.entries) if entry}
-        new_positions = sorted(index for index in cuts if not changes.has_entry[index])
-        moves = self._match_moves(new_positions)
+        new_indices = sorted(index for index in cuts if not changes.has_entry[index])
+        moves = self._match_moves(new_indices)
         for entry, name in zip(old.entries, old.names(), strict=True):
             index = moves.get(name, index_of.get(id(entry), -1))
             if index in cuts:
@@ -210,7 +215,7 @@ class Update:
                 self._keep(entry, index)
             else:
                 self._counts["removed"] += 1
-        for index in sorted({*new_positions} - {*moves.values()}):
+        for index in sorted({*new_indices} - {*moves.values()}):
             self._add(cuts[index], new_chunk, self._plan.layout.paths(next(numbers)))
             self._counts["added"] += 1
         self._new.extension.next_patch = next(numbers)
@@ -275,12 +280,12 @@ class Update:
     def _new_links(self) -> list[FeatureLink]:
         """The new link for each row of the old snapshot."""
         labels: Any = self._plan.labels["labels"]
-        difference: Any = self._changes.labels["labels"]
+        difference: Any = self._changes.label_changes["labels"]
         ids = labels.source_ids
         return [(row + 1, ids[row] if row >= 0 else None) for row in difference.new_rows.tolist()]
 
     def _copy_old_records(self) -> None:
-        """Keep the gaps and credits of offline imagery, unused class IDs and review decisions."""
+        """Copy unused class IDs, review decisions, and offline imagery's gaps and attribution."""
         old, new = self._old, self._new
         if self._plan.is_offline:
             if old.extension.gaps:
@@ -291,7 +296,7 @@ class Update:
         if unused := {key: ids for key, ids in class_records(old).items() if key not in in_use}:
             new.extension.earlier_classes = unused
         # Decisions are stored with their coordinates, so they must follow the patches that moved.
-        if self._moved.keys() & self._decisions.original_positions.keys():
+        if self._moved.keys() & self._decisions.original_lines.keys():
             entries = [self._moved.get(old.name(e)) or self._shifted(e) for e in old.entries]
             self._decisions.save(replace(new, entries=entries))
 
@@ -315,7 +320,7 @@ class Update:
         self._new.extension.next_annotation = next(free_ids)
 
     def _update_split(self, split: Split | None) -> Split | None:
-        """Return the unreviewed split with the new patches added. Old patches keep theirs."""
+        """Return the unreviewed split with the new patches added. Old patches do not move."""
         old, new, plan, report = self._old, self._new, self._plan, self.report
         settings, polygons = plan.recipe.split, plan.split_polygons
         new.extension.split = plan.split_request
@@ -339,13 +344,13 @@ class Update:
             split = legacy.as_balanced(split)
         inputs = splitting.build_split_inputs(new, self._objects)
         verdicts = self._decisions.verdicts
-        if too_near := splitting.moved_too_near(inputs, split, self._moved.keys(), verdicts):
+        if too_close := splitting.moved_too_near(inputs, split, self._moved.keys(), verdicts):
             report.warn(
-                f"{pluralize(len(too_near), 'patch')} went to no split, because the update left "
-                f"too small a gap to val or test: {join_names(sorted(too_near), 5)}."
+                f"{pluralize(len(too_close), 'patch')} went to no split, because the update left "
+                f"too small a gap to val or test: {join_names(sorted(too_close), 5)}."
             )
-            dropped = {"dropped": split.record.get("dropped", 0) + len(too_near)}
-            split = replace(split.without(too_near), record=split.record | dropped)
+            dropped = {"dropped": split.record.get("dropped", 0) + len(too_close)}
+            split = replace(split.without(too_close), record=split.record | dropped)
         is_new = np.array([name not in old_names for name in new.names()], bool)
         splitter = splitting.recorded_splitter(split, inputs, polygons, report)
         return splitter.add_to(split, is_new, removed_splits, verdicts)

@@ -44,8 +44,8 @@ def invalidate_checksums(
 ) -> None:
     """Remove the checksums of files that are about to be written or deleted.
 
-    The files in `rebuilt` always lose theirs. A file whose name starts with one of `if_intact`
-    loses its checksum only if it still matches it.
+    The checksums of the files in `rebuilt` are always removed. That of a file whose name starts
+    with a prefix in `if_intact` is removed only if it is still correct.
     """
     rebuilt = set(rebuilt)
     if (rebuilt or if_intact) and (sums := read_checksums(manifest)):
@@ -55,7 +55,7 @@ def invalidate_checksums(
 
 
 def refresh_checksums(manifest: Manifest) -> list[str]:
-    """Add the missing checksums. Return the files edited in place that do not match theirs."""
+    """Add the missing checksums. Return the names of metadata files that fail their check."""
     if not manifest.path(CHECKSUMS_NAME).is_file():
         return []
     sums = read_checksums(manifest)
@@ -84,7 +84,7 @@ def read_checksums(manifest: Manifest) -> dict[str, str]:
 def checksum_problems(manifest: Manifest, host: Host) -> Iterator[str]:
     """Yield a message for each line of SHA256SUMS that does not match its file."""
 
-    def problem(line: str) -> str | None:
+    def check_line(line: str) -> str | None:
         match = LINE.fullmatch(line)
         if not match or not is_safe_path(match[2]):
             return f"{CHECKSUMS_NAME} has a line that names no file of the dataset: {line[:99]!r}."
@@ -96,7 +96,7 @@ def checksum_problems(manifest: Manifest, host: Host) -> Iterator[str]:
         return f"{match[2]} has changed. If that was meant, accept it with " + WRITE_CHECKSUMS
 
     if manifest.path(CHECKSUMS_NAME).is_file():
-        yield from filter(None, map_with_progress(problem, _read_lines(manifest), host, "files"))
+        yield from filter(None, map_with_progress(check_line, _read_lines(manifest), host, "files"))
 
 
 def _mismatches(manifest: Manifest, sums: Mapping[str, str]) -> list[str]:

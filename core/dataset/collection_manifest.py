@@ -29,14 +29,14 @@ from ..formats.json_schema import (
 from .manifest import COLLECTION_NAME
 from .split_lists import SPLITS
 
-COLLECTION_FORMAT = 2  # in 1, the sites' splits and pixel values were not compared
+COLLECTION_FORMAT = 2  # format 1 was written without comparing sites' splits and pixel values
 SITE_SPLIT_KEYS = ("test_ratio", "val_ratio", "seed")
-STORED_KEYS = {"split_options": "dealing"}  # the fields whose key in the file differs
+STORED_KEYS = {"split_options": "dealing"}  # the JSON key, where it differs from the field name
 SITE_SEPARATOR = "__"  # between a site's name, which never contains it, and a patch's name
 SITE_NAME = re.compile(r"[^\W_]+(?:[-_][^\W_]+)*")
 RATIO = in_range(0, 1, int, float)
 SITE_SPLIT = object_with({"test_ratio": RATIO, "val_ratio": RATIO, "seed": INTEGER})
-RULES: dict[str, Rule] = {
+COLLECTION_RULES: dict[str, Rule] = {
     "classes": lambda value: map_of(SIZE)(value) and len(set(value.values())) == len(value),
     "ignore_index": optional(in_range(1, 255, int)),
     "dealing": optional(lambda value: SITE_SPLIT(value) and len(value) == len(SITE_SPLIT_KEYS)),
@@ -81,7 +81,7 @@ class CollectionManifest:
             check_object(path, value, rules, prefix)
             return {key: value.get(key) for key in rules}
 
-        values = read_fields(document, RULES)
+        values = read_fields(document, COLLECTION_RULES)
         sites = [
             SiteEntry(**read_fields(site, SITE_RULES, f"sites[{index}]."))
             for index, site in enumerate(values.pop("sites"))

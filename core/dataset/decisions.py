@@ -39,10 +39,10 @@ RECORD_RULES: dict[str, Rule] = {
     "decision": lambda value: value in (None, REJECTED, *SPLITS),
     "crs": TEXT,
     "corners": list_of(list_of(NUMBER, 2), 2),
-    "dealt": map_of(INTEGER),  # the patch's ListPositions before review
+    "dealt": map_of(INTEGER),  # the patch's line in each split list, before review
 }
 
-ListPositions = dict[str, int]  # a patch's line number in each split list that names it
+LineNumbers = dict[str, int]  # a patch's line number in each split list that names it
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Decisions:
     """The content of review.json, matched to a dataset's patches."""
 
     verdicts: dict[str, str] = field(default_factory=dict)  # by patch name: REJECTED or a split
-    original_positions: dict[str, ListPositions] = field(default_factory=dict)  # before review
+    original_lines: dict[str, LineNumbers] = field(default_factory=dict)  # before review
     unmatched: list[dict[str, Any]] = field(default_factory=list)  # records that match no patch
     is_pending: bool = False  # the split lists may not reflect the decisions yet
 
@@ -66,14 +66,14 @@ class Decisions:
             return cls()
         document = _check_document(read_json(path), path)
         decisions = cls(is_pending=document.get("pending") is True)
-        by_position = {(entry["col"], entry["row"]): entry for entry in manifest.entries}
+        by_corner = {(entry["col"], entry["row"]): entry for entry in manifest.entries}
         for record in document["patches"]:
-            entry = by_position.get(_position(record, manifest))
+            entry = by_corner.get(_column_and_row(record, manifest))
             if entry is None:
                 if record["decision"]:
                     decisions.unmatched.append(record)
                 continue
-            decisions.original_positions[manifest.name(entry)] = record["dealt"]
+            decisions.original_lines[manifest.name(entry)] = record["dealt"]
             if record["decision"]:
                 decisions.verdicts[manifest.name(entry)] = record["decision"]
         return decisions
@@ -81,15 +81,15 @@ class Decisions:
     def save(self, manifest: Manifest) -> None:
         grid, size = manifest.grid or NO_GRID, manifest.patch_size or 0
         records = []
-        for entry in manifest.entries if self.original_positions else ():
-            if (name := manifest.name(entry)) in self.original_positions:
+        for entry in manifest.entries if self.original_lines else ():
+            if (name := manifest.name(entry)) in self.original_lines:
                 corners = np.add([entry["col"], entry["row"]], [[0], [size]])
                 record = {
                     "name": name,
                     "decision": self.verdicts.get(name),
                     "crs": grid.crs,
                     "corners": grid.to_world(corners).tolist(),
-                    "dealt": self.original_positions[name],
+                    "dealt": self.original_lines[name],
                 }
                 records.append(record)
         path = manifest.path(REVIEW_NAME)
@@ -112,10 +112,11 @@ def _check_document(document: Any, path: Path) -> dict[str, Any]:
     return document
 
 
-def _position(record: dict[str, Any], manifest: Manifest) -> tuple[int, int]:
+def _column_and_row(record: dict[str, Any], manifest: Manifest) -> tuple[int, int]:
     """Return the column and row of the patch that a record describes, or else (-1, -1)."""
     grid = manifest.grid or NO_GRID
     pixels = grid.to_pixels(np.array(record["corners"], float)) - [[0], [manifest.patch_size or 0]]
-    if record["crs"] != grid.crs or not np.abs(pixels - np.rint(pixels[0])).max() < PIXEL_TOLERANCE:
+    is_aligned = np.abs(pixels - np.rint(pixels[0])).max() < PIXEL_TOLERANCE
+    if record["crs"] != grid.crs or not is_aligned:
         return -1, -1
     return round(pixels[0, 0]), round(pixels[0, 1])

@@ -1,7 +1,7 @@
 """The entries of manifest.json, one for each patch, and their validation on loading.
 
-A manifest may have millions of entries. So they stay plain dicts, and a rule checks one key of many
-entries in one call.
+A manifest may have millions of entries. For speed they stay plain dicts, and each rule checks
+the values of one key (a column) in many entries at once.
 """
 
 from collections.abc import Callable, Iterable
@@ -14,7 +14,7 @@ from ..formats.json_schema import MAX_INTEGER, SAFE_PATH, malformed
 
 ColumnRule = Callable[[Iterable[Any]], bool]
 Rules = dict[str, ColumnRule]  # by key
-BATCH_SIZE = 250  # entries; this many stay in the processor's cache from one rule to the next
+BATCH_SIZE = 250  # few enough entries to stay in the CPU cache while all rules run
 
 flatten = chain.from_iterable
 

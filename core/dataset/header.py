@@ -51,6 +51,7 @@ SOURCE_NOTES = object_with(
 
 
 def _is_gap(row: Any) -> bool:
+    """Return whether a value is a failed tile's window followed by its error message."""
     return type(row) is list and WINDOW(row[:4]) and list_of(TEXT, 1)(row[4:])
 
 
@@ -68,7 +69,7 @@ class SourceRecord(JsonObject):
     width = Field[int](optional(RASTER_SIDE), 0)
     height = Field[int](optional(RASTER_SIDE), 0)
     fingerprint = Field[dict[str, Any]](optional(OBJECT), {})  # its keys depend on source_type
-    # How this source's pixels lie on the first source's grid.
+    # This source's pixel size and offset, relative to the first source's grid.
     factor = Field[int](optional(NUMBER), 1)
     offset = Field[list[int]](optional(POINT), [0, 0])
 
@@ -135,7 +136,7 @@ class RegionRecord(JsonObject):
 
 
 class ImageryFingerprint(JsonObject):
-    """What one source's pixels were made from."""
+    """Digests of the settings and files that one source's pixels come from."""
 
     rules = Field[str](TEXT, required=True)  # a digest of the settings that affect every pixel
     # By the digest of each input file: the window of the dataset that it can affect.
@@ -151,7 +152,7 @@ class ClassRecord(JsonObject):
 
 
 class LabelFingerprint(ClassRecord):
-    """What one label set was made from."""
+    """The digests and settings of one label set."""
 
     # The digest and the CRS of the annotated area's polygons.
     annotated = Field[list[str] | None](optional(list_of(optional(TEXT), 2)), required=True)
@@ -167,7 +168,7 @@ class Fingerprints(JsonObject):
 
     rules = Field[str](TEXT, required=True)  # a digest of the settings that affect every target
     transform = Field[dict[str, Any] | None](optional(OBJECT))  # the recipe's `transform` block
-    anchors = Field[str](TEXT, required=True)  # a digest of the positions and their selection
+    anchors = Field[str](TEXT, required=True)  # a digest of the patch positions that are selected
     area_crs = Field[str | None](optional(TEXT), required=True)  # None without area polygons
     covered = Field[list[int]](WINDOW, required=True)  # the area's part of the grid
     is_grown = Field[bool](BOOLEAN, False)  # the grid was extended beyond the area
@@ -191,20 +192,20 @@ class Extension(JsonObject):
     version = Field[str](TEXT, "")  # of Patchmill
     # By source name: its stretch, warp, scales and so on, for which mapcv has no keys.
     source_notes = Field[dict[str, dict[str, Any]]](map_of(SOURCE_NOTES), {}, key="sources")
-    input_digests = Field[dict[str, str]](OBJECT, {}, key="inputs")  # a resume needs them equal
-    fingerprints = Nested(Fingerprints, key="basis")
-    folders = Field[list[str]](list_of(is_safe_path), [])  # that hold patch files
+    input_digests = Field[dict[str, str]](OBJECT, {}, key="inputs")  # must match to resume
+    fingerprints = Nested(Fingerprints, key="basis")  # what an update compares
+    folders = Field[list[str]](list_of(is_safe_path), [])  # the subfolders that hold patch files
     skipped = Field[dict[str, Any]](SKIPPED, {})  # what the planning left out
     progress = Nested(ProgressRecord)
-    credits = Field[list[str]](list_of(TEXT), [])
+    credits = Field[list[str]](list_of(TEXT), [])  # the attributions of imagery and labels
     split = Field[dict[str, Any] | None](optional(OBJECT))  # the recipe's split settings
     gaps = Field[list[list[Any]]](list_of(_is_gap), [])  # each failed tile's window and problem
     # Only an update writes the keys below.
     next_patch = Field[int](COUNT, 0)
     next_annotation = Field[int](COUNT, 1)
-    earlier_classes = NestedMap(ClassRecord)  # of label sets that have no classes at present
+    earlier_classes = NestedMap(ClassRecord)  # the last IDs of label sets now without classes
     updating = Field[bool](BOOLEAN, False)  # an update is committed, but not finished
-    updated = Field[bool](BOOLEAN, False)
+    updated = Field[bool](BOOLEAN, False)  # the dataset has been updated at least once
 
     @property
     def is_from_run(self) -> bool:

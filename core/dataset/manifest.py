@@ -38,7 +38,7 @@ class Manifest(Header):
     folder: Path
     data: dict[str, Any]  # the header's JSON
     entries: list[Entry]
-    stored_version: int = MANIFEST_VERSION
+    stored_version: int = MANIFEST_VERSION  # of the file, before any upgrade in memory
 
     @classmethod
     def load(cls, folder: Path) -> Manifest:
@@ -100,7 +100,7 @@ class Manifest(Header):
             raise DatasetError(f"{self.folder} is unfinished. Run the job that makes it again.")
 
     def source_notes(self, name: str) -> dict[str, Any]:
-        """Return what the extension records of a source, such as its stretch."""
+        """Return Patchmill's extra facts about a source, such as its stretch."""
         return self.extension.source_notes.get(name, {})
 
     def source_fingerprint(self, name: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Finding the patches of a split, by the name of its list."""
+"""Looking up the manifest entries that a split list names."""
 
 from collections import Counter
 
@@ -10,7 +10,7 @@ from .split_lists import ALL_PATCHES, SPLITS, allowed_splits, available_lists, r
 
 
 def split_entries(manifest: Manifest, name: str) -> list[Entry]:
-    """Return the entries of a split list in its order, or all entries, without rejected ones."""
+    """Return the unrejected entries of a split list, in order. "all" selects every patch."""
     entries = dict(zip(manifest.names(), manifest.entries, strict=True))
     names = list(entries) if name == ALL_PATCHES else read_list(manifest.folder, name)
     if names is None:
@@ -35,6 +35,6 @@ def split_entries(manifest: Manifest, name: str) -> list[Entry]:
 
 def _misplaced_patches(manifest: Manifest, name: str, names: list[str]) -> list[str]:
     """Return the patches that a list repeats, or that belong to another split."""
-    others = (split for split in SPLITS if split not in allowed_splits(name))
-    in_others = {patch for split in others for patch in read_list(manifest.folder, split) or ()}
+    other_splits = (split for split in SPLITS if split not in allowed_splits(name))
+    in_others = {p for split in other_splits for p in read_list(manifest.folder, split) or ()}
     return [patch for patch, uses in Counter(names).items() if uses > 1 or patch in in_others]

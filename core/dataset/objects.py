@@ -23,8 +23,8 @@ class PatchObjects(NamedTuple):
 
     rows: Sequence[ObjectRow] = ()
     links: Sequence[FeatureLink] = ()  # empty in a dataset that another tool made
-    left_out: Sequence[FeatureLink] = ()  # features of which too little is visible to be labelled
-    ids: Sequence[int] = ()  # of the annotations; empty until an update, see `annotation_ids`
+    left_out: Sequence[FeatureLink] = ()  # features too small or too little visible to annotate
+    ids: Sequence[int] = ()  # annotation IDs; only an update stores them (see `annotation_ids`)
 
 
 def write_chunk(folder: Path, chunk: int, patches: Mapping[str, PatchObjects]) -> None:
@@ -50,18 +50,18 @@ def chunk_files(folder: Path) -> list[Path]:
     return [safe_path(folder, f"{OBJECTS_FOLDER}/{path.name}") for path in paths]
 
 
-def annotation_ids(store: Mapping[str, PatchObjects]) -> dict[str, Sequence[int]]:
+def annotation_ids(by_patch: Mapping[str, PatchObjects]) -> dict[str, Sequence[int]]:
     """Return each patch's annotation IDs: the stored ones, or else a running count from 1."""
-    first_ids = accumulate((len(objects.rows) for objects in store.values()), initial=1)
+    first_ids = accumulate((len(objects.rows) for objects in by_patch.values()), initial=1)
     return {
         name: objects.ids or range(first, first + len(objects.rows))
-        for (name, objects), first in zip(store.items(), first_ids, strict=False)
+        for (name, objects), first in zip(by_patch.items(), first_ids, strict=False)
     }
 
 
 def read_available_objects(manifest: Manifest, row_length: int) -> dict[str, PatchObjects]:
     """Return the stored objects by patch name, even of patches that the manifest does not list."""
-    store: dict[str, PatchObjects] = {}
+    by_patch: dict[str, PatchObjects] = {}
     for path in chunk_files(manifest.folder) if row_length else ():
         document = read_json(path)
         try:
@@ -70,24 +70,25 @@ def read_available_objects(manifest: Manifest, row_length: int) -> dict[str, Pat
             for name, rows in document["patches"].items():
                 if rows and not _are_valid_rows(rows, row_length):
                     raise DatasetError(f"{path} is damaged: an object of {name} is malformed.")
-                store[name] = PatchObjects(rows, *(table.get(name, ()) for table in tables))
+                by_patch[name] = PatchObjects(rows, *(table.get(name, ()) for table in tables))
         except (KeyError, TypeError, AttributeError) as error:
             raise DatasetError(f"{path} is damaged: it is not a table of objects.") from error
-    return store
+    return by_patch
 
 
 def read_objects(manifest: Manifest, row_length: int) -> dict[str, PatchObjects]:
     """Return the stored objects by patch name. Raise if those of a patch are missing."""
-    store = read_available_objects(manifest, row_length)
-    if missing := next((name for name in manifest.names() if name not in store), None):
+    by_patch = read_available_objects(manifest, row_length)
+    if missing := next((name for name in manifest.names() if name not in by_patch), None):
         raise DatasetError(
             f"{OBJECTS_FOLDER} in {manifest.folder} lacks the objects of {missing}. "
             "Run the job that made the dataset again to restore them."
         )
-    return store
+    return by_patch
 
 
 def _are_valid_rows(rows: Sequence[ObjectRow], length: int) -> bool:
+    """Return whether each row has `length` values: numbers, and then any RLE strings."""
     if set(map(len, rows)) != {length}:
         return False
     column_types = [set(map(type, column)) for column in zip(*rows, strict=True)]

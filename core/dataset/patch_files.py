@@ -30,7 +30,7 @@ def read_mask(manifest: Manifest, entry: Entry) -> Array:
 
 
 def read_images(manifest: Manifest, entry: Entry) -> dict[str, Array]:
-    """Return a (bands, height, width) array by source name. A stack is split up."""
+    """Return a (bands, height, width) array by source name. A stacked file is divided."""
     names = [source.name for source in manifest.sources]
     arrays = [read_patch(manifest.path(entry["files"][role])) for role in manifest.image_roles]
     arrays = [values.reshape(-1, *values.shape[-2:]) for values in arrays]
@@ -42,9 +42,9 @@ def read_images(manifest: Manifest, entry: Entry) -> dict[str, Array]:
 
 def valid_mask(manifest: Manifest, entry: Entry, shape: tuple[int, ...]) -> Bools:
     """Return True for the pixels that are neither padding nor recorded as missing."""
-    missing, grid = entry.get("patchmill", {}).get("missing"), manifest.grid
+    missing_rle, grid = entry.get("patchmill", {}).get("missing"), manifest.grid
     try:
-        valid = ~decode_mask(missing, *shape) if missing else np.ones(shape, bool)
+        valid = ~decode_mask(missing_rle, *shape) if missing_rle else np.ones(shape, bool)
     except (ValueError, TypeError) as error:
         raise DatasetError(f"The entry of {manifest.name(entry)} is damaged: {error}.") from error
     if grid and grid.window.area:

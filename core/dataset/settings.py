@@ -12,7 +12,11 @@ MAX_PATCH_SIZE = 16_384
 PAD_WITH_IMAGERY = "imagery"
 FORMAT_ALIASES = {"jpeg": "jpg", "tiff": "tif", "geotiff": "tif"}
 MODES = {"grid": "A regular grid", "random": "At random", "features": "Around each feature"}
-EDGES = {"pad": "Pad the patch", "drop": "Drop the patch", "shift": "Shift the patch inside"}
+EDGE_STRATEGIES = {
+    "pad": "Pad the patch",
+    "drop": "Drop the patch",
+    "shift": "Shift the patch inside",
+}
 PAD_MODES = {"zero": "Blank", "reflect": "Mirrored", PAD_WITH_IMAGERY: "The imagery that is there"}
 
 
@@ -31,7 +35,7 @@ class Sampler:
     )
     stride: int = setting(
         integer(0),
-        "The step between patches; 0 means the patch size.",
+        "The step between patches, in pixels. 0 means the patch size.",
         0,
         title="Stride",
         advanced=False,
@@ -39,14 +43,14 @@ class Sampler:
     )
     mode: str = setting(
         Choice(*MODES, titles=MODES),
-        "A regular grid, random positions, or one patch around each feature.",
+        "Whether patches are cut on a regular grid, at random positions, or around each feature.",
         "grid",
         title="Placement",
         redo=Redo.POSITIONS,
     )
     edge_strategy: str = setting(
-        Choice(*EDGES, titles=EDGES),
-        "What happens to a patch that overhangs the edge: filled up, left out, or moved inside.",
+        Choice(*EDGE_STRATEGIES, titles=EDGE_STRATEGIES),
+        "Whether a patch that extends past the edge is padded, dropped, or shifted inside.",
         "pad",
         title="At the edge",
         redo=Redo.POSITIONS,
@@ -61,37 +65,41 @@ class Sampler:
     )
     max_empty_ratio: float | None = setting(
         FRACTION,
-        "Drop a patch if a larger share of it has no imagery, padding included. Default: 0.5 for "
-        "classification, else 1.",
+        "Drop a patch if a larger share of it has no imagery, padding included. The default is "
+        "0.5 for classification, and 1 for the other tasks.",
         title="Max. missing share",
     )
     min_label_ratio: float = setting(
-        FRACTION, "Drop a patch if a smaller share is labelled.", 0.0, title="Min. labelled share"
+        FRACTION,
+        "Drop a patch if a smaller share of it is labelled.",
+        0.0,
+        title="Min. labelled share",
     )
     random_seed: int = setting(
         integer(0),
-        "The seed of random mode and of background_ratio.",
+        "The seed for random positions, and for the patches that background_ratio keeps.",
         42,
         title="Random seed",
         redo=Redo.SELECTION,
     )
     random_count: int = setting(
         integer(0),
-        "How many positions random mode draws.",
+        "The number of patches to sample in random mode.",
         100,
         title="Random patches",
         redo=Redo.POSITIONS,
     )
     drop_unannotated: bool = setting(
         Boolean(),
-        "Drop a patch whose mask would be ignored everywhere.",
+        "Drop a patch if every pixel of its mask has the ignore value.",
         False,
         extension=True,
         title="Drop patches that are all ignored",
     )
     background_ratio: float = setting(
         FRACTION,
-        "The largest share of the kept patches that may hold no label. Those are spread evenly.",
+        "The largest share of the kept patches that may have no label. Such patches are "
+        "selected evenly across the area.",
         1.0,
         extension=True,
         title="Max. share without labels",
@@ -106,8 +114,8 @@ class Sampler:
     )
     positions: tuple[tuple[float, ...], ...] | None = setting(
         ListOf(ListOf(Number(), unique=False)),
-        "In random mode, the x and y of each patch's corner, in place of drawing them. An update "
-        "sets it.",
+        "In random mode, the x and y of each patch's corner, used instead of random "
+        "positions. An update sets it.",
         extension=True,
         redo=Redo.POSITIONS,
     )
@@ -130,19 +138,20 @@ class Writer:
     staging_dir: Path = required(LocalPath(), "The dataset's folder.")
     image_format: str | None = setting(
         Choice("png", "jpg", "npy", "tif", aliases=FORMAT_ALIASES),
-        "Default: png for 8-bit imagery of 1 or 3 bands, else tif.",
+        "The file format of the images. The default is png for 8-bit imagery with 1 or 3 bands, "
+        "and otherwise tif.",
         title="Image format",
         advanced=False,
     )
     mask_format: str | None = setting(
         Choice("png", "npy", "tif", aliases=FORMAT_ALIASES),
-        "Default: png; for regression, tif.",
+        "The file format of the masks. The default is png, or tif for regression.",
         title="Mask format",
     )
     jpg_quality: int = setting(integer(1, 100), "The JPEG quality.", 95, title="JPEG quality")
     jpg_subsampling: str = setting(
         Choice("4:2:0", "4:4:4"),
-        "JPEG colour at half or at full resolution.",
+        "Whether JPEG stores colour at half resolution (4:2:0) or at full resolution (4:4:4).",
         "4:2:0",
         title="JPEG colour",
     )
@@ -150,7 +159,10 @@ class Writer:
         Boolean(), "Write a world file beside each png and jpg.", False, title="Write world files"
     )
     footprints: bool = setting(
-        Boolean(), "Write patches.geojson.", True, title="Write patches.geojson"
+        Boolean(),
+        "Write the outline of every patch to patches.geojson.",
+        True,
+        title="Write patches.geojson",
     )
     stack_sources: bool = setting(
         Boolean(), "Put all sources of a patch in one npy or tif file.", False

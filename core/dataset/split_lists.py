@@ -28,6 +28,7 @@ from .manifest import Manifest
 SPLITS = ("train", "val", "test")
 ALL_PATCHES = "all"
 SPLIT_RECORD_PATH = "splits/split.json"
+# The folder of a labelled share of train is named by its percentage, such as `10`.
 RATIO_FOLDER = re.compile(r"\d+(\.\d+)?(e-\d+)?")
 RATIO_LISTS = ("labeled", "unlabeled")
 FOLD_FOLDER = re.compile(r"fold_\d+")
@@ -137,12 +138,8 @@ def read_split(folder: Path, *, subsets: bool = True) -> Split | None:
     if all(names is None for names in lists.values()):
         return None
     record = read_split_record(folder)
-    paths = (
-        path
-        for path in generated_list_paths(folder)
-        if subsets and path.parent != folder / "splits"
-    )
-    keys = sorted(f"{path.parent.name}/{path.stem}" for path in paths)
+    in_subfolders = (p for p in generated_list_paths(folder) if p.parent != folder / "splits")
+    keys = sorted(f"{path.parent.name}/{path.stem}" for path in in_subfolders if subsets)
     subset_lists = {key: read_list(folder, key) or [] for key in keys}
     return Split({split: names or [] for split, names in lists.items()}, record, subset_lists)
 
@@ -157,7 +154,10 @@ def read_split_record(folder: Path) -> dict[str, Any]:
 
 
 def read_list(folder: Path, name: str) -> list[str] | None:
-    """Return the patch names in `splits/<name>.txt`, or None if there is no such list."""
+    """Return the patch names in `splits/<name>.txt`, or None if there is no such list.
+
+    A list that was edited by hand may also hold comments, quotes and full paths.
+    """
     if ".." in name or "\\" in name or ":" in name:
         return None
     path = safe_path(folder, f"splits/{name}.txt")

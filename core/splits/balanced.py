@@ -94,6 +94,7 @@ class Balancer:
         self._splits, self._fixed, self._blocks = splits, fixed, blocks
         self._target_splits = np.flatnonzero(shares)  # the splits that can receive patches
         self._shares = shares[self._target_splits] / shares.sum()
+        # One row per patch: a 1 that counts the patch itself, and then its class counts.
         self._counts = np.column_stack([np.ones(len(inputs), np.float32), inputs.class_counts])
         self._counts *= np.isin(splits, [UNASSIGNED, *self._target_splits])[:, None]
         self._is_unassigned = splits == UNASSIGNED
@@ -108,7 +109,8 @@ class Balancer:
         tries = min(max(PATCH_BUDGET // work_per_try, 1), MAX_TRIES)
         best, best_cost = self._splits, np.inf
         # In a conflict, manually assigned patches win, and among them test wins first.
-        manual = np.setdiff1d(self._splits[self._splits >= 0], self._target_splits)[::-1].tolist()
+        used_splits = self._splits[self._splits >= 0]
+        manual_splits = np.setdiff1d(used_splits, self._target_splits)[::-1].tolist()
         candidates = islice(candidate_assignments(problem, random), tries * EXTRA_TRIES_FACTOR)
         for attempt, assignment in enumerate(candidates, 1):
             splits = self._splits.copy()
@@ -116,7 +118,7 @@ class Balancer:
             sizes = [np.count_nonzero(splits == split) for split in self._target_splits]
             smallest_first = self._target_splits[np.argsort(sizes, kind="stable")].tolist()
             for order in (smallest_first, smallest_first[::-1]):
-                result = self._drop_conflicts(splits, manual + order, spacing, random)
+                result = self._drop_conflicts(splits, manual_splits + order, spacing, random)
                 none_dropped = np.array_equal(result, splits)
                 if spacing.has_objects:  # move all patches of a border object to one split
                     result = spacing.reassign_dropped(result, smallest_first[::-1], is_unassigned)
@@ -175,10 +177,9 @@ class Balancer:
         protected = np.zeros(len(splits), bool)
         is_fixed = self._fixed | ~np.isin(splits, self._target_splits)
         while True:
-            count = protected.sum()
-            result = spacing.drop_conflicts(
-                splits, order, [protected] if count else [], self._fixed
-            )
+            protected_count = protected.sum()
+            preferred = [protected] if protected_count else []
+            result = spacing.drop_conflicts(splits, order, preferred, self._fixed)
             is_lost = (self._totals(result) == 0) & (self._totals(splits) > 0)
             for target, column in np.argwhere(is_lost):
                 in_split = splits == self._target_splits[target]
@@ -187,12 +188,12 @@ class Balancer:
                 conflict_free = candidates[~spacing.conflicts(candidates, others)]
                 if len(conflict_free) and not protected[candidates].any():
                     protected[random.choice(conflict_free.tolist())] = True  # nosec B311
-            if protected.sum() == count:
+            if protected.sum() == protected_count:
                 return result
 
 
-def _group_sums(counts: Array, groups: Array, count: int) -> Floats:
-    return np.column_stack([np.bincount(groups, column, count) for column in counts.T])
+def _group_sums(counts: Array, groups: Array, group_count: int) -> Floats:
+    return np.column_stack([np.bincount(groups, column, group_count) for column in counts.T])
 
 
 def _neighbours(positions: Array | None, count: int) -> Array:

@@ -30,6 +30,7 @@ EMPTY, FULL, PARTIAL = range(3)  # label coverage, in the sort order of the stra
 
 
 def split_patches(manifest: Manifest, settings: SplitSettings, report: Report) -> Split:
+    """Split a dataset by one of mapcv's strategies."""
     entries, size = manifest.entries, manifest.patch_size
     strategy = settings.strategy
     if strategy == "spatial" and not (size or settings.block_size):
@@ -58,7 +59,7 @@ def split_patches(manifest: Manifest, settings: SplitSettings, report: Report) -
     counts = {split: len(lists[split]) for split in SPLITS}
     dropped = len(patches) - sum(counts.values())
     record = {"settings": mapcv_values(settings), "strategy_used": strategy}
-    _warn(counts, dropped, strategy, manifest, settings, report)
+    _warn_of_problems(counts, dropped, strategy, manifest, settings, report)
     subsets = labeled_subsets(shuffled_train, settings.labeled_ratios)
     return Split(lists, record | counts | {"dropped": dropped}, subsets)
 
@@ -107,7 +108,7 @@ def _group_key(
 ) -> Callable[[int], Any]:
     """Return a function from a patch to its group: its region, its block, or itself."""
     if settings.strategy == "random":
-        return {patch: position for position, patch in enumerate(patches)}.__getitem__
+        return {patch: order for order, patch in enumerate(patches)}.__getitem__
     if settings.strategy == "region":
         return lambda patch: entries[patch]["summary"]["region"]
     block_size = settings.block_size or default_block_size([entries[p] for p in patches], size or 1)
@@ -115,10 +116,11 @@ def _group_key(
 
 
 def default_block_size(entries: list[Entry], size: int) -> int:
+    """Return a block side in pixels: a whole number of patches that gives about MIN_BLOCKS."""
     height = max((entry["row"] for entry in entries), default=0) + size
     width = max((entry["col"] for entry in entries), default=0) + size
-    patches = int(math.sqrt(height * width / MIN_BLOCKS)) // size
-    return size * min(max(patches, 1), MAX_PATCHES_PER_BLOCK_SIDE)
+    patches_per_side = int(math.sqrt(height * width / MIN_BLOCKS)) // size
+    return size * min(max(patches_per_side, 1), MAX_PATCHES_PER_BLOCK_SIDE)
 
 
 def _target_counts(count: int, settings: SplitSettings) -> tuple[int, int]:
@@ -130,6 +132,7 @@ def _target_counts(count: int, settings: SplitSettings) -> tuple[int, int]:
 def _split_strata(
     strata: list[list[int]], settings: SplitSettings, random: Random
 ) -> PatchesBySplit:
+    """Shuffle each stratum, and divide it between test, val and train."""
     members: PatchesBySplit = {split: [] for split in SPLITS}
     for patches in strata:
         random.shuffle(patches)
@@ -157,13 +160,13 @@ def _split_groups(groups: list[list[int]], settings: SplitSettings) -> PatchesBy
 
 def _remove_overlaps(members: PatchesBySplit, positions: Array, size: int) -> None:
     """Drop val patches that overlap test, and then train patches that overlap either."""
-    for split, earlier in (("val", ["test"]), ("train", ["test", "val"])):
-        others = [patch for name in earlier for patch in members[name]]
+    for split, held_out in (("val", ["test"]), ("train", ["test", "val"])):
+        others = [patch for name in held_out for patch in members[name]]
         overlaps = within(positions[members[split]], positions[others], size, size)
         members[split] = list(compress(members[split], ~overlaps))
 
 
-def _warn(
+def _warn_of_problems(
     counts: dict[str, int],
     dropped: int,
     strategy: str,
@@ -181,6 +184,7 @@ def _warn(
         report.warn(f"Patches in no split, for sharing pixels with another split: {dropped:,}")
     sampler = manifest.sampler
     stride, size = sampler.stride or 0, manifest.patch_size or 0
+    can_overlap = sampler.mode != "grid" or sampler.edge_strategy == "shift" or 0 < stride < size
     if strategy in ("spatial", "region"):
         share = counts["test"] / total if total >= 10 else settings.test_ratio
         if abs(share - settings.test_ratio) > 0.1:
@@ -188,7 +192,7 @@ def _warn(
                 f"Whole blocks or regions give test {share:.0%} of the patches, not "
                 f"{settings.test_ratio:.0%}. Smaller ones come closer."
             )
-    elif sampler.mode != "grid" or sampler.edge_strategy == "shift" or 0 < stride < size:
+    elif can_overlap:
         report.warn(
             f"Patches can overlap, so a {strategy} split may put the same pixels in train and "
             "test. A spatial split does not."

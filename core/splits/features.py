@@ -18,7 +18,7 @@ from ..vector import geometry
 
 MAX_PATCHES_ACROSS = 4  # a wider feature, such as a forest or a road, may lie in two splits
 INSET = 1e-4  # pixels; a feature that ends on a patch's edge is not in the next patch
-MIN_EMPTY_RATIO = 0.05  # below this, a patch counts as full and is not decoded
+MIN_EMPTY_RATIO = 0.05  # with less missing imagery, the valid mask of a patch is not decoded
 
 
 def vector_label_keys(manifest: Manifest) -> list[str]:
@@ -45,7 +45,7 @@ class SnapshotFeatures:
     grid: Grid
     geometries: Array  # in the grid's CRS
     bounds: Floats  # (n, 4), in the grid's pixels
-    origins: Array  # (n, 2): each one's index in `vector_label_keys`, and its snapshot row from 0
+    origins: Array  # (n, 2): the label set's index in `vector_label_keys`, and the snapshot row
     total: int  # the number of labelled features
     too_wide: int  # how many of them are too wide to keep in one split
 
@@ -64,16 +64,16 @@ class SnapshotFeatures:
         is_narrow, is_wide = _widths(bounds) <= max_width, _widths(bounds) > max_width
 
         # A wide multipolygon, such as a dissolved layer, can consist of small objects.
-        parts, owner = geometry.explode(shapes[is_wide])
+        parts, part_owner = geometry.explode(shapes[is_wide])
         part_bounds = _pixel_bounds(parts, grid)
         is_narrow_part = _widths(part_bounds) <= max_width
         return cls(
             grid,
             np.append(shapes[is_narrow], parts[is_narrow_part]),
             np.vstack([bounds[is_narrow], part_bounds[is_narrow_part]]),
-            np.vstack([origins[is_narrow], origins[is_wide][owner[is_narrow_part]]]),
+            np.vstack([origins[is_narrow], origins[is_wide][part_owner[is_narrow_part]]]),
             total=len(shapes),
-            too_wide=len(np.unique(owner[~is_narrow_part])),
+            too_wide=len(np.unique(part_owner[~is_narrow_part])),
         )
 
     def shapes(self, index: Array) -> Array:
@@ -95,23 +95,19 @@ class SnapshotFeatures:
         size = manifest.patch_size or 1
         patch, feature = _boxes_in_patches(self.bounds, positions, size)
         needs_check = exact | (np.bincount(feature)[feature] > 1)
-        patch_bounds = positions[patch][:, [1, 0, 1, 0]] + (
-            INSET,
-            INSET,
-            size - INSET,
-            size - INSET,
-        )
-        sticks_out = (self.bounds[feature] - patch_bounds) * (-1, -1, 1, 1) > 0
+        inset_square = INSET, INSET, size - INSET, size - INSET
+        patch_bounds = positions[patch][:, [1, 0, 1, 0]] + inset_square
+        crosses_edge = (self.bounds[feature] - patch_bounds) * (-1, -1, 1, 1) > 0
         # Bounds that cross only one patch edge prove an overlap, since a shape touches all four
         # sides of its bounds. The others need an exact test.
-        to_test = np.flatnonzero(needs_check & (sticks_out.sum(axis=1) > 1))
+        to_test = np.flatnonzero(needs_check & (crosses_edge.sum(axis=1) > 1))
         unique_features, inverse = np.unique(feature[to_test], return_inverse=True)
         shapes = shapely.transform(self.shapes(unique_features), self.grid.to_pixels)
         is_visible = np.ones(len(patch), bool)
         boxes = shapely.box(*patch_bounds[to_test].T)
         is_visible[to_test] = shapely.intersects(boxes, shapes[inverse])
         to_test = np.flatnonzero(needs_check & is_visible)
-        is_visible[to_test] = _over_imagery(manifest, patch[to_test], self.bounds[feature[to_test]])
+        is_visible[to_test] = _has_imagery(manifest, patch[to_test], self.bounds[feature[to_test]])
         return np.column_stack([patch[is_visible], feature[is_visible]])
 
 
@@ -160,7 +156,7 @@ def _boxes_in_patches(bounds: Floats, positions: Array, size: int) -> tuple[Arra
     return patch[overlaps], boxes[box[overlaps]]
 
 
-def _over_imagery(manifest: Manifest, patches: Array, bounds: Floats) -> Bools:
+def _has_imagery(manifest: Manifest, patches: Array, bounds: Floats) -> Bools:
     """Return, for each pair of a patch and bounds, whether the patch has imagery there."""
     has_imagery, size = np.ones(len(patches), bool), manifest.patch_size or 1
     order = np.argsort(patches)

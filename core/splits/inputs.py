@@ -16,7 +16,7 @@ from ..errors import RecipeError
 from ..grid import Array, Bools
 from .features import SnapshotFeatures
 
-NO_SPLIT = -1  # used instead of an index into SPLITS
+NO_SPLIT = -1  # the split index of a patch that is in no split
 NO_PAIRS = np.zeros((0, 2), int)
 
 
@@ -57,6 +57,7 @@ class SplitInputs:
         Objects that appear in the same set of patches are redundant, so only the first is listed.
         """
         patches, objects = self.objects.pairs.T
+        # A set of patches is identified by the sum of a random number for each patch.
         patch_hashes = np.random.default_rng(0).integers(1 << 63, size=len(self), dtype=np.uint64)
         counts = np.bincount(objects)
         set_hashes = np.zeros(len(counts), np.uint64)
@@ -66,7 +67,7 @@ class SplitInputs:
         return np.asarray(self.objects.pairs[(is_first & (counts > 1))[objects]])
 
     def pixel_metres(self) -> Array:
-        """Return the smallest height and width of a pixel on the ground."""
+        """Return the smallest height and width of a pixel, in metres."""
         grid = self.manifest.grid
         if grid is None or not self.manifest.patch_size:
             raise RecipeError(

@@ -8,7 +8,7 @@ from itertools import permutations
 import numpy as np
 import shapely
 
-from ..dataset.decisions import REJECTED, Decisions, ListPositions
+from ..dataset.decisions import REJECTED, Decisions, LineNumbers
 from ..dataset.manifest import Manifest
 from ..dataset.split_lists import Split, sync_subsets
 from ..errors import DatasetError, join_names
@@ -17,15 +17,15 @@ from .inputs import patch_positions
 from .settings import BALANCED, MANUAL
 
 
-def list_positions(split: Split | None, names: Collection[str]) -> dict[str, ListPositions]:
-    """Return the position of each named patch in every list that contains it."""
-    positions: dict[str, ListPositions] = {name: {} for name in names}
-    lists = split.all_lists if split and positions else {}
+def list_line_numbers(split: Split | None, names: Collection[str]) -> dict[str, LineNumbers]:
+    """Return the line number of each named patch in every list that contains it."""
+    lines: dict[str, LineNumbers] = {name: {} for name in names}
+    lists = split.all_lists if split and lines else {}
     for list_name, members in lists.items():
-        for position, name in enumerate(members):
-            if name in positions:
-                positions[name][list_name] = position
-    return positions
+        for line, name in enumerate(members):
+            if name in lines:
+                lines[name][list_name] = line
+    return lines
 
 
 def apply_decisions(original: Split, decisions: Decisions) -> Split:
@@ -52,22 +52,22 @@ def undo_decisions(stored: Split, decisions: Decisions) -> Split:
 
     A patch that is not where its decision put it has been reassigned since, and stays there.
     """
-    split_of = stored.by_name() if decisions.original_positions else {}
-    positions = {
+    split_of = stored.by_name() if decisions.original_lines else {}
+    lines = {
         name: original
-        for name, original in decisions.original_positions.items()
+        for name, original in decisions.original_lines.items()
         if decisions.is_pending or split_of.get(name, REJECTED) == decisions.verdicts.get(name)
     }
 
     def restore(lists: dict[str, list[str]]) -> dict[str, list[str]]:
-        if not positions:
+        if not lines:
             return lists
         result = {}
         for key, names in lists.items():
-            result[key] = members = [name for name in names if name not in positions]
-            restored = [(old[key], name) for name, old in positions.items() if key in old]
-            for position, name in sorted(restored):
-                members.insert(min(max(position, 0), len(members)), name)
+            result[key] = members = [name for name in names if name not in lines]
+            restored = [(old[key], name) for name, old in lines.items() if key in old]
+            for line, name in sorted(restored):
+                members.insert(min(max(line, 0), len(members)), name)
         return result
 
     return sync_subsets(Split(restore(stored.lists), stored.record, restore(stored.subsets)))

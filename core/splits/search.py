@@ -22,8 +22,8 @@ PATIENCE = 5  # the rounds in a row without an improvement that end the search
 class BalanceProblem:
     """The blocks to assign, and the cost of an assignment.
 
-    Column 0 counts patches, and each other column one class. Counts are shares of a column's
-    total.
+    Column 0 counts patches, and each other column one class. Each count is divided by its
+    column's total.
     """
 
     blocks: Floats  # (blocks, columns)
@@ -86,13 +86,13 @@ def _greedy(problem: BalanceProblem, random: Random) -> Array:
     rarity = np.where(has_column, has_column.sum(axis=0), len(order)).min(axis=1).tolist()
     order.sort(key=rarity.__getitem__)
     weighted = problem.blocks * problem.weights
-    filled = problem.initial / problem.shares[:, None]
+    fill_levels = problem.initial / problem.shares[:, None]
     missing, assignment = problem.penalties * (problem.initial == 0), np.zeros(len(order), int)
     any_missing = missing.any()
     for block in order:
-        costs = filled @ weighted[block] - (missing @ has_column[block] if any_missing else 0)
+        costs = fill_levels @ weighted[block] - (missing @ has_column[block] if any_missing else 0)
         assignment[block] = split = costs.argmin()
-        filled[split] += problem.blocks[block] / problem.shares[split]
+        fill_levels[split] += problem.blocks[block] / problem.shares[split]
         if any_missing:
             missing[split, has_column[block]] = 0
             any_missing = missing.any()

@@ -14,13 +14,16 @@ STRATEGIES = (BALANCED, "spatial", "stratified", "random", "region")
 
 @dataclass(frozen=True, kw_only=True)
 class SplitSettings:
-    """Train, validation and test lists. Without this block there are none; `{}` takes defaults."""
+    """How patches are divided into train, val and test. Omit for no split; `{}` uses defaults."""
 
     test_ratio: float = setting(
         FRACTION, "The share of patches for testing.", 0.2, title="Share for test"
     )
     val_ratio: float = setting(
-        FRACTION, "The share of the rest for validation.", 0.1, title="Share of the rest for val"
+        FRACTION,
+        "The share of the remaining patches for validation.",
+        0.1,
+        title="Share of the rest for val",
     )
     labeled_ratios: tuple[float, ...] = setting(
         ListOf(Number(0, 1, exclusive_minimum=True), allow_empty=True),
@@ -28,7 +31,9 @@ class SplitSettings:
         (0.1, 0.2, 0.3),
         title="Labelled shares",
     )
-    seed: int = setting(integer(), "The same seed gives the same lists.", 42, title="Seed")
+    seed: int = setting(
+        integer(), "The random seed. The same seed gives the same lists.", 42, title="Seed"
+    )
     strategy: str = setting(
         Choice(
             *STRATEGIES,
@@ -40,15 +45,15 @@ class SplitSettings:
                 "region": "By the area's polygons",
             },
         ),
-        "Assign whole blocks with every class in every split, whole blocks at random, single "
-        "patches by class or at random, or whole regions.",
+        "How patches are assigned: in blocks that balance the classes, in random blocks, one by "
+        "one by class or at random, or by whole regions.",
         BALANCED,
         title="Split",
         advanced=False,
     )
     block_size: int | None = setting(
         integer(1, 10**9),
-        "The side of a spatial block in pixels. Default: to suit the area and the gap.",
+        "The side of a spatial block in pixels. By default, it depends on the area and the gap.",
         title="Block size in pixels",
     )
     sample_limit: int | None = setting(
@@ -56,7 +61,7 @@ class SplitSettings:
     )
     gap: float = setting(
         Number(0, 10**9),
-        "The least distance between patches of two splits, in metres.",
+        "The minimum distance between patches of two splits, in metres.",
         0.0,
         extension=True,
         title="Gap (metres)",
@@ -69,7 +74,8 @@ class SplitSettings:
     )
     path: VectorRef | None = setting(
         VectorPath(),
-        "Polygons that set the split by hand. Other patches go to the splits that none names.",
+        "Polygons that assign the patches in them to a split. The other patches go to the splits "
+        "that no polygon names.",
         extension=True,
     )
     field: str = setting(

@@ -29,6 +29,7 @@ class Spacing:
         gap_pixels = np.ceil(np.minimum(self._gap / self._pixel_metres, 1e9)).astype(int)
         # Positions that differ by less than this, down and across, may conflict.
         self._min_offsets = inputs.patch_size + gap_pixels
+        # A link is a pair of a patch and an object that it shares with another patch.
         links = inputs.shared_objects if by_objects else NO_PAIRS
         self._link_patches, self._link_objects = links.T.copy()
         self.link_count, self.has_objects = len(links), bool(len(links))
@@ -61,9 +62,9 @@ class Spacing:
         groups, before = np.arange(len(self._inputs)), np.zeros(0, int)
         while not np.array_equal(groups, before):
             before = groups.copy()
-            firsts = np.full(self._link_objects.max(initial=0) + 1, len(groups))
-            np.minimum.at(firsts, self._link_objects, groups[self._link_patches])
-            np.minimum.at(groups, self._link_patches, firsts[self._link_objects])
+            lowest = np.full(self._link_objects.max(initial=0) + 1, len(groups))
+            np.minimum.at(lowest, self._link_objects, groups[self._link_patches])
+            np.minimum.at(groups, self._link_patches, lowest[self._link_objects])
             groups = groups[groups]
         return groups
 
@@ -73,16 +74,16 @@ class Spacing:
         positions, size = self._inputs.positions, self._inputs.patch_size
         if self._gap or ((positions - positions[:1]) % size).any():
             return True
-        return len(np.unique(positions @ (1 << 31, 1))) < len(positions)  # two share a position
+        keys = positions @ (1 << 31, 1)  # one integer for each position
+        return len(np.unique(keys)) < len(keys)
 
     def within_gap(self, patches: Array, others: Array) -> Bools:
         """Return which of `patches` lie within the gap of `others`, or overlap them if it is 0."""
-        positions = self._inputs.positions
-        is_near = within(positions[patches], positions[others], *self._min_offsets.tolist())
+        positions, offsets = self._inputs.positions, self._min_offsets.tolist()
+        is_near = within(positions[patches], positions[others], *offsets)
         if self._gap and is_near.any():  # `within` tests a rectangle, so check the true distance
-            others = others[
-                within(positions[others], positions[patches], *self._min_offsets.tolist())
-            ]
+            is_candidate = within(positions[others], positions[patches], *offsets)
+            others = others[is_candidate]
             is_near[is_near] = self.nearest(patches[is_near], others)[1] < self._gap
         return is_near
 
@@ -95,15 +96,19 @@ class Spacing:
         return others[index], distances
 
     def drop_conflicts(
-        self, splits: Array, order: Sequence[int], first: Iterable[Bools] = (), fixed: Any = False
+        self,
+        splits: Array,
+        order: Sequence[int],
+        preferred: Iterable[Bools] = (),
+        fixed: Any = False,
     ) -> Array:
-        """Drop patches until no two splits conflict. No dropped patch could be added back.
+        """Drop patches until no two splits conflict. No more are dropped than necessary.
 
-        `fixed` patches always stay. Next in priority are the patches in each mask of `first`, and
-        then the rest. Within each of these groups, splits that are earlier in `order` win.
+        `fixed` patches always stay. Next in priority are the patches in each mask of `preferred`,
+        and then the rest. Within each of these groups, splits that are earlier in `order` win.
         """
         assigned = np.where(fixed, splits, NO_SPLIT)
-        for selected in (*first, True):
+        for selected in (*preferred, True):
             for split in order:
                 self._add_without_conflict(assigned, split, (splits == split) & selected)
         return assigned
@@ -139,8 +144,8 @@ def within(points: Array, others: Array, down: int, across: int) -> Bools:
     keys, point_keys = (p[:, 0] // down * span + p[:, 1] for p in (others, points))
     by_key, order = np.argsort(keys), np.argsort(point_keys)
     keys, rows = keys[by_key], np.append(others[by_key, 0], 0)
-    for strip, extreme in ((-1, np.maximum), (0, np.maximum), (1, np.minimum)):
+    for strip, min_or_max in ((-1, np.maximum), (0, np.maximum), (1, np.minimum)):
         ends = np.searchsorted(keys, point_keys[order, None] + strip * span + (1 - across, across))
-        closest = extreme.reduceat(rows, ends.ravel())[::2]
+        closest = min_or_max.reduceat(rows, ends.ravel())[::2]
         is_near[order] |= (ends[:, 0] < ends[:, 1]) & (np.abs(closest - points[order, 0]) < down)
     return is_near

@@ -31,8 +31,9 @@ SPLIT_AGAIN = "To assign all patches again, run " + tool_name("split", "Split ag
 class Splitter:
     """Assigns a dataset's patches to splits.
 
-    `manual` has each patch's split according to the user's polygons, or NO_SPLIT, and the set of
-    splits that those polygons name.
+    `manual` is a pair: each patch's split according to the user's polygons (or NO_SPLIT), and the
+    set of splits that those polygons name. In the methods, `planned` holds each patch's split
+    before conflicts are dropped, and `assigned` holds it afterwards.
     """
 
     def __init__(
@@ -66,7 +67,7 @@ class Splitter:
                 return split
             default_size = classic.default_block_size(inputs.manifest.entries, inputs.patch_size)
             blocks = Blocks.square(inputs.positions, settings.block_size or default_size)
-            planned = self._assignment(split.by_name())
+            planned = self._split_indices(split.by_name())
             assigned = self._spacing.drop_conflicts(planned, BY_PRIORITY)
             split = split.without(set(self._names_of(assigned != planned)))
         extension = {k: v for k, v in extension_values(settings).items() if k in ("gap", "folds")}
@@ -91,7 +92,7 @@ class Splitter:
         verdicts = verdicts or {}
         split = self._remove_shared_features(split, verdicts)
         strategy, extension = split.record.get("strategy_used"), split.record[EXTENSION_KEY]
-        planned, reviewed = self._assignment(split.by_name()), self._assignment(verdicts)
+        planned, reviewed = self._split_indices(split.by_name()), self._split_indices(verdicts)
 
         # Removed patches still count towards the split of their block.
         blocks = self._recorded_blocks(strategy, extension, list(removed))
@@ -109,9 +110,8 @@ class Splitter:
         self._warn(np.where(self._is_in(verdicts), reviewed, assigned), blocks, SPLIT_AGAIN)
         if not (is_new.any() or self._spacing.has_objects):
             return split
-        squares = Blocks.square(
-            self._inputs.positions - extension["origin"], extension["block_size"]
-        )
+        positions = self._inputs.positions - extension["origin"]
+        squares = Blocks.square(positions, extension["block_size"])
         return self._add_folds(split, squares, assigned, is_new)
 
     def _remove_shared_features(self, split: Split, verdicts: Mapping[str, str]) -> Split:
@@ -121,9 +121,9 @@ class Splitter:
         """
         if not self._spacing.has_objects:
             return split
-        assigned = self._assignment(split.by_name())
+        assigned = self._split_indices(split.by_name())
         is_decided = self._is_in(verdicts)
-        result, share_objects = self._assignment(verdicts), self._spacing.share_objects
+        result, share_objects = self._split_indices(verdicts), self._spacing.share_objects
         for index in BY_PRIORITY:
             candidates = np.flatnonzero((assigned == index) & ~is_decided)
             # A patch that review moved to a lower-priority split does not push others out.
@@ -160,30 +160,30 @@ class Splitter:
         settings, is_labelled = self._settings, self._inputs.is_labelled
         attempts: list[tuple[Blocks, Assignment]] = []
 
-        def attempt(blocks: Blocks) -> None:
+        def try_blocks(blocks: Blocks) -> None:
             attempts.append((blocks, self._balance(blocks, planned, fixed=~self._all_patches)))
 
         sizes = [settings.block_size] if settings.block_size else []
         for size in sizes or candidate_block_sizes(self._inputs, self._spacing):
-            attempt(Blocks.square(self._inputs.positions, size))
-            empty_count, cost = self._rank(attempts[-1])
+            try_blocks(Blocks.square(self._inputs.positions, size))
+            empty_count, cost = self._sort_key(attempts[-1])
             if not empty_count and cost < GOOD_ENOUGH:
                 break
-        blocks, assignment = min(attempts, key=self._rank)
-        empty_count, _ = self._rank((blocks, assignment))
+        blocks, assignment = min(attempts, key=self._sort_key)
+        empty_count, _ = self._sort_key((blocks, assignment))
         if empty_count and is_labelled.sum() > 1 and not settings.block_size:
             # The labels lie in too few blocks, so assign the labelled patches separately.
             for groups in (self._spacing.linked_groups(), np.arange(len(planned))):
-                attempt(blocks.with_groups(groups, is_labelled))
+                try_blocks(blocks.with_groups(groups, is_labelled))
 
-        blocks, (assigned, _) = min(attempts, key=self._rank)
+        blocks, (assigned, _) = min(attempts, key=self._sort_key)
         in_val, in_test = (is_labelled[assigned == index].any() for index in (VAL, TEST))
         if in_val and not in_test and settings.test_ratio and not self._manual:
             # If there are labels for only two splits, test needs them more than val, so swap.
             assigned = np.where(assigned > TRAIN, VAL + TEST - assigned, assigned)
         return blocks, assigned
 
-    def _rank(self, attempt: tuple[Blocks, Assignment]) -> tuple[int, float]:
+    def _sort_key(self, attempt: tuple[Blocks, Assignment]) -> tuple[int, float]:
         """Return a sort key: the number of unusable splits (train counts twice), then the cost."""
         _, (splits, cost) = attempt
         is_labelled = self._inputs.is_labelled
@@ -223,6 +223,7 @@ class Splitter:
         return Split({name: split.lists[name] + new[name] for name in SPLITS}, record, subsets)
 
     def _drop_reason(self) -> str:
+        """Return the words that complete "Patches in no split, for ..."."""
         gap, has_objects = self._settings.gap, self._spacing.has_objects
         reason = f"lying within {gap:g} m of" if gap else "sharing pixels with"
         if has_objects and gap:
@@ -255,11 +256,13 @@ class Splitter:
             in_train[train] = ~self._spacing.conflicts(train, val)
             subsets[train_list] = self._names_of(in_train)
             subsets[val_list] = self._names_of(in_val)
-        if empty := count - len(set(folds.tolist()) - {NO_SPLIT}):
-            self._report.warn(f"{empty} of the {count} folds are empty. Use a smaller block size.")
+        if empty_count := count - len(set(folds.tolist()) - {NO_SPLIT}):
+            self._report.warn(
+                f"{empty_count} of the {count} folds are empty. Use a smaller block size."
+            )
         return Split(split.lists, split.record, subsets)
 
-    def _assignment(self, split_of: Mapping[str, str]) -> Array:
+    def _split_indices(self, split_of: Mapping[str, str]) -> Array:
         return split_indices(self._names, split_of)
 
     def _is_in(self, names: Container[str]) -> Bools:
@@ -293,18 +296,16 @@ class Splitter:
     def _warn_if_off_target(self, index: int, assigned: Array, remedy: str | None) -> None:
         share = (assigned == index).sum() / (assigned >= 0).sum()
         target = self._settings.shares[index]
-        patches_off = abs(share - target) * len(assigned)
-        if not target / 2 <= share <= target * 2 and patches_off > 2:
+        error_in_patches = abs(share - target) * len(assigned)
+        if not target / 2 <= share <= target * 2 and error_in_patches > 2:
             self._report.warn(
                 f"The {SPLITS[index]} split has {share:.0%} of the patches, not {target:.0%}. "
                 + (remedy or "Smaller blocks, or a smaller gap, come closer.")
             )
 
     def _warn_missing_classes(self, non_empty: list[int], assigned: Array, blocks: Blocks) -> None:
-        missing = []
-        for name, has_class in zip(
-            self._inputs.classes, self._inputs.class_counts.T > 0, strict=True
-        ):
+        inputs, missing = self._inputs, []
+        for name, has_class in zip(inputs.classes, inputs.class_counts.T > 0, strict=True):
             lacking = [SPLITS[i] for i in non_empty if not has_class[assigned == i].any()]
             if has_class.any() and lacking:
                 block_count = pluralize(len(np.unique(blocks.of_patch[has_class])), "block")

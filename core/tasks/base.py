@@ -1,4 +1,4 @@
-"""The base class of all tasks, and the values that go in and out of it."""
+"""The base class of all tasks, and the types of its arguments and results."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Patch(NamedTuple):
     """A patch's window on the grid, and which of its pixels have imagery."""
 
     window: Window
-    inside: Window  # the part on the raster; the rest, at the bottom and right, is padding
+    inside: Window  # the part within the raster; the rest, at the bottom and right, is padding
     valid: Bools | None = None  # over `inside`; None when no pixel is missing
 
     @property
@@ -128,7 +128,7 @@ class Task(ABC):
     needs_labels: ClassVar[bool] = True
     accepts_all_touched: ClassVar[bool] = True
     source_names: ClassVar[tuple[str, ...]] = ()  # required imagery sources, e.g. before and after
-    separate_sources: ClassVar[bool] = True  # a patch may have one image file per source
+    separate_sources: ClassVar[bool] = True  # False if several sources must be stacked
     max_empty_ratio: ClassVar[float] = 1.0  # the default of sampler.max_empty_ratio
 
     # Properties of the targets
@@ -140,7 +140,7 @@ class Task(ABC):
     has_object_masks: ClassVar[bool] = False  # each object has an RLE mask
     has_feature_shapes: ClassVar[bool] = False  # the target shows the label features' own shapes
     detects_change: ClassVar[bool] = False  # the target compares two dates
-    can_ignore_pixels: ClassVar[bool] = True  # if not, unknown ground is blanked in the images
+    can_ignore_pixels: ClassVar[bool] = True  # if not, unannotated pixels are blanked in the images
 
     # Output files
     layout: ClassVar[str] = "files"
@@ -201,6 +201,7 @@ class Task(ABC):
 
     @classmethod
     def label_requirements(cls, options: Any) -> LabelRequirements:
+        """Return what the task needs from the label reader."""
         return LabelRequirements()
 
     @classmethod
@@ -243,7 +244,7 @@ class Task(ABC):
 
     @property
     def is_uniform(self) -> bool:
-        """Whether every full patch is known to have the same target, e.g. without labels."""
+        """Whether all unpadded patches have the same target, as where there are no labels."""
         return all(rasterizer.is_uniform for rasterizer in self.rasterizers)
 
     def manifest_block(self) -> dict[str, Any] | None:

@@ -38,22 +38,22 @@ if TYPE_CHECKING:
     from ..labels.reading import LabelSets
 
 ClassLabels = VectorLabels | RasterLabels
-MASK_VALUES = 256
+MASK_VALUES = 256  # the number of values in a uint8 mask
 
 
 @dataclass(frozen=True, kw_only=True)
 class Transition:
-    """A change that counts. `background` names what has no class."""
+    """A change of class to mark in the mask. The name `background` stands for no class."""
 
     from_: tuple[str, ...] | None = setting(
         ListOf(Text()),
-        "Classes before. Default: any.",
+        "The classes that a pixel may have before. Default: any class.",
         title="Count only changes from",
         advanced=False,
     )
     to: tuple[str, ...] | None = setting(
         ListOf(Text()),
-        "Classes after. Default: any.",
+        "The classes that a pixel may have after. Default: any class.",
         title="Count only changes to",
         advanced=False,
     )
@@ -66,10 +66,16 @@ class ChangeOptions(TaskOptions):
     change_value: int = setting(
         integer(1, 255), "The mask value of a changed pixel.", 1, title="Mask value of a change"
     )
-    before: LabelSettings | None = setting(LABELS, "The labels before: a block like `labels`.")
-    after: LabelSettings | None = setting(LABELS, "The labels after: a block like `labels`.")
+    before: LabelSettings | None = setting(
+        LABELS, "The labels of the earlier date, in a block like `labels`."
+    )
+    after: LabelSettings | None = setting(
+        LABELS, "The labels of the later date, in a block like `labels`."
+    )
     transitions: tuple[Transition, ...] | None = setting(
-        ListOf(Block(Transition)), "The changes that count. Default: all.", extension=True
+        ListOf(Block(Transition)),
+        "The changes of class to mark in the mask. Default: every change.",
+        extension=True,
     )
 
 

@@ -46,18 +46,18 @@ SPLIT_TABLES = {split: f"labels_{split}.csv" for split in SPLITS}
 FRAME_SPACING = 0.03  # between the overlay's nested class outlines, as a share of the patch side
 CONTROL_CHARACTER = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029]")
 # A spreadsheet would run these as a formula. A plain signed number is harmless.
-FORMULA = re.compile(r"[=@]|[+-](?![\d.]+$)")
+FORMULA_START = re.compile(r"[=@]|[+-](?![\d.]+$)")
 
 _json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClassificationOptions(TaskOptions):
-    """One or more classes for each patch, from what covers it."""
+    """One or more classes for each patch, from the labels that cover it."""
 
     mode: str = setting(
         Choice("single", "multi", titles={"single": "One", "multi": "Several"}),
-        "The class that covers most, or all that qualify.",
+        "Whether a patch gets only its largest class, or every class that reaches min_fraction.",
         "single",
         title="Classes per patch",
         advanced=False,
@@ -71,7 +71,7 @@ class ClassificationOptions(TaskOptions):
     )
     empty: str = setting(
         Choice("skip", "background", titles={"skip": "Skip", "background": "Background"}),
-        "What becomes of a patch where no class qualifies.",
+        "Whether a patch in which no class reaches min_fraction is skipped or labelled background.",
         "skip",
         title="Patches without a class",
     )
@@ -111,7 +111,7 @@ class Classification(Task):
                 "Every sample gets the same class, so a model has nothing to tell apart. Choose a "
                 "class field, or set classification.empty to background."
             )
-        if labels["labels"].area_digest:
+        if labels["labels"].area_digest:  # a second rasterizer shows the labels beyond the area
             self.rasterizers.append(labels["labels"].rasterizer(beyond_area=True))
 
     def targets(self, patches: Sequence[Patch]) -> list[Target]:
@@ -123,7 +123,8 @@ class Classification(Task):
         # if the labels there would give it other classes.
         rows = zip(patches, masks, self.rasterize(patches, 1), targets, strict=True)
         for patch, mask, unclipped, target in rows:
-            if not target.drop_reason and 2 * np.count_nonzero(mask != unclipped) > mask.size:
+            is_mostly_outside = 2 * np.count_nonzero(mask != unclipped) > mask.size
+            if is_mostly_outside and not target.drop_reason:
                 unclipped_labels = self._target(patch, unclipped).summary["labels"]
                 if unclipped_labels and unclipped_labels != target.summary["labels"]:
                     target.drop_reason, target.drop_is_final = Reason.PATCHES_MOSTLY_OUTSIDE, False
@@ -174,13 +175,11 @@ class Classification(Task):
             yield "labels.csv", _csv(("image", "labels"), rows)
             return
         split_of = split.by_name()
-        with_split = ((*row, split_of.get(row[0], "")) for row in rows)
+        with_split = ((image, text, split_of.get(image, "")) for image, text in rows)
         yield "labels.csv", _csv(("image", "labels", "split"), with_split)
         for subset, name in SPLIT_TABLES.items():
-            yield (
-                name,
-                _csv(("image", "labels"), (r for r in rows if split_of.get(r[0]) == subset)),
-            )
+            in_subset = ((image, text) for image, text in rows if split_of.get(image) == subset)
+            yield name, _csv(("image", "labels"), in_subset)
 
     @classmethod
     def parse_derived_file(cls, relative: str, text: str) -> Any:
@@ -253,7 +252,7 @@ def _table_safe_names(
 
 
 def _escape_formula(text: str) -> str:
-    return f"'{text}" if FORMULA.match(text) else text
+    return f"'{text}" if FORMULA_START.match(text) else text
 
 
 def _csv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

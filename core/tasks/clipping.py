@@ -15,8 +15,8 @@ from ..vector import geometry
 from .base import Patch
 
 SHARE_TOLERANCE = 1e-9
-SNAP_PIXELS = 1e-6  # a vertex drawn on a pixel's corner misses it by rounding
-MANY_VERTICES = 2000
+SNAP_PIXELS = 1e-6  # the rounding error of a vertex that was drawn on a pixel's corner
+MANY_VERTICES = 2000  # a feature with more is clipped roughly first
 
 
 class ClippedObjects(NamedTuple):
@@ -105,6 +105,6 @@ def clip_to_valid_pixels(shape: shapely.Geometry, inside: Window, valid: Bools) 
     # One rectangle for each horizontal run of missing pixels.
     rows, cols = np.nonzero(np.diff(missing, axis=1, prepend=False, append=False))
     rows, cols = rows[::2] + box.row, cols + box.col
-    gaps = shapely.union_all(shapely.box(cols[::2], rows, cols[1::2], rows + 1))
+    missing_area = shapely.union_all(shapely.box(cols[::2], rows, cols[1::2], rows + 1))
     # Rounding can make a ring that only touched itself cross itself.
-    return geometry.repair(geometry.keep_polygons(np.array([shape])))[0].difference(gaps)
+    return geometry.repair(geometry.keep_polygons(np.array([shape])))[0].difference(missing_area)

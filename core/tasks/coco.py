@@ -21,7 +21,7 @@ def categories(manifest: Manifest) -> dict[int, str]:
 
 
 def image_ids(names: Iterable[str]) -> list[int]:
-    """Return each image's COCO ID: its patch number plus 1, or else its position from 1."""
+    """Return each image's COCO ID: its patch number plus 1, or else its index from 1."""
     matches = map(PATCH_NAME.fullmatch, names)
     return [int(match[1]) + 1 if match else n for n, match in enumerate(matches, 1)]
 
@@ -65,7 +65,7 @@ def documents(
 
 
 def parse(text: str) -> Any:
-    """Return a file's categories and each image's annotations, without their IDs."""
+    """Return a file's categories, its annotations by image, and its number of distinct IDs."""
     document = json.loads(text)
     images = {image["id"]: image for image in document["images"]}
     by_image: dict[Any, list[Any]] = {image_id: [] for image_id in images}
@@ -82,20 +82,21 @@ def parse(text: str) -> Any:
 def _annotations(
     objects: PatchObjects, ids: Sequence[int], image_id: int, size: int
 ) -> Iterator[str]:
-    """Yield each annotation as JSON. An f-string is several times faster than `json.dumps`."""
+    """Yield each annotation as JSON, built with f-strings because `json.dumps` is slower."""
     for annotation_id, row, link in zip_longest(ids, objects.rows, objects.links):
         category, x, y, width, height, area, truncated, *rle = row
-        mask = feature = ""
+        mask_json = link_json = ""
         if rle:
-            mask = f'"segmentation": {{"size": [{size}, {size}], "counts": {_json(rle[0])}}}, '
+            mask_json = f'"segmentation": {{"size": [{size}, {size}], "counts": {_json(rle[0])}}}, '
         if link:
             snapshot_row, source_id = link
             id_json = "null" if source_id is None else source_id
-            feature = f', "{EXTENSION_KEY}": {{"feature": {snapshot_row}, "source_id": {id_json}}}'
+            link_keys = f'"feature": {snapshot_row}, "source_id": {id_json}'
+            link_json = f', "{EXTENSION_KEY}": {{{link_keys}}}'
         yield (
-            f'{{"id": {annotation_id}, "image_id": {image_id}, "category_id": {category}, {mask}'
-            f'"bbox": [{x}, {y}, {width}, {height}], "area": {area}, "iscrowd": 0, '
-            f'"truncated": {"true" if truncated else "false"}{feature}}}'
+            f'{{"id": {annotation_id}, "image_id": {image_id}, "category_id": {category}, '
+            f'{mask_json}"bbox": [{x}, {y}, {width}, {height}], "area": {area}, "iscrowd": 0, '
+            f'"truncated": {"true" if truncated else "false"}{link_json}}}'
         )
 
 

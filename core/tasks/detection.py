@@ -33,7 +33,10 @@ class DetectionOptions(ObjectOptions):
     """A box around each feature, as COCO and YOLO."""
 
     min_box_pixels: float = setting(
-        Number(0), "Leave out a box with a shorter side.", 2.0, title="Shortest box side (pixels)"
+        Number(0),
+        "Leave out a box that has a side shorter than this many pixels.",
+        2.0,
+        title="Shortest box side (pixels)",
     )
     formats: tuple[str, ...] = setting(
         ListOf(Choice("coco", "yolo")),
@@ -86,6 +89,7 @@ class Detection(ObjectTask):
         return list(map(self._boxes, patches, objects))
 
     def _boxes(self, patch: Patch, objects: ClippedObjects) -> Annotations:
+        """Return a patch's bounding boxes, without those that are too small."""
         import shapely
 
         from .clipping import SNAP_PIXELS

@@ -38,7 +38,7 @@ class InstanceOptions(ObjectOptions):
 
     min_area: int = setting(
         integer(1),
-        "Leave out an instance with fewer pixels.",
+        "Leave out an instance that has fewer pixels than this.",
         4,
         title="Smallest instance (pixels)",
     )
@@ -81,6 +81,7 @@ class Instance(ObjectTask):
         return list(map(self._instances, patches, objects, runs))
 
     def _instances(self, patch: Patch, objects: ClippedObjects, runs: Runs) -> Annotations:
+        """Return a patch's instances, without those that are too small, and its ID mask."""
         from .instance_masks import id_mask, object_rows, renumber_and_sort
 
         size = patch.window.height

@@ -46,7 +46,7 @@ Arrays = dict[str, Array]
 class ObjectOptions(TaskOptions):
     min_visible: float = setting(
         FRACTION,
-        "Leave an object out of a patch that shows a smaller share of its area.",
+        "Leave an object out of a patch if less than this share of its area is in the patch.",
         0.0,
         title="Smallest visible share",
     )
@@ -55,9 +55,9 @@ class ObjectOptions(TaskOptions):
 class Annotations(NamedTuple):
     """The annotations of one patch."""
 
-    kept: Bools  # which of the clipped objects are large enough
+    is_kept: Bools  # which of the clipped objects are large enough
     rows: list[ObjectRow]  # one per kept object
-    labelled_pixels: float  # exact only if min_label_ratio is set; otherwise only zero or non-zero
+    labelled_pixels: float  # without min_label_ratio, only whether it is 0 is meaningful
     mask: Array | None = None
 
 
@@ -113,7 +113,7 @@ class ObjectTask(Task):
 
     def _target(self, clipped: ClippedObjects, is_visible: Bools, result: Annotations) -> Target:
         candidates, barely_visible = clipped.indices[is_visible], clipped.indices[~is_visible]
-        included, too_small = candidates[result.kept], candidates[~result.kept]
+        included, too_small = candidates[result.is_kept], candidates[~result.is_kept]
         skipped = Report()
         for reason, index in (
             (Reason.OBJECTS_BARELY_VISIBLE, barely_visible),

@@ -25,7 +25,7 @@ class RegressionOptions(TaskOptions):
 
     background: float | None = setting(
         Number(),
-        "The value between polygons. Default: none, that is NaN.",
+        "The target value of pixels outside all polygons. Default: NaN.",
         extension=True,
         title="Value between features",
     )

@@ -26,7 +26,8 @@ class Segmentation(Task):
     title = "Segmentation"
     tagline = "a class per pixel"
     help_text = (
-        "Cuts imagery into patches, each with a mask of classes.\nWithout labels, images only."
+        "Cuts imagery into patches, each with a mask of classes.\n"
+        "Without labels, it cuts only images."
     )
     example = (
         "IMAGERY=ortho.tif LABELS=buildings.gpkg CLASS_FIELD=kind PATCH_SIZE=128 STRIDE=64 "
@@ -52,19 +53,19 @@ class Segmentation(Task):
         return self.rasterize(patches)
 
     def _target(self, patch: Patch, mask: Array) -> Target:
-        ignore = self.ignore_index
-        if ignore is None:
+        ignore_index = self.ignore_index
+        if ignore_index is None:
             mask = patch.pad(mask, 0, self.sampler.pad_mode)
         else:
             if patch.valid is not None:
-                mask = np.where(patch.valid, mask, np.uint8(ignore))
-            mask = patch.pad(mask, ignore)
+                mask = np.where(patch.valid, mask, np.uint8(ignore_index))
+            mask = patch.pad(mask, ignore_index)
         mask = np.ascontiguousarray(mask)
         counts = count_values(mask)
-        is_unannotated = self.sampler.drop_unannotated and list(counts) == [ignore]
+        is_unannotated = self.sampler.drop_unannotated and list(counts) == [ignore_index]
         return Target(
             {"class_pixels": {str(value): count for value, count in counts.items()}},
-            sum(count for value, count in counts.items() if value not in (0, ignore)),
+            sum(count for value, count in counts.items() if value not in (0, ignore_index)),
             mask,
             drop_reason=Reason.PATCHES_UNANNOTATED if is_unannotated else None,
         )
@@ -91,14 +92,14 @@ class Segmentation(Task):
     @classmethod
     def class_balance(cls, manifest: Manifest, entries: Sequence[Entry]) -> Tables:
         pixels: Counter[int] = Counter()
-        patch_pixels: Counter[int] = Counter()  # by class: all pixels of the patches containing it
+        patch_totals: Counter[int] = Counter()  # by class: all pixels of the patches containing it
         for entry in entries:
             counts = {int(k): n for k, n in entry["summary"].get("class_pixels", {}).items() if n}
             if manifest.ignore_index is not None:
                 counts.pop(manifest.ignore_index, None)
             pixels.update(counts)
-            patch_pixels.update(dict.fromkeys(counts, sum(counts.values())))
-        frequencies = {c: count / patch_pixels[c] for c, count in pixels.items()}
+            patch_totals.update(dict.fromkeys(counts, sum(counts.values())))
+        frequencies = {c: count / patch_totals[c] for c, count in pixels.items()}
         median = float(np.median([*frequencies.values()] or [0]))
         tables: dict[str, Any] = {
             "pixels": pixels,

@@ -17,7 +17,7 @@ from .coco import categories
 
 YAML_NAME = "dataset.yaml"
 PATTERNS = ("labels/**/patch_*.txt", YAML_NAME, *(f"{name}.txt" for name in SPLITS))
-LINE = "%d %.10f %.10f %.10f %.10f\n"
+LINE_FORMAT = "%d %.10f %.10f %.10f %.10f\n"
 TRAILING_ZEROS = re.compile(r"\.0{10}|(?<=[1-9])0+(?=\s)(?<=\.\d{10})")
 HEADER = "# Without a `path` key Ultralytics starts from this folder, so the dataset can move.\n"
 
@@ -36,10 +36,13 @@ def files(
     for name, image in images.items():
         if objects[name].rows:
             stem = image.partition("/")[2].rpartition(".")[0]
-            yield f"labels/{stem}.txt", _lines(objects[name].rows, indices, size)
+            yield f"labels/{stem}.txt", _label_text(objects[name].rows, indices, size)
 
-    for subset, names in split.lists.items() if split else ():
-        yield (f"{subset}.txt", "".join(f"./{images[name]}\n" for name in names if name in images))
+    for split_name, names in split.lists.items() if split else ():
+        yield (
+            f"{split_name}.txt",
+            "".join(f"./{images[name]}\n" for name in names if name in images),
+        )
     if not ultralytics_can_read(manifest):
         report.warn(
             "Ultralytics misreads all but 8-bit RGB or grey png, jpg and tif, so there is no "
@@ -62,8 +65,11 @@ def ultralytics_can_read(manifest: Manifest) -> bool:
 
 
 def yaml_text(manifest: Manifest, split: Split) -> str:
+    """Return the text of dataset.yaml. An empty test split is left out."""
     lists = {
-        subset: f"{subset}.txt" for subset in SPLITS if subset != "test" or split.lists[subset]
+        split_name: f"{split_name}.txt"
+        for split_name in SPLITS
+        if split_name != "test" or split.lists[split_name]
     }
     return HEADER + to_yaml({**lists, "names": dict(enumerate(categories(manifest).values()))})
 
@@ -73,11 +79,11 @@ def parse(relative: str, text: str) -> Any:
     if relative.endswith(".yaml"):  # users add `path`, `channels` and the like
         config = parse_yaml(text, relative)
         names = {index: str(name) for index, name in config["names"].items()}
-        return [config.get(subset) for subset in SPLITS], names
+        return [config.get(split_name) for split_name in SPLITS], names
     return text.split()
 
 
-def _lines(rows: Sequence[ObjectRow], indices: Mapping[int, int], size: int) -> str:
+def _label_text(rows: Sequence[ObjectRow], indices: Mapping[int, int], size: int) -> str:
     """Return a label file's text: class index, centre x and y, width and height per object."""
     classes, *columns = list(zip(*rows, strict=True))[:5]
     if unknown := set(classes) - set(indices):
@@ -85,4 +91,4 @@ def _lines(rows: Sequence[ObjectRow], indices: Mapping[int, int], size: int) -> 
     x, y, width, height = np.array(columns, float)
     normalised = (np.array([x + width / 2, y + height / 2, width, height]) / size).clip(0, 1)
     numbers = np.vstack([[indices[c] for c in classes], normalised]).T.ravel().tolist()
-    return TRAILING_ZEROS.sub("", LINE * len(rows) % tuple(numbers))
+    return TRAILING_ZEROS.sub("", LINE_FORMAT * len(rows) % tuple(numbers))
