@@ -142,7 +142,7 @@ def parse_recipe(keys: Any, folder: Path) -> Recipe:
     """Turn parsed YAML into a recipe. Relative paths start from `folder`."""
     if not isinstance(keys, dict):
         advice = remedy(
-            cli="`patchmill init` writes one to start from.",
+            cli="`patchmill init` writes an example.",
             algorithm="Each dataset holds one, as recipe.yaml.",
         )
         raise RecipeError("this is not a recipe. " + advice)

@@ -19,7 +19,7 @@ RECIPE_INTRODUCTION = """\
 <!-- `make docs` writes this page from the settings in core/. -->
 
 A recipe is a YAML file. Every `mapcv.yaml` is one; keys marked + are Patchmill's own.
-`patchmill init` writes a recipe to start from, and every dataset holds the
+`patchmill init` writes an example recipe, and every dataset holds the
 `recipe.yaml` that makes it again.
 
 ```yaml
@@ -43,7 +43,7 @@ REQUEST_INTRODUCTION = """\
 
 A request is a YAML or JSON file that describes one [scene archive](scenes.md). Every request of
 DataLoader's is one, if Patchmill has its provider; keys marked + are Patchmill's own.
-`patchmill scenes init` writes a request to start from. Relative paths start from its folder.
+`patchmill scenes init` writes an example request. Relative paths start from its folder.
 
 ## Top level
 """

@@ -63,7 +63,7 @@ class BandFile:
             band = TiffBand(storage, self._nodata)
             if self._file.checksum:
                 window = footprint(target, band.profile.grid)
-                if storage.fraction_under(window) >= FULL_DOWNLOAD_FRACTION:
+                if storage.fraction_needed_for(window) >= FULL_DOWNLOAD_FRACTION:
                     self._file.download()
             return BlockCache(band)
         self._storage = Storage(str(self._file.download()))

@@ -1,4 +1,4 @@
-"""Building an archive's manifest, and the rows of items.jsonl, in DataLoader's format."""
+"""Building an archive's manifest and items.jsonl rows, in the format of eMapR's DataLoader."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -20,9 +20,11 @@ OUTLINE_TOLERANCE = 0.001  # degrees
 
 
 def cloud_scope(request: Request, old_manifest: dict[str, Any]) -> str:
-    """Return what cloud is measured over, area or scene. It defaults to the archive's setting."""
-    rule = old_manifest.get("processing", {}).get("sceneCloudFilter")
-    archive_scope = rule.get("judgedOver", "scene") if isinstance(rule, dict) else "area"
+    """Return where cloud cover is measured: "area" or "scene". The default is the archive's."""
+    cloud_filter = old_manifest.get("processing", {}).get("sceneCloudFilter")
+    archive_scope = (
+        cloud_filter.get("judgedOver", "scene") if isinstance(cloud_filter, dict) else "area"
+    )
     return request.filters.cloud_over or str(archive_scope)
 
 
@@ -40,10 +42,10 @@ def build_manifest(
         # DataLoader would add a different grid to this archive. This key makes it refuse to.
         request_fields[EXTENSION_KEY] = {"format": store.EXTENSION_FORMAT}
     run = {"started": store.now(), "finished": None, **store.software_record()}
-    keeps_version = old_manifest.get("schemaVersion", "1.0") != "1.0"
+    old_version = old_manifest.get("schemaVersion", "1.0")
     return old_manifest | {
         "schema": store.SCHEMA,
-        "schemaVersion": old_manifest["schemaVersion"] if keeps_version else store.SCHEMA_VERSION,
+        "schemaVersion": store.SCHEMA_VERSION if old_version == "1.0" else old_version,
         "dataset": {
             "created": store.now(),
             **dataset,

@@ -28,7 +28,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MIN_AVERAGING_RATIO = 1.5  # average if the grid's pixels are this many times larger
-UNREADABLE_MESSAGE = "the file is damaged or cut short, or this GDAL cannot read its format"
+UNREADABLE_MESSAGE = "the file is damaged or truncated, or this GDAL cannot read its format"
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def parse_request(keys: Any, folder: Path, output: Path | None = None) -> Reques
     """Parse and check a request. Paths are relative to `folder`; `output` sets output.dir."""
     if not isinstance(keys, dict):
         how_to_start = remedy(
-            cli="`patchmill scenes init` writes one to start from.",
+            cli="`patchmill scenes init` writes an example.",
             algorithm="Each scene archive holds one.",
         )
         raise RecipeError("this is not a request. " + how_to_start)

@@ -21,7 +21,7 @@ DUPLICATE_IOU, CONFLICT_IOU = 0.9, 0.5  # intersection over union
 # Shares of the smaller feature's area that the other feature covers.
 CONFLICT_SHARE, NESTED_SHARE, HIDDEN_SHARE = 0.1, 0.9, 0.999
 # Why a feature is in no patch.
-TINY = "covers no pixel's centre"
+NO_PIXEL_CENTRE = "covers no pixel's centre"
 OVER_NO_DATA = "lies over missing imagery"
 BARELY_VISIBLE = "is below min_visible or the minimum size in every patch"
 UNCOVERED = "lies where no patch was kept, for example because of NoData or a filter"
@@ -53,7 +53,9 @@ def _invalid_features(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[F
     treatment = "repaired" if are_objects else "filled as drawn"
     rows_by_feature = defaultdict[tuple[str, int | None], list[int]](list)
     for row in np.flatnonzero(labels.was_invalid).tolist():
-        rows_by_feature[labels.describe(row), None if labels.is_saved(row) else row].append(row)
+        rows_by_feature[labels.describe(row), None if labels.has_source_id(row) else row].append(
+            row
+        )
     for (name, _), rows in rows_by_feature.items():
         message = f"{name} crosses itself or is otherwise invalid. It was {treatment}."
         shape = shapely.union_all(labels.repaired[rows])
@@ -64,6 +66,7 @@ def _overlapping_features(labels: LabelSnapshot, *, are_objects: bool) -> Iterat
     """Report pairs of features that duplicate, contradict or hide each other."""
     shapes = labels.repaired.copy()
     shapes[~labels.is_label] = None
+    # Pairs of rows in drawing order: `upper` is drawn on top of `lower`.
     lower, upper = shapely.STRtree(shapes).query(shapes, "intersects")
     lower, upper = lower[lower < upper], upper[lower < upper]
     intersections, areas = shapely.intersection(shapes[lower], shapes[upper]), shapely.area(shapes)
@@ -96,7 +99,7 @@ def _lost_features(dataset: AuditedDataset, labels: LabelSnapshot, host: Host) -
     for patch, row in shapely.STRtree(labels.repaired).query(footprints, "intersects").T.tolist():
         patches_by_feature[row].append(patch)
     patch_objects = [dataset.objects[name] for name in dataset.names] if are_objects else []
-    # An object's link starts with the ID of its feature, which is the snapshot row plus 1.
+    # A FeatureLink starts with the ID of the object's feature: its snapshot row plus 1.
     labelled_ids = {link[0] for objects in patch_objects for link in objects.links}
     omitted_ids = {link[0] for objects in patch_objects for link in objects.left_out}
     if not are_objects:
@@ -109,7 +112,7 @@ def _lost_features(dataset: AuditedDataset, labels: LabelSnapshot, host: Host) -
         if row + 1 not in omitted_ids:
             cause = _why_not_burned(dataset, labels, row, patches_by_feature[row])
         if cause or are_objects:  # an object that has pixels but no label was too small
-            message = f"{labels.describe(row)} {cause or TINY}."
+            message = f"{labels.describe(row)} {cause or NO_PIXEL_CENTRE}."
             yield Finding(FindingKind.LOST_FEATURE, message, shape=labels.repaired[row])
 
 
@@ -210,5 +213,5 @@ def _why_not_burned(
         cause = OVER_NO_DATA if burned.any() else cause
     if cause == UNCOVERED and patches:
         is_covered = shapely.union_all(dataset.footprints(patches)).covers(labels.repaired[row])
-        return TINY if is_covered else cause
+        return NO_PIXEL_CENTRE if is_covered else cause
     return cause

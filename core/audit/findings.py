@@ -78,7 +78,7 @@ class AuditedDataset:
 
     def __init__(self, folder: Path, split: Split | None = None) -> None:
         """`split` replaces the lists on disk, for a site whose collection overrides them."""
-        self.table = PatchTable(folder, trust_lists=True)
+        self.table = PatchTable(folder, raw_split_lists=True)
         self.names = self.table.names
         # Unpack the entries: the checks need random access, which is slow in a PackedList.
         self.manifest = replace(self.table.manifest, entries=list(self.table.manifest.entries))

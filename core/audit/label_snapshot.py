@@ -32,14 +32,15 @@ class LabelSnapshot:
         self.shapes = geometry.from_wkb(wkb)
         self.values, self.was_invalid = np.array(values, float), np.array(invalid, bool)
         self.repaired = geometry.repair(self.shapes)
-        self.is_label: Bools = ~np.isnan(self.values) & (is_continuous | (self.values != 0))
+        is_background = (self.values == 0) & (not is_continuous)
+        self.is_label: Bools = ~np.isnan(self.values) & ~is_background
         # Features outside the area or the annotated area were left out on purpose.
         annotated = self.fingerprints.annotated
         self.is_in_area = self._intersecting("area", fingerprints.area_crs)
         if annotated:
             self.is_in_area &= self._intersecting(f"{key}_annotated", annotated[1])
 
-    def is_saved(self, row: int) -> bool:
+    def has_source_id(self, row: int) -> bool:
         """Return whether a row has a source feature ID. The parts of one feature share it."""
         return self._ids[row] is not None
 
@@ -53,7 +54,7 @@ class LabelSnapshot:
         return read_geopackage(self._manifest.path(f"{SNAPSHOT_FOLDER}/{name}.gpkg"), *columns)
 
     def _intersecting(self, name: str, layer_crs: str | None) -> Bools:
-        """Return which features intersect a saved polygon layer. Without that layer, all do."""
+        """Return which features intersect a snapshot polygon layer. Without that layer, all do."""
         if layer_crs is None:
             return np.ones(len(self.shapes), bool)
         try:

@@ -187,7 +187,7 @@ def _collection_samples(collection: Collection, host: Host) -> Iterator[Sample]:
     sites = sites[:: math.ceil(len(sites) / MAX_SAMPLES) or 1]
     for site in sites:
         host.stop_if_cancelled()
-        table = PatchTable(site.manifest.folder, trust_lists=True)
+        table = PatchTable(site.manifest.folder, raw_split_lists=True)
         thumbnails = Thumbnails(table, _class_colours(collection))
         in_use = np.flatnonzero(~table.is_rejected)
         most_labelled = in_use[np.argsort(-table.label_shares[in_use], kind="stable")]

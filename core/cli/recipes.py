@@ -40,7 +40,7 @@ recipe_argument = click.argument("recipe_path", metavar="RECIPE", type=PATH)
 def init(
     output: Path, template: str | None, interactive: bool | None, force: bool, stdout: bool
 ) -> None:
-    """Write a recipe to start from."""
+    """Write an example recipe."""
     _check_can_write(output, force=force or stdout)
     name = TEMPLATE_ALIASES.get(template or "geotiff", template)
     if interactive is None:
@@ -55,7 +55,7 @@ def init(
         click.echo(text, nl=False)
         return
     write_example(output, text, force=force)
-    next_step = "Next" if interactive else "Put in your own paths, then"
+    next_step = "Next" if interactive else "Fill in your own paths, then"
     click.echo(f"Wrote {output}. {next_step}: patchmill plan {output}")
 
 

@@ -51,10 +51,10 @@ def scenes() -> None:
 @click.argument("output", type=FILE, default="request.yaml")
 @force_option
 def init(output: Path, force: bool) -> None:
-    """Write a request to start from."""
+    """Write an example request."""
     text = (TEMPLATES_FOLDER.parent / "request.yaml").read_text("utf-8")
     write_example(output, text, force=force)
-    click.echo(f"Wrote {output}. Put in your area and dates, then: patchmill scenes plan {output}")
+    click.echo(f"Wrote {output}. Fill in your area and dates, then: patchmill scenes plan {output}")
 
 
 @scenes.command()
@@ -67,7 +67,7 @@ def validate(terminal: TerminalHost, request_path: Path, output_dir: Path | None
     from ..archive.request import read_request
 
     warnings = check_request(read_request(request_path, output_dir), terminal)
-    line = f"{request_path} is a valid request. `patchmill scenes plan` searches for it."
+    line = f"{request_path} is a valid request. `patchmill scenes plan` lists its scenes."
     terminal.show([line], warnings)
 
 
@@ -100,7 +100,7 @@ def run(
     allow_empty: bool,
     quiet: bool,
 ) -> None:
-    """Fetch a request. The same command resumes, and adds new scenes."""
+    """Download a request's scenes. Run it again to resume, or to add new scenes."""
     terminal.quiet |= quiet
     with exit_on_signals():
         from ..archive.fetch import fetch
@@ -137,7 +137,7 @@ def verify(terminal: TerminalHost, folder: Path, no_checksums: bool) -> None:
 
     with terminal.working():
         problems = find_problems(Archive(folder), terminal, checksums=not no_checksums)
-    terminal.show(problems or [f"Every file of {folder} is as recorded."])
+    terminal.show(problems or [f"Every file of {folder} matches its record."])
     if problems:
         sys.exit(EXIT_DAMAGED)
 

@@ -85,7 +85,7 @@ def check_not_truncated(path: Path) -> None:
                 head = handle.read(len(start))
                 handle.seek(-min(len(end), size), io.SEEK_END)
                 if (head, handle.read()) != (start, end):
-                    raise DatasetError(f"{name} is cut short, or is another kind of file.")
+                    raise DatasetError(f"{name} is truncated, or is another kind of file.")
 
 
 @contextmanager

@@ -42,7 +42,7 @@ LEGACY_WARNING = (
 class Export:
     """One export in progress.
 
-    `warn`, `count_loss` and `shapes` are thread-safe, so the work given to `map` may call them.
+    `warn`, `count_data_loss` and `shapes` are thread-safe, so work given to `map` may call them.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class Export:
         with self._lock:
             self._warnings.add(text)
 
-    def count_loss(self, description: str, count: int = 1) -> None:
+    def count_data_loss(self, description: str, count: int = 1) -> None:
         """Count dropped or altered data, to be shown as the warning `description: total`."""
         with self._lock:
             self._losses[description] += count
@@ -189,7 +189,7 @@ class Export:
         unknown = {
             patch for patch, is_known in zip(candidates, results, strict=True) if not is_known
         }
-        self.count_loss("Patches left out for showing only unknown ground", len(unknown))
+        self.count_data_loss("Patches left out for showing only unknown ground", len(unknown))
         return [patch for patch in patches if patch not in unknown]
 
     def _check_class_ids(self) -> None:

@@ -19,11 +19,11 @@ def polygon_shapes(export: Export, patch: ExportPatch) -> list[Shape]:
             advice = "Make it again with " + tool_name("generate", "Dataset from a recipe")
             raise DatasetError(f"{ONLY_BOXES} " + advice + ", or export the boxes as voc.")
     ignored_pixels = patch.summary.get("class_pixels", {}).get(str(export.collection.ignore_index))
-    export.count_loss(BLANKED, bool(ignored_pixels))
+    export.count_data_loss(BLANKED, bool(ignored_pixels))
     # With all_touched, a feature that only touches a patch can have pixels in it.
     with_area = [shape for shape in shapes if shape.polygon.area > 0]
     dropped_count = len(shapes) - len(with_area)
-    export.count_loss("Objects left out for having no area in their patch", dropped_count)
+    export.count_data_loss("Objects left out for having no area in their patch", dropped_count)
     return with_area
 
 
@@ -31,7 +31,7 @@ def rings_without_holes(export: Export, shape: Shape) -> list[Floats]:
     """Return one closed ring per part, with each hole joined to it by a zero-width slit."""
     parts = list(map(shapely.geometry.polygon.orient, shapely.get_parts(shape.polygon)))
     has_holes = any(part.interiors for part in parts)
-    export.count_loss("Objects whose holes are joined to the outline by a slit", has_holes)
+    export.count_data_loss("Objects whose holes are joined to the outline by a slit", has_holes)
     return [join_rings([np.array(r.coords) for r in (p.exterior, *p.interiors)]) for p in parts]
 
 

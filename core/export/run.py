@@ -80,7 +80,7 @@ def export_dataset(
     except PatchmillError:
         _check_unchanged(folder, stamps)  # a change would be the real cause of the error
         raise
-    export.count_loss("Patches left out for being in no split", export.unassigned_count)
+    export.count_data_loss("Patches left out for being in no split", export.unassigned_count)
     count = len(export.patches)
     lines = [f"Exported {pluralize(count, 'patch')} as {export_format.name} to {out}."]
     if export.is_split:

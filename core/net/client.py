@@ -260,7 +260,7 @@ def _network_error(request: HttpRequest, error: Exception) -> ServiceError:
     if isinstance(error, ValueError):
         return ServiceError(f"{request} is not an http or https address")
     if isinstance(error, TRUNCATION_ERRORS):
-        return TransientError(f"the reply of {request} was cut short")
+        return TransientError(f"the response from {request} was truncated")
     if isinstance(error, requests.exceptions.ProxyError):
         return TransientError(f"the proxy could not reach {request}")
     return TransientError(f"{request} did not answer")

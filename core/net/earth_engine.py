@@ -248,4 +248,4 @@ def _require_json(response: HttpResponse) -> None:
     try:
         response.json()
     except ServiceError:
-        raise TransientError(f"the reply of {TITLE} is damaged") from None
+        raise TransientError(f"the response from {TITLE} is damaged") from None

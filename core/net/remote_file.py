@@ -101,7 +101,7 @@ class RemoteFile:
         """Return the bytes of one group from `group_ranges`, in a single request if possible."""
         start, end = ranges[0][0], max(offset + size for offset, size in ranges)
         if end > self.size:
-            raise InputError(f"{self.location.title} is cut short on its server.")
+            raise InputError(f"{self.location.title} is truncated on its server.")
         data = self._fetch(start, end)
         return [data[offset - start : offset - start + size] for offset, size in ranges]
 
@@ -157,7 +157,7 @@ class RemoteFile:
         if not 0 < length <= size or len(response.body) > length:
             raise TransientError(f"{title} sent the wrong byte range")
         if len(response.body) < length:
-            raise TransientError(f"the reply of {title} was cut short")
+            raise TransientError(f"the response from {title} was truncated")
 
     def _reject_web_page(self, response: HttpResponse) -> None:
         reject_web_page(response.body, self.location.title)

@@ -178,7 +178,7 @@ class RasterFile(Source):
         except GDAL_ERRORS as error:
             raise InputError(
                 f"{self.storage.path} cannot be read in rows {window.row} to {window.bottom}: it "
-                "is cut short, damaged or refers to a missing file. Copy or download it again. "
+                "is truncated, damaged or refers to a missing file. Copy or download it again. "
                 f"GDAL says: {error.__cause__ or error}"
             ) from error
         return Pixels(values, none_if_all_valid(valid))

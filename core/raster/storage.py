@@ -78,7 +78,7 @@ class Storage:
                 f"{path} does not exist. In a recipe, a relative path starts from its folder."
             )
         return InputError(
-            f"{path} cannot be opened as a raster: it is another kind of file, or cut short. "
+            f"{path} cannot be opened as a raster: it is another kind of file, or truncated. "
             f"GDAL says: {error}"
         )
 

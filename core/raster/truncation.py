@@ -29,7 +29,7 @@ def require_not_truncated(dataset: Any, storage: Storage) -> None:
     """Raise an InputError if a local file is shorter than its header says."""
     if not storage.is_remote and _is_truncated(dataset):
         raise InputError(
-            f"{storage.path} cannot be read: it is cut short. Copy or download it again."
+            f"{storage.path} cannot be read: it is truncated. Copy or download it again."
         )
 
 

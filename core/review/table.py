@@ -79,20 +79,20 @@ class PatchTable:
     writes to the dataset: `apply_verdicts` changes only the table.
     """
 
-    def __init__(self, folder: Path, *, trust_lists: bool = False) -> None:
-        """With `trust_lists`, the split lists are read as they are, even if they are faulty."""
+    def __init__(self, folder: Path, *, raw_split_lists: bool = False) -> None:
+        """With `raw_split_lists`, the split lists are read without validation."""
         self.stamp = dataset_stamp(folder)
         manifest = Manifest.load(folder)
         manifest.require_complete()
         self.task, self.names = task_class(manifest.task), manifest.names()
         objects = self.task.load_objects(manifest)
         decisions = Decisions.load(manifest)
-        if trust_lists:
+        if raw_split_lists:
             split = read_split(folder)
         else:
             split = read_unreviewed_split(manifest, decisions, subsets=False)
         self.has_split = split is not None
-        self._base_splits = self._text_column(split.by_name() if split else {})  # before review
+        self._unreviewed_splits = self._text_column(split.by_name() if split else {})
         self.verdicts = self._text_column(decisions.verdicts)
 
         entries = manifest.entries
@@ -102,6 +102,7 @@ class PatchTable:
         self.label_shares = np.zeros(len(entries))
         self.main_classes = np.full(len(entries), NO_CLASS)
         self._counts = self._read_counts(manifest, objects)
+        # What the class counts are counts of, such as pixels or objects.
         self.unit = next(iter(self.task.class_balance(manifest, [])), "patches")
         names = self.task.classes(manifest) if manifest.target else {}
         present_ids = np.unique(self._counts[:, 1]).astype(int).tolist()
@@ -118,19 +119,21 @@ class PatchTable:
     @property
     def statuses(self) -> Array:
         """Each patch's split after review, or NO_SPLIT, or REJECTED."""
-        return np.where(self.verdicts == "", self._base_splits, self.verdicts)
+        return np.where(self.verdicts == "", self._unreviewed_splits, self.verdicts)
 
     @property
     def splits(self) -> Array:
         """Like `statuses`, but a rejected patch has the split that restoring would give it."""
-        return np.where(np.isin(self.verdicts, ("", REJECTED)), self._base_splits, self.verdicts)
+        return np.where(
+            np.isin(self.verdicts, ("", REJECTED)), self._unreviewed_splits, self.verdicts
+        )
 
     @property
     def is_rejected(self) -> Bools:
         return np.asarray(self.verdicts == REJECTED)
 
     def status(self, patch: int) -> str:
-        return str(self.verdicts[patch] or self._base_splits[patch])
+        return str(self.verdicts[patch] or self._unreviewed_splits[patch])
 
     def apply_verdicts(self, verdicts: Mapping[int, str | None]) -> dict[int, str | None]:
         """Set verdicts, and return the previous ones of the patches that changed, for undo."""

@@ -50,7 +50,7 @@ def require_intact(path: Path) -> None:
 
 def damaged_file_error(name: str) -> InputError:
     return InputError(
-        f"{name} cannot be read: it is cut short or damaged, probably by an interrupted copy or "
+        f"{name} cannot be read: it is truncated or damaged, probably by an interrupted copy or "
         "download. Copy it again."
     )
 

@@ -8,7 +8,7 @@ from ..host import QgisHost
 from ..parameters import define
 from ..parameters.base import Inputs, ParameterValues
 from ..styling.footprints import findings_renderer
-from .base import PolygonLayer, Results, Work, numbers
+from .base import PolygonLayer, Results, Work, number_outputs
 from .dataset_tools import DatasetTool
 from .generate import report_input
 
@@ -21,7 +21,7 @@ class AuditDataset(DatasetTool):
         "Everything else is a warning."
     )
     example = "DATASET=dataset OUTPUT=findings.gpkg REPORT=audit.html"
-    outputs = numbers(ERROR_COUNT="Errors", WARNING_COUNT="Warnings")
+    outputs = number_outputs(ERROR_COUNT="Errors", WARNING_COUNT="Warnings")
 
     def tool_inputs(self) -> Inputs:
         fail_help = "This is meant for scripts. The report is still written."

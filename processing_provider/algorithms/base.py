@@ -49,7 +49,7 @@ Work = Callable[[], Results]
 Outputs = tuple[tuple[str, str, Callable[[str, str], QgsProcessingOutputDefinition]], ...]
 
 
-def numbers(**titles: str) -> Outputs:
+def number_outputs(**titles: str) -> Outputs:
     """Declare numeric outputs, given as NAME="Title"."""
     return tuple((name, title, QgsProcessingOutputNumber) for name, title in titles.items())
 

@@ -19,7 +19,7 @@ from ..parameters import define
 from ..parameters.base import AUTO, Inputs, ParameterValues, SettingParameter
 from ..parameters.define import advanced
 from ..parameters.task_inputs import split_inputs
-from .base import Algorithm, Results, Work, numbers
+from .base import Algorithm, Results, Work, number_outputs
 from .generate import FOLDER_OUTPUT, PATCH_OUTPUTS, SPLIT_OUTPUTS, dataset_results
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ class Review(DatasetTool):
         "Nothing is deleted. The decisions are saved in review.json, and later runs keep them."
     )
     example = "DATASET=dataset REJECT=patch_0000003 MOVE=patch_0000005 TO=test"
-    outputs = Split.outputs + numbers(REJECTED_COUNT="Rejected patches")
+    outputs = Split.outputs + number_outputs(REJECTED_COUNT="Rejected patches")
 
     def tool_inputs(self) -> Inputs:
         hint = "Patch names, separated by commas."
@@ -224,7 +224,7 @@ class Merge(Algorithm):
         "keep their names, class IDs and splits."
     )
     example = "DATASETS=dataset OUTPUT=collection"
-    outputs = PATCH_OUTPUTS + numbers(SITE_COUNT="Sites") + SPLIT_OUTPUTS
+    outputs = PATCH_OUTPUTS + number_outputs(SITE_COUNT="Sites") + SPLIT_OUTPUTS
 
     def inputs(self) -> Inputs:
         folder_help = "Every dataset in it, at any depth, becomes a site."

@@ -1,4 +1,4 @@
-"""The export algorithm. Its options come from the formats."""
+"""The export algorithm, with a parameter for each option of the export formats."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from ...core.settings.blocks import settings_of
 from ..host import QgisHost
 from ..parameters import define
 from ..parameters.base import Inputs, ParameterValues, SettingParameter
-from .base import Results, numbers
+from .base import Results, number_outputs
 from .dataset_tools import DatasetTool
 
 
@@ -30,7 +30,7 @@ class ExportDataset(DatasetTool):
     )
     example = "DATASET=dataset FORMAT=webdataset OUTPUT=shards"
     outputs = (
-        *numbers(PATCH_COUNT="Patches exported"),
+        *number_outputs(PATCH_COUNT="Patches exported"),
         ("WARNINGS", "What the format could not hold", QgsProcessingOutputString),
     )
 

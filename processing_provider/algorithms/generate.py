@@ -27,15 +27,17 @@ from ..parameters import define
 from ..parameters.base import Inputs, ParameterValues, SettingParameter
 from ..parameters.define import Parameter, advanced
 from ..parameters.task_inputs import task_inputs
-from .base import Algorithm, Outputs, Results, Work, numbers
+from .base import Algorithm, Outputs, Results, Work, number_outputs
 
 SKIPPED_OUTPUTS = {f"SKIPPED_{name.upper()}": name for name in ("features", "objects", "patches")}
 FOLDER_OUTPUT: Outputs = (("OUTPUT", "Dataset folder", QgsProcessingOutputFolder),)
 PATCH_OUTPUTS: Outputs = (
     ("FOOTPRINTS", "Patch footprints", QgsProcessingOutputVectorLayer),
-    *numbers(PATCH_COUNT="Patches"),
+    *number_outputs(PATCH_COUNT="Patches"),
 )
-SPLIT_OUTPUTS = numbers(**{f"{split.upper()}_COUNT": f"Patches in {split}" for split in SPLITS})
+SPLIT_OUTPUTS = number_outputs(
+    **{f"{split.upper()}_COUNT": f"Patches in {split}" for split in SPLITS}
+)
 RESULT_HELP = "The footprints are added to the map, coloured by split. A stopped run resumes."
 
 
@@ -63,7 +65,7 @@ class DatasetAlgorithm(Algorithm):
     """The base class of the algorithms that build a recipe and make a dataset from it."""
 
     toolbox_group = ("make", "Make a dataset")
-    outputs = PATCH_OUTPUTS + numbers(
+    outputs = PATCH_OUTPUTS + number_outputs(
         **{key: f"Skipped {name}" for key, name in SKIPPED_OUTPUTS.items()}
     )
 

@@ -22,7 +22,7 @@ from ..parameters import define
 from ..parameters.base import Inputs, ParameterValues, block_parameters
 from ..parameters.layers import extent_parameter, vector_ref
 from ..styling.footprints import categorized
-from .base import Algorithm, PolygonLayer, Results, Work, numbers
+from .base import Algorithm, PolygonLayer, Results, Work, number_outputs
 
 TAGS_HELP = (
     "Classes and their tags, as in 'pool: leisure=swimming_pool; court: leisure=pitch & "
@@ -45,7 +45,7 @@ class OsmLabels(Algorithm):
         f"imagery, so check the layer. The data is {CREDIT}; datasets record this attribution."
     )
     example = "AOI=town.gpkg KINDS=buildings OUTPUT=osm.gpkg"
-    outputs = numbers(FEATURE_COUNT="Features", SKIPPED_FEATURES="Skipped features")
+    outputs = number_outputs(FEATURE_COUNT="Features", SKIPPED_FEATURES="Skipped features")
 
     def inputs(self) -> Inputs:
         kinds = QgsProcessingParameterEnum(

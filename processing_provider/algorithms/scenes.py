@@ -30,7 +30,7 @@ from ..parameters.scene_request import (
 )
 from ..styling.footprints import outline_renderer, show_scene_footprints
 from ..styling.scenes import SceneLayer, scene_layers, show_scenes
-from .base import Algorithm, Outputs, PolygonLayer, Results, Work, is_headless, numbers
+from .base import Algorithm, Outputs, PolygonLayer, Results, Work, is_headless, number_outputs
 
 TOOLBOX_GROUP = ("scenes", "Get scenes")
 EXAMPLE = "PROVIDER=aws_earth_search AOI=area.gpkg START=2023-06-01 END=2023-08-31 MAX_CLOUD=20"
@@ -46,7 +46,7 @@ class SearchScenes(Algorithm):
         "select them and pass the layer to Fetch scenes."
     )
     example = f"{EXAMPLE} OUTPUT=found.gpkg"
-    outputs = numbers(SCENE_COUNT="Scenes")
+    outputs = number_outputs(SCENE_COUNT="Scenes")
 
     def inputs(self) -> Inputs:
         return [*search_inputs(), *request_file_inputs(), define.output_polygons("Scenes")]
@@ -79,7 +79,7 @@ class ArchiveAlgorithm(Algorithm):
     toolbox_group = TOOLBOX_GROUP
     outputs: ClassVar[Outputs] = (
         ("FOOTPRINTS", "Scene footprints", QgsProcessingOutputVectorLayer),
-        *numbers(**{f"{status.upper()}_COUNT": status.capitalize() for status in STATUSES}),
+        *number_outputs(**{f"{status.upper()}_COUNT": status.capitalize() for status in STATUSES}),
     )
     _layers: Sequence[SceneLayer] = ()
     _footprints_layer: tuple[Path, str] | None = None

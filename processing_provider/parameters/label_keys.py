@@ -20,7 +20,7 @@ WIDTH_PARAMETERS = ("LINE_WIDTH", "POINT_DIAMETER", "WIDTH_FIELD")
 VECTOR_ONLY_PARAMETERS = ("CLASS_FIELD", "MORE_LABELS", "PRIORITY", *WIDTH_PARAMETERS)
 
 
-def label_keys(params: ParameterValues, host: QgisHost, task: str, suffix: str) -> Keys | None:
+def label_block(params: ParameterValues, host: QgisHost, task: str, suffix: str) -> Keys | None:
     """Return one label block. `suffix` is "" for LABELS, or "_AFTER" for LABELS_AFTER."""
     input_name = params.at_most_one(f"LABELS{suffix}", f"LABEL_RASTER{suffix}")
     if input_name is None:
@@ -60,7 +60,8 @@ def _raster_labels(
 ) -> Keys:
     conflicting = [name for name in VECTOR_ONLY_PARAMETERS if params.has(name)]
     conflicting += [name for name in ("ONLY_UNDER_FEATURES", "ALL_TOUCHED") if params.flag(name)]
-    if conflicting and not (params.has("LABELS") or params.has("LABELS_AFTER")):
+    has_vector_labels = params.has("LABELS") or params.has("LABELS_AFTER")
+    if conflicting and not has_vector_labels:
         raise RecipeError(f"{conflicting[0]} is for features, but the labels are a raster.")
     raster = raster_parameter(params, input_name)
     if "continuous" in TASKS[task].label_types:

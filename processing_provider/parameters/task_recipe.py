@@ -16,7 +16,7 @@ from ..bridge.features import crs_to_string
 from ..host import QgisHost
 from .base import Keys, ParameterValues, as_list, deep_merge
 from .imagery_keys import adapt_to_source, choose_zooms, imagery_keys
-from .label_keys import label_keys
+from .label_keys import label_block
 from .layers import extent_parameter, vector_path
 from .task_inputs import NO_SPLIT
 
@@ -64,7 +64,7 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
     with error_subject("region"):
         keys["region"] = _region(params, host)
     with error_subject("labels"):
-        before, after = (label_keys(params, host, task, suffix) for suffix in ("", "_AFTER"))
+        before, after = (label_block(params, host, task, suffix) for suffix in ("", "_AFTER"))
     if before and after:
         label_overrides = overrides.pop("labels", None) or {}
         keys[task]["before"] = deep_merge(before, label_overrides)

@@ -63,10 +63,10 @@ CASES = {
     ),
     "out of range": ({"sampler": {"min_label_ratio": 10}}, r"a number from 0 to 1, but got 10"),
     "not a raster": ({"imagery": "buildings.geojson"}, r"cannot be opened as a raster"),
-    "truncated": ({"imagery": "cut.tif"}, r"cut.tif cannot be read.*cut short"),
+    "truncated": ({"imagery": "cut.tif"}, r"cut.tif cannot be read.*truncated"),
     "truncated deflate": (
         {"imagery": "cut_deflate.tif"},
-        r"cut_deflate.tif cannot be read.*cut short",
+        r"cut_deflate.tif cannot be read.*truncated",
     ),
     "no such band": (
         {"imagery": {"path": "rgb.tif", "bands": [4]}},

@@ -114,7 +114,7 @@ class Analyst:
 
     def answer(self, where):
         """Answer the question of where the labels are complete."""
-        self.click(self.build.completeness.answers[where])
+        self.click(self.build.completeness.answer_buttons[where])
         self.settle()
 
     def run(self, seconds=60, *, reply=None):

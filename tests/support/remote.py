@@ -17,7 +17,7 @@ FAULTS = {
     "429": (Response(429), "HTTP 429"),
     "500": (Response(500), "HTTP 500"),
     "html": (Response(200, b"<!DOCTYPE html><p>Log in"), "web page"),
-    "cut off": (lambda response: response._replace(sent=9), "cut short"),
+    "cut off": (lambda response: response._replace(sent=9), "truncated"),
     "stall": (lambda response: response._replace(sent=9, stalls=True), "did not answer"),
 }
 

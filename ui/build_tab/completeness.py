@@ -26,6 +26,7 @@ EVERYWHERE, BLOCKS, SAMPLES = "everywhere", "blocks", UNDER_FEATURES
 class CompletenessGroup(Group):
     """Asks whether the labels are complete everywhere, in blocks, or only under the features.
 
+    Blocks are the polygons of the annotated area, which the user draws or picks as a layer.
     Vector labels get no default answer, since a wrong one silently spoils the model.
     """
 
@@ -39,15 +40,15 @@ class CompletenessGroup(Group):
             SAMPLES: tr("Only under the features (samples)"),
         }
         radios = RadioButtons(titles)
-        self.answers = radios.buttons
+        self.answer_buttons = radios.buttons
         choice = Control(radios, radios.answer, radios.set_answer, radios.group.buttonToggled)
         form.add(self.rows, "complete", None, choice)
-        self.box = LayerBox(plugin, POLYGON_LAYERS, tr("Draw one"))
+        self.layer_box = LayerBox(plugin, POLYGON_LAYERS, tr("Draw one"))
         draw_tool = partial(DrawTool, plugin, on_drawn=self._add_block)
-        self.rectangle = draw_tool(tr("Draw rectangular blocks"), is_rectangle=True)
-        self.polygon = draw_tool(tr("Draw blocks of any shape"), is_rectangle=False)
-        buttons = self.rectangle.toggle_button, self.polygon.toggle_button
-        form.add(self.rows, "blocks", tr("Blocks"), self.box.control, *buttons)
+        self.rectangle_tool = draw_tool(tr("Draw rectangular blocks"), is_rectangle=True)
+        self.polygon_tool = draw_tool(tr("Draw blocks of any shape"), is_rectangle=False)
+        buttons = self.rectangle_tool.toggle_button, self.polygon_tool.toggle_button
+        form.add(self.rows, "blocks", tr("Blocks"), self.layer_box.control, *buttons)
         self._explanation = PlainLabel()
         self.rows.add(None, self._explanation)
         self.message = self.rows.add_message()
@@ -55,7 +56,7 @@ class CompletenessGroup(Group):
 
     @property
     def layer(self) -> Any:
-        return self.box.layer if self._form.is_shown("blocks") else None
+        return self.layer_box.layer if self._form.is_shown("blocks") else None
 
     @property
     def is_unanswered(self) -> bool:
@@ -75,8 +76,8 @@ class CompletenessGroup(Group):
         answer = self._form["complete"]
         self._form.show("blocks", has_labels and answer == BLOCKS)
         if not self._form.is_shown("blocks"):
-            self.rectangle.stop()
-            self.polygon.stop()
+            self.rectangle_tool.stop()
+            self.polygon_tool.stop()
         explanations = {
             EVERYWHERE: tr("Unlabelled pixels are learned as background."),
             BLOCKS: tr("Unlabelled pixels are background inside the blocks, and ignored outside.")
@@ -104,7 +105,7 @@ class CompletenessGroup(Group):
     def _update_samples_option(self) -> None:
         """Offer "samples" only with several classes: a single class has no counterexamples."""
         is_offered = self._supports_samples and not self._has_one_class()
-        self.answers[SAMPLES].setVisible(is_offered)
+        self.answer_buttons[SAMPLES].setVisible(is_offered)
         if self._form["complete"] == SAMPLES and not (is_offered or self.isHidden()):
             self._form["complete"] = None
 
@@ -120,7 +121,7 @@ class CompletenessGroup(Group):
         """Add a drawn block, creating its layer if needed. Return whether to keep drawing."""
         try:
             if self.layer is None:
-                self.box.set_layer(new_blocks_layer(self._plugin))
+                self.layer_box.set_layer(new_blocks_layer(self._plugin))
             add_block(self._plugin, self.layer, shape)
         except InputError as error:
             self._plugin.warn(error)

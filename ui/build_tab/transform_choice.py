@@ -38,7 +38,7 @@ class TransformChoice(Group):
         }
         self._radios = RadioButtons(titles)
         self._radios.group.buttonClicked.connect(self._on_answered)
-        self.answers = self._radios.buttons
+        self.answer_buttons = self._radios.buttons
         self.mismatch_message = self.rows.add_message()
         self.message = self.rows.add_message()
         choice = Control(self._radios, lambda: dict(self._question), self._restore, self._changed)
@@ -92,6 +92,6 @@ class TransformChoice(Group):
 
     def _restore(self, state: dict[str, str]) -> None:
         self._question = {key: str(state[key]) for key in self._question}
-        if self._question["answer"] not in self.answers:
+        if self._question["answer"] not in self.answer_buttons:
             self._question["answer"] = ""
         self._update_widgets()

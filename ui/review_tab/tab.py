@@ -232,7 +232,7 @@ class ReviewTab(QWidget):
         self.export.set_dataset(table.manifest)
         self._welcome.hide()
         self._dataset_view.show()
-        self._apply_option("")
+        self._apply_option("overlay")
         self.browser.set_table(table)
         self._draw_chart()
         if result:
@@ -248,7 +248,7 @@ class ReviewTab(QWidget):
             self.map_layers.colour_by(form["colouring"])
         if changed == "targets":
             self.map_layers.show_targets(form["targets"])
-        if changed in ("", "overlay"):
+        if changed in ("", "overlay"):  # the form sends "" when several options change at once
             gallery = self.browser.gallery
             gallery.set_thumbnails(table, self._thumbnails, with_targets=form["overlay"])
         if changed == "bands":
@@ -309,7 +309,8 @@ def _run_summary(result: JobResult) -> tuple[list[str], str]:
     skipped = [
         f"{Reason[key.upper()].value.capitalize()}: {count:,}"
         for key, count in result.outputs["SKIPPED"].items()
-        if key.startswith("features") or not update_summary  # updates count only some patches
+        # An update recuts only some patches, so its counts of skipped patches are partial.
+        if key.startswith("features") or not update_summary
     ]
     notes = [*result.log.warnings, *skipped]
     more = [tr("… and more under Summary.")] if len(notes) > MAX_SUMMARY_LINES else []

@@ -129,7 +129,7 @@ class M2mClient:
                 raise ServiceError(f"the USGS lists {product_id} but no longer offers its files")
             return self._order(list(downloads.values()))
         except stac.PARSE_ERRORS:
-            raise ServiceError(f"{self._root} sent a reply of an unknown form") from None
+            raise ServiceError(f"{self._root} sent a response of an unknown form") from None
 
     def _order(self, downloads: list[dict[str, str]]) -> dict[str, str]:
         """Request the downloads, wait until they are prepared, and return their URLs by name."""

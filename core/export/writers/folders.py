@@ -96,6 +96,6 @@ def _write_with_metadata(export: Export, folder: Path) -> None:
 def _change_mask(export: Export, patch: ExportPatch) -> bytes:
     """Return a PNG mask in LEVIR-CD's convention, which has no value for ignored pixels."""
     valid = patch.valid_mask()
-    export.count_loss(BLANKED, int(not valid.all()))
+    export.count_data_loss(BLANKED, int(not valid.all()))
     changed = np.where(valid & (patch.require_mask() != 0), CHANGED_VALUE, 0).astype(np.uint8)
     return encode_png(changed[..., None])

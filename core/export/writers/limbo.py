@@ -136,7 +136,7 @@ def _resolve_overlaps(export: Export, polygons: Sequence[Any]) -> Sequence[Any]:
         if lower < upper:
             visible[lower] = visible[lower].difference(originals[upper])
     is_hidden = shapely.area(originals) - shapely.area(visible) > MIN_OVERLAP_AREA
-    export.count_loss(OVERLAP_WARNINGS[export.options.overlaps], int(is_hidden.sum()))
+    export.count_data_loss(OVERLAP_WARNINGS[export.options.overlaps], int(is_hidden.sum()))
     return polygons if export.options.overlaps == "keep" else list(visible)
 
 

@@ -92,7 +92,7 @@ class Channels:
             floats = values.astype(np.float16 if values.itemsize == 1 else np.float32)
         if not np.can_cast(values.dtype, floats.dtype):
             rounded = int(np.count_nonzero((floats != values) & ~np.isnan(floats)))
-            self._export.count_loss("Values rounded to OpenEXR's 32-bit floats", rounded)
+            self._export.count_data_loss("Values rounded to OpenEXR's 32-bit floats", rounded)
         return floats
 
     def _sampled_limits(self) -> tuple[list[float], list[float]] | None:
@@ -190,7 +190,7 @@ class Elevation:
             heights[part.slices_in(window)] = block_heights[part.slices_in(block)]
         is_missing = np.isnan(heights)
         if is_missing.any():
-            self._export.count_loss("Samples whose Z is NaN where the elevation has no value")
+            self._export.count_data_loss("Samples whose Z is NaN where the elevation has no value")
         if not is_missing.all():
             self._has_overlap = True
         if patch.view.known_ground:  # blank Z too, or it would reveal unlabelled objects

@@ -25,7 +25,7 @@ from ..patches import ExportPatch
 from ..shapes import Shape
 
 MIN_IMAGE_SIZE, DECIMALS = 10, 7
-TOLERANCE = 1e-6
+TOLERANCE_PIXELS = 1e-6
 
 
 def write_polygons(export: Export, folder: Path) -> None:
@@ -36,7 +36,7 @@ def _polygon_points(export: Export, shape: Shape) -> Floats:
     """Return an object as one ring, which is all that a YOLO label can hold."""
     rings = rings_without_holes(export, shape)
     if len(rings) > 1:
-        export.count_loss("Objects whose parts are joined by a line, which is drawn too")
+        export.count_data_loss("Multipart objects joined into one polygon by connecting lines")
     return join_rings(rings)[:-1]
 
 
@@ -51,9 +51,9 @@ def _box_points(export: Export, shape: Shape) -> Floats:
     image, so such a box is clipped.
     """
     corners = oriented_box(shape)
-    if np.ptp(corners, axis=0).max() <= export.patch_size + TOLERANCE:
+    if np.ptp(corners, axis=0).max() <= export.patch_size + TOLERANCE_PIXELS:
         return corners
-    export.count_loss("Boxes larger than their patch, whose corners were moved onto its edge")
+    export.count_data_loss("Boxes larger than their patch, whose corners were moved onto its edge")
     return corners.clip(0, export.patch_size)
 
 

@@ -68,7 +68,7 @@ def read_exr(path: Path) -> Exr:
     except RuntimeError as error:
         raise ValueError("its header or its pixels cannot be decoded") from error
     if len(parts) < len(headers) or not all(part.channels for part in parts):
-        raise ValueError("it is cut short, or its pixels cannot be decoded")
+        raise ValueError("it is truncated, or its pixels cannot be decoded")
     display_window = _window(parts[0].header["displayWindow"])
     for part in parts:
         image.attributes.update({k: v for k, v in part.header.items() if type(v) is str})

@@ -155,7 +155,7 @@ def _parse_elements(body: bytes, url: str) -> list[Element]:
     try:
         document = json.loads(body, object_hook=_point_as_tuple)
     except (ValueError, RecursionError):
-        raise TransientError(f"the reply of {name} was cut short, or is not JSON") from None
+        raise TransientError(f"the response from {name} was truncated, or is not JSON") from None
     if isinstance(document, dict) and (remark := str(document.get("remark") or "")):
         raise ServiceError(f"{name} {_explain_remark(remark, url)}")
     elements = document.get("elements") if isinstance(document, dict) else None

@@ -77,7 +77,7 @@ class RemoteStorage(Storage):
         with sparse_file(self._file.size, [*self._file.pages.items(), *blocks]) as name:
             yield name
 
-    def fraction_under(self, window: Window) -> float:
+    def fraction_needed_for(self, window: Window) -> float:
         """Return the fraction of the full-size image's bytes that a window needs."""
         image = self.full_image
         needed_bytes = sum(size for _, size in image.ranges_under(window))
@@ -103,7 +103,7 @@ class RemoteStorage(Storage):
         try:
             return index_first_image(tags.read_directories(self._file.read, any_byte_order=True))
         except (KeyError, ValueError, ZeroDivisionError, struct.error):
-            raise InputError(f"{self.path} is a damaged TIFF, or one that is cut short.") from None
+            raise InputError(f"{self.path} is a damaged or truncated TIFF.") from None
 
     def _reason_to_download(self) -> str | None:
         if not self._file.supports_ranges:

@@ -158,7 +158,7 @@ class ZarrArray:
                 data = bytes(codec.decode(data))
             return np.frombuffer(data, self.dtype).reshape(self.chunks, order=self._order)
         except Exception:  # noqa: BLE001 (each codec has errors of its own)
-            raise InputError(f"{self._store.title}/{key} is damaged or cut short.") from None
+            raise InputError(f"{self._store.title}/{key} is damaged or truncated.") from None
 
 
 def _chunks_along(span: slice, chunk_size: int) -> dict[int, tuple[slice, slice]]:

@@ -40,7 +40,7 @@ def map_service(settings: EarthEngineMap, bounds: Bounds, host: Host) -> TileSer
             rgb = image.visualize(**settings.vis.to_manifest())
             reply = session.post("maps?fields=name", rgb, fileFormat="AUTO_JPEG_PNG").json()
             if not re.fullmatch(r"projects/[\w.:-]+/maps/[^\s/{}]+", str(reply.get("name"))):
-                raise ServiceError("the reply names no map")
+                raise ServiceError("the response names no map")
         except ServiceError as error:
             raise ServiceError(f"No map of {asset} could be made: {error}.", error.status) from None
     attribution = "".join(text for prefix, text in ATTRIBUTIONS.items() if asset.startswith(prefix))

@@ -182,7 +182,7 @@ def test_verify_finds_changed_files_and_fetch_restores_missing_ones(stac):
         sentinel(stac, day)
     fetched = stac.fetch()
     before, (changed, missing) = all_bytes(fetched.folder / "sentinel2"), paths(fetched)
-    assert "as recorded" in patchmill("scenes", "verify", fetched.folder)
+    assert "matches its record" in patchmill("scenes", "verify", fetched.folder)
     changed.write_bytes(changed.read_bytes()[::-1])
     missing.unlink()
 

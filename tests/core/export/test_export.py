@@ -152,7 +152,7 @@ def test_damaged_files_and_missing_packages_are_reported(source, here, monkeypat
     (source / "splits/val.txt").write_text("\n".join(val[1:]))
     assert "Patches left out for being in no split: 1" in export(source, "voc").warnings
     (source / "images" / val[1]).write_bytes(b"\x89PNG")
-    with pytest.raises(core.DatasetError, match=f"{val[1]} is cut short"):
+    with pytest.raises(core.DatasetError, match=f"{val[1]} is truncated"):
         export(source, "webdataset")
     (source / "splits/test.txt").write_text(val[1])
     with pytest.raises(core.DatasetError, match=f"belong to another split: {val[1]}"):

@@ -93,7 +93,7 @@ def annotated(annotation):
 
 UNREADABLE = {
     "image_0.json is damaged: it is not valid JSON": cut("image_0.json", 30),
-    "image_0.exr cannot be read: it is cut short": cut("image_0.exr", -5),
+    "image_0.exr cannot be read: it is truncated": cut("image_0.exr", -5),
     "image_0.exr cannot be read: its header": cut("image_0.exr", 40),
     "not an OpenEXR file": cut(MATTE, 0),
     f"{MATTE} is missing": lambda folder: (folder / MATTE).unlink(),

@@ -68,7 +68,7 @@ def move_footprint(document):
 
 DAMAGE = [
     ("png", "Images/patch_0000001.png", delete, "is missing"),
-    ("png", "Masks/patch_0000001.png", truncate, "cut short"),
+    ("png", "Masks/patch_0000001.png", truncate, "truncated"),
     ("npy", "Images/patch_0000001.npy", truncate, "is damaged"),
     (
         "png",

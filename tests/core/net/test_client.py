@@ -73,14 +73,14 @@ def test_chunked_sized_and_unsized_responses_are_read(url_for, reply):
 
 @pytest.mark.parametrize("reply", [CHUNKED[:-5], CHUNKED[:-14], SIZED[:-1]])
 def test_truncated_response_is_an_error(url_for, reply):
-    with raw_server(reply) as url, pytest.raises(ServiceError, match="cut short"):
+    with raw_server(reply) as url, pytest.raises(ServiceError, match="truncated"):
         get_text(url_for(url))
 
 
 def test_truncated_gzip_response_without_length_is_an_error(monkeypatch):
     monkeypatch.setattr(retry, "RETRY_WAITS", ())
     reply = b"HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\n" + GZIPPED[:999]
-    with raw_server(reply) as url, pytest.raises(ServiceError, match="cut short"):
+    with raw_server(reply) as url, pytest.raises(ServiceError, match="truncated"):
         get_text(url)
 
 

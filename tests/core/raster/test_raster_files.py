@@ -125,7 +125,7 @@ def test_truncated_raster_is_rejected(tmp_path, name, options, role):
         keys |= {"labels": {"type": "continuous", "path": path}}
     assert make(tmp_path, "whole", **keys).patches == 1
     os.truncate(path, path.stat().st_size * 6 // 10)
-    with pytest.raises(core.PatchmillError, match="cut short"):
+    with pytest.raises(core.PatchmillError, match="truncated"):
         make(tmp_path, **keys)
 
 
@@ -137,7 +137,7 @@ def test_jpeg_with_zero_filled_tail_is_rejected(tmp_path, name, driver):
     path.write_bytes(data + bytes(500))
     assert make(tmp_path, "padded", imagery=path).patches
     path.write_bytes(data[: len(data) * 7 // 10].ljust(len(data), b"\0"))
-    with pytest.raises(core.PatchmillError, match="cut short"):
+    with pytest.raises(core.PatchmillError, match="truncated"):
         make(tmp_path, imagery=path)
 
 
@@ -147,7 +147,7 @@ def test_tiff_with_truncated_mask_is_rejected(tmp_path):
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open(path, "r+") as file:
         file.write_mask(noise(1)[0] > 99)
     os.truncate(path, size)
-    with pytest.raises(core.PatchmillError, match="cut short"):
+    with pytest.raises(core.PatchmillError, match="truncated"):
         make(tmp_path, imagery=path)
 
 

@@ -186,7 +186,7 @@ def test_two_products_give_no_same_image_warning(store, tmp_path):
 def test_a_damaged_or_dangerous_store_is_refused(store, tmp_path):
     chunk = store / REFLECTANCE / "r10m/b04/1.1"
     chunk.write_bytes(chunk.read_bytes()[:500])
-    with pytest.raises(core.InputError, match=r"b04/1\.1 is damaged or cut short"):
+    with pytest.raises(core.InputError, match=r"b04/1\.1 is damaged or truncated"):
         cut(tmp_path, store)
     key, codec = f"{REFLECTANCE}/r10m/b04/.zarray", {"id": "pickle"}
     edit_json(store / ".zmetadata", lambda listed: listed["metadata"][key].update(compressor=codec))

@@ -116,9 +116,9 @@ def test_half_copied_shapefile_is_refused_in_a_zip_and_as_a_region(here):
     (here / "parts").mkdir()
     write_damaged(here / "parts/a.shp", ".shp", zeros=False)
     shutil.make_archive(here / "a", "zip", here / "parts")
-    with pytest.raises(core.InputError, match=r"In a\.zip, a\.shp cannot be read: it is cut short"):
+    with pytest.raises(core.InputError, match=r"In a\.zip, a\.shp cannot be read: it is truncated"):
         make(here, **WHOLE_IMAGE, labels={"path": "a.zip"})
-    with pytest.raises(core.InputError, match="cut short"):
+    with pytest.raises(core.InputError, match="truncated"):
         make(here, **WHOLE_IMAGE, region={"path": "parts/a.shp"})
     assert not (here / "out").exists()
 

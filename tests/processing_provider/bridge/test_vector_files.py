@@ -176,7 +176,7 @@ def test_a_half_copied_file_is_refused_on_the_map_too(qgis_app, tmp_path, suffix
 def test_filter_does_not_hide_a_truncated_file(algorithm, here):
     layer = QgsVectorLayer(str(write_damaged(here / "a.shp", ".dbf", zeros=False)), "a")
     QgsProject.instance().addMapLayer(layer).setSubsetString("kind = 'house'")
-    with pytest.raises(QgsProcessingException, match=r"a\.dbf cannot be read: it is cut short"):
+    with pytest.raises(QgsProcessingException, match=r"a\.dbf cannot be read: it is truncated"):
         algorithm("segmentation", IMAGERY="rgb.tif", LABELS=layer)
 
 

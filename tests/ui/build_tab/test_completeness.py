@@ -5,7 +5,7 @@ from support.inputs import box, write_vectors
 
 def is_offered(analyst):
     analyst.settle()
-    return not analyst.build.completeness.answers["features"].isHidden()
+    return not analyst.build.completeness.answer_buttons["features"].isHidden()
 
 
 def test_samples_are_offered_only_for_several_classes(ready):

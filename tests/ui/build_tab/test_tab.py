@@ -197,7 +197,7 @@ def test_new_label_layer_with_drawn_blocks_ignores_pixels_outside(analyst, here)
     assert analyst.build.labels.table.values == ["road"]
     analyst.answer("blocks")
     assert analyst.build.completeness.message.message.startswith("Draw a block")
-    analyst.click(analyst.build.completeness.rectangle.toggle_button)
+    analyst.click(analyst.build.completeness.rectangle_tool.toggle_button)
     analyst.drag(map_point(-3, -3), map_point(20, 20))
     analyst.drag(map_point(100, 100), map_point(120, 120))
     analyst.press(Qt.Key.Key_Escape, on=analyst.canvas)

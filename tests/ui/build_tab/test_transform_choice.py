@@ -33,7 +33,7 @@ def mask_in(folder):
 
 
 def choose(analyst, answer):
-    analyst.click(analyst.build.transform_choice.answers[answer])
+    analyst.click(analyst.build.transform_choice.answer_buttons[answer])
     analyst.settle()
 
 
@@ -58,7 +58,7 @@ def test_direct_transform_is_used_and_saved_in_the_project(two_datums):
     choose(two_datums, "direct")
     two_datums.build.restore(two_datums.build.state())
     two_datums.settle()
-    assert two_datums.build.transform_choice.answers["direct"].isChecked()
+    assert two_datums.build.transform_choice.answer_buttons["direct"].isChecked()
     two_datums.run()
     direct = rasterio.features.rasterize([SHAPE], (SIDE, SIDE)) == 1
     assert np.array_equal(mask_in(two_datums.build.output.folder), direct)

@@ -186,7 +186,7 @@ def test_empty_scene_file_is_reported_as_damaged_and_not_as_replaced(stac):
     error_page = b"<Error><Code>InvalidRange</Code></Error>"  # as S3 sends it
     stac.fail("nir.tif", lambda r: r._replace(body=error_page) if r.status == 416 else r)
     (failure,) = stac.fetch(max_attempts=1).failures
-    assert "damaged or cut short" in failure
+    assert "damaged or truncated" in failure
 
 
 def test_server_that_caps_ranges_gives_same_patches_and_fingerprint(server, job, here):
@@ -291,8 +291,8 @@ def test_variable_hides_key_in_path_and_copyright_is_credited(server, here, monk
         ("{}/none.tif?sig={}", "none.tif answered HTTP 404. Check the address"),
         ("{}/buildings.geojson?sig={}", "neither a GeoTIFF nor JPEG 2000"),
         ("{}/empty.tif?sig={}", "neither a GeoTIFF nor JPEG 2000"),
-        ("{}/stump.tif?sig={}", "damaged TIFF"),
-        ("{}/half.tif?sig={}", "cut short on its server"),
+        ("{}/stump.tif?sig={}", "damaged or truncated TIFF"),
+        ("{}/half.tif?sig={}", "truncated on its server"),
         ("{}/tiles/*.tif?sig={}", "glob cannot search a server"),
         ("/vsizip//vsicurl/{}/a.zip/a.tif?sig={}", "no file inside an archive"),
         ("/vsicurl/{}/a.tif?sig={} authcfg='abc1234'", "stored authentication"),

@@ -160,7 +160,7 @@ def test_map_identity_depends_on_settings_but_not_on_project(engine, job, tmp_pa
         (Response(500), "HTTP 500"),
         (Response(200, b"<html>"), "a web page"),
         (Response(200, {}), "names no map"),
-        (lambda response: response._replace(sent=10), "cut short"),
+        (lambda response: response._replace(sent=10), "truncated"),
         (lambda response: response._replace(sent=10, stalls=True), "did not answer"),
     ],
 )
