@@ -15,7 +15,10 @@ CHECKPOINT_ROWS, CHECKPOINT_SECONDS = 200, 600
 
 
 class Journal:
-    """The archive's rows. Changes go to a journal file, and into items.jsonl at a checkpoint."""
+    """The rows of an archive's items.jsonl, one per scene or composite.
+
+    A change is appended to a journal file at once, and merged into items.jsonl at a checkpoint.
+    """
 
     def __init__(self, folder: Path, manifest: dict[str, Any], rows: dict[str, Row]) -> None:
         self.folder, self.manifest, self.rows = folder, manifest, rows
@@ -55,6 +58,7 @@ class ResultCache:
 
     def record(self, key: str, result: Row) -> None:
         with self._lock:
+            # `read_jsonl` accepts only lines that have a status, like the rows of items.jsonl.
             self.results[key] = {"key": key, "status": "acquired"} | result
             _append(self._path, self.results[key])
 

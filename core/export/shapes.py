@@ -67,7 +67,7 @@ class SiteShapes:
         if self._snapshot:
             grid, geometries = self._snapshot.grid, self._snapshot.repaired
             self._rows: Array = np.arange(len(geometries))  # each geometry's row in the snapshot
-            if manifest.is_legacy:  # 0.1 did not separate the parts of a multipart feature
+            if manifest.is_legacy:  # Patchmill 0.1 did not split multipart features
                 geometries, self._rows = split_disjoint_parts(geometries)
             in_pixels = shapely.transform(geometries, lambda xy: to_snapped_pixels(xy, grid))
             self._geometries = repair(in_pixels)
@@ -80,7 +80,7 @@ class SiteShapes:
 
     def in_patch(self, patch: ExportPatch) -> list[Shape]:
         if self._has_objects and self._snapshot and self._site.manifest.is_legacy:
-            # The objects that 0.1 stored omit small pieces and merge separate parts.
+            # The objects that Patchmill 0.1 stored omit small pieces and merge separate parts.
             return list(filter(self._is_large_enough, self._features(patch, self._snapshot)))
         if self._has_objects:
             return self._objects(patch)

@@ -47,7 +47,7 @@ class LabelContext:
 
 
 class PreviousSnapshot(NamedTuple):
-    """The snapshot that an update replaces."""
+    """The copy of the labels that the last run saved in the dataset, which an update replaces."""
 
     folder: Path
     fingerprints: dict[str, LabelFingerprint]  # by label set key
@@ -171,7 +171,10 @@ class LabelSet(ABC, Generic[Settings]):
         return self._content() | {"annotated": self.annotated_area and self.annotated_area.digest}
 
     def fixed_content(self) -> Any:
-        """Return the part of `content` that must be unchanged for an update to use `difference`."""
+        """Return the part of `content` whose change makes an update redo every patch's target.
+
+        A change to the rest, such as an edited feature, affects only the patches that it touches.
+        """
         return self._content(), [self.annotated_area is None, self.area_digest]
 
     def fingerprint(self) -> LabelFingerprint:

@@ -13,7 +13,9 @@ from .settings import TargetGrid
 
 MAX_SIDE_PIXELS = 2_000_000_000  # GDAL counts pixels in 32 bits
 SCALE_TOLERANCE = 0.01  # a scale factor this close to 1, as in UTM, is treated as 1
-MAX_SCALE_DRIFT = 0.05  # how much the scale may change when the area moves
+# A projection's scale factor varies from place to place, so a pixel's size on the ground matches
+# the requested resolution only to within this fraction.
+RESOLUTION_TOLERANCE = 0.05
 
 
 def target_grid(
@@ -72,14 +74,16 @@ def has_resolution(grid: Grid, resolution: float) -> bool:
     """Return whether the grid's pixels have this size, in map metres or ground metres."""
     metres = grid.pixel_size[1] * crs.metres_per_unit(grid.crs, 0)[1]
     scale = ground_scale(grid)
-    on_ground = scale != 1 and math.isclose(metres * scale, resolution, rel_tol=MAX_SCALE_DRIFT)
+    on_ground = scale != 1 and math.isclose(
+        metres * scale, resolution, rel_tol=RESOLUTION_TOLERANCE
+    )
     return on_ground or math.isclose(metres, resolution)
 
 
 def _check_consistent_size(pixel: Grid, resolution: float) -> None:
     metres = pixel.pixel_size[1] * crs.metres_per_unit(pixel.crs, 0)[1]
     sizes = metres, metres * ground_scale(pixel)
-    if not any(math.isclose(size, resolution, rel_tol=2 * MAX_SCALE_DRIFT) for size in sizes):
+    if not any(math.isclose(size, resolution, rel_tol=2 * RESOLUTION_TOLERANCE) for size in sizes):
         raise RecipeError(
             f"grid.pixel_size gives pixels of {sizes[1]:.3g} m, but grid.resolution is "
             f"{resolution:g}. Remove one of them."

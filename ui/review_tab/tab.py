@@ -262,7 +262,8 @@ class ReviewTab(QWidget):
         for name in ("colouring", "targets"):
             self._apply_option(name)
         self.map_layers.select(self.browser.selected)
-        # Checking for changed inputs any earlier would slow down the opening.
+        # Checking for changed inputs any earlier would slow down the opening. The check needs
+        # `extension`, the part of the manifest that Patchmill writes and mapcv does not.
         if self.table and self.table.manifest.extension:
             self.update_banner.set_dataset(self.table.manifest.folder)
 

@@ -48,7 +48,9 @@ def write(export: Export, folder: Path) -> None:
 
 def _boxes(export: Export, patch: ExportPatch) -> list[tuple[Any, ...]]:
     """Return each object's class, x, y, width and height, and whether it is truncated."""
-    if patch.manifest.is_legacy:  # 0.1's stored boxes omit pieces and merge parts
+    if patch.manifest.is_legacy:
+        # Recompute the boxes: Patchmill 0.1 left out small pieces of features, and stored one box
+        # for all parts of a multipart feature.
         return [(shape.class_id, *shape.box, shape.is_truncated) for shape in export.shapes(patch)]
     return [(*row[:5], row[6]) for row in patch.objects().rows]
 

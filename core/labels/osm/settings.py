@@ -1,4 +1,7 @@
-"""The recipe's `labels.osm` block."""
+"""The recipe's `labels.osm` block.
+
+`extension=True` marks a key that Patchmill adds to the recipe format of mapcv.
+"""
 
 from __future__ import annotations
 
