@@ -41,14 +41,14 @@ class Recipe:
     region: Region | None = setting(Block(Region), "The area to cut. Default: the whole image.")
     imagery: tuple[Imagery, ...] = required(IMAGERY, "The imagery to cut.")
     grid: TargetGrid | None = setting(
-        Block(TargetGrid), "The CRS or resolution to resample the imagery to.", extension=True
+        Block(TargetGrid), "The CRS or resolution to resample the imagery to.", patchmill_only=True
     )
     labels: LabelSettings | None = setting(LABELS, "The labels. Without them, only images are cut.")
     transform: Transform | None = setting(
         Block(Transform),
         "How labels and areas are transformed to the imagery's CRS. By default, the operations "
         "that the dataset records are used, or else those of the QGIS project.",
-        extension=True,
+        patchmill_only=True,
     )
     sampler: Sampler = required(Block(Sampler), "Where patches are cut. patch_size is required.")
     writer: Writer = required(Block(Writer), "How the files are written. staging_dir is required.")
@@ -59,7 +59,7 @@ class Recipe:
         Boolean(),
         "Accept labels that lie outside the imagery, and a run that makes no patches.",
         False,
-        extension=True,
+        patchmill_only=True,
         title="Accept an empty result",
     )
     options: TaskOptions  # from the block named after the task

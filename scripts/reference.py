@@ -54,7 +54,7 @@ def table(block: type[Any]) -> Iterator[str]:
     yield "| Key | Value | Default | Meaning |\n| --- | --- | --- | --- |"
     for key, setting in settings_of(block).items():
         cells = (
-            f"`{key}` +" if setting.is_extension else f"`{key}`",
+            f"`{key}` +" if setting.patchmill_only else f"`{key}`",
             setting.kind.describe(),
             default_text(setting),
             setting.help,

@@ -134,7 +134,7 @@ def _dump_block(block: Any, folder: Path) -> dict[str, Any]:
     for key, value in values_of(block).items():
         declaration = settings_of(block)[key]
         kind = declaration.kind
-        if declaration.is_extension and value == declaration.default:
+        if declaration.patchmill_only and value == declaration.default:
             continue
         if value is None:
             keys[key] = None

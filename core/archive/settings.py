@@ -64,7 +64,10 @@ class SensorSettings:
         POLICY, "Which versions to keep if an acquisition was processed more than once.", "any"
     )
     platforms: tuple[str, ...] | None = setting(
-        ListOf(PLATFORM), "The satellites to use. Default: all.", extension=True, title="Platforms"
+        ListOf(PLATFORM),
+        "The satellites to use. Default: all.",
+        patchmill_only=True,
+        title="Platforms",
     )
 
     def __post_init__(self) -> None:
@@ -106,9 +109,9 @@ class AoiSettings:
         title="Or Landsat ARD tiles",
     )
     path: VectorRef | None = setting(
-        VectorPath(), "A vector file of polygons, in any CRS.", extension=True
+        VectorPath(), "A vector file of polygons, in any CRS.", patchmill_only=True
     )
-    crs: str | None = setting(Text(), "Overrides the CRS of the polygons.", extension=True)
+    crs: str | None = setting(Text(), "Overrides the CRS of the polygons.", patchmill_only=True)
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.upper_left or self.lower_right, self.tiles, self.path))) != 1:
@@ -147,7 +150,7 @@ class Time:
     start_year: int | None = setting(YEAR, "The first year.")
     end_year: int | None = setting(YEAR, "The last year.")
     years: tuple[int, ...] | None = setting(
-        ListOf(YEAR), "The years to fetch.", extension=True, title="Or a list of years"
+        ListOf(YEAR), "The years to fetch.", patchmill_only=True, title="Or a list of years"
     )
     season: Season | None = setting(Block(Season), "The part of each year to fetch.")
     window: str = setting(
@@ -155,7 +158,7 @@ class Time:
         "The period that one composite covers, and within which `clearest` ranks the dates. "
         "Seasons start in March, June, September and December.",
         "year",
-        extension=True,
+        patchmill_only=True,
         title="Time window",
         advanced=False,
     )
@@ -187,18 +190,18 @@ class Filters:
         Choice("area", "scene"),
         "Measure cloud over the area, from the quality band, or take the catalogue's figure for "
         "the whole scene. The default is `area`, or `scene` in an archive made by DataLoader.",
-        extension=True,
+        patchmill_only=True,
     )
     clearest: int | None = setting(
         integer(1),
         "Keep only this many dates in each time window, those with the largest cloud-free area.",
-        extension=True,
+        patchmill_only=True,
         title="Keep only the clearest dates",
         advanced=False,
     )
     pixel_cloud_mask: bool = setting(Boolean(), "Store cloud and its shadow as NoData.", False)
     scenes: tuple[str, ...] | None = setting(
-        ListOf(Text(), unique=False), "Fetch only the scenes with these IDs.", extension=True
+        ListOf(Text(), unique=False), "Fetch only the scenes with these IDs.", patchmill_only=True
     )
 
     @property

@@ -10,7 +10,7 @@ from ..dataset.manifest import EXTENSION_FORMAT, MANIFEST_VERSION, Manifest
 from ..raster.identity import part_identities
 from ..raster.source import Source
 from ..raster.warp import footprint
-from ..settings.blocks import Block, Redo, extension_values, settings_of
+from ..settings.blocks import Block, Redo, patchmill_values, settings_of
 from ..sources.base import Imagery
 from ..version import version
 from . import layout
@@ -102,7 +102,7 @@ def _fingerprints(plan: DatasetPlan) -> header.Fingerprints:
 def _target_settings(plan: DatasetPlan) -> list[Any]:
     """Return everything whose change makes an update redo the target of every patch."""
     recipe, task, label_sets = plan.recipe, plan.task, plan.labels.values()
-    options, filters = extension_values(recipe.options), sampler_values(recipe, Redo.TARGETS)
+    options, filters = patchmill_values(recipe.options), sampler_values(recipe, Redo.TARGETS)
     settings = [task.options_block, task.ignore_index, options, filters]
     settings += [labels.fixed_content() for labels in label_sets]
     if "transitions" in options:

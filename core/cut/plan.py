@@ -21,7 +21,7 @@ from ..labels.reading import LabelSets, read_label_sets
 from ..raster.identity import identity
 from ..recipe import Recipe
 from ..report import Reason, Report
-from ..settings.blocks import Redo, extension_values, mapcv_values
+from ..settings.blocks import Redo, mapcv_values, patchmill_values
 from ..sources.aligned import AlignedSource, GridSpec, open_imagery
 from ..sources.area import Area, read_area
 from ..tasks.base import Task
@@ -102,7 +102,7 @@ class DatasetPlan:
     @cached_property
     def input_digests(self) -> dict[str, str]:
         """A digest of each input that affects the patches, by its name in messages."""
-        recipe, task, options = self.recipe, self.task, extension_values(self.recipe.options)
+        recipe, task, options = self.recipe, self.task, patchmill_values(self.recipe.options)
         records, covered = self.source_records(), self.imagery[0].covered
         for record, item in zip(records, self.imagery, strict=True):
             record.fingerprint = identity(item.source.profile, recipe.sampler.patch_size)
@@ -153,7 +153,7 @@ class DatasetPlan:
         has_surroundings = any(item.surroundings for item in self.imagery)
         has_unannotated = any(self._area_digests()) or not recipe.task_class.can_ignore_pixels
         needs_patchmill = has_notes or has_surroundings or has_unannotated or recipe.grid
-        return not (needs_patchmill or any(map(extension_values, blocks)))
+        return not (needs_patchmill or any(map(patchmill_values, blocks)))
 
     def _area_digests(self) -> list[str | None]:
         return [labels.area_digest for labels in self.labels.values()]
@@ -225,7 +225,7 @@ def sampler_record(sampler: Sampler) -> SamplerRecord:
 
     The extension key stops mapcv from resuming a dataset whose settings it does not support.
     """
-    record, extension = SamplerRecord(mapcv_values(sampler)), extension_values(sampler)
+    record, extension = SamplerRecord(mapcv_values(sampler)), patchmill_values(sampler)
     record.stride = sampler.step
     if sampler.pad_mode == PAD_WITH_IMAGERY:  # mapcv rejects this value
         record.data["pad_mode"], extension["pad_mode"] = "zero", PAD_WITH_IMAGERY

@@ -22,7 +22,7 @@ from ..host import Host, VectorRef
 from ..labels.classes import normalise
 from ..remedies import tool_name
 from ..report import Report
-from ..settings.blocks import Block, extension_values, mapcv_values
+from ..settings.blocks import Block, mapcv_values, patchmill_values
 from ..settings.kinds import KeyPath
 from ..splits import classic
 from ..splits.features import SnapshotFeatures, vector_label_keys
@@ -51,7 +51,7 @@ def split_dataset(
     if settings.strategy == BALANCED and not manifest.patch_size:  # so no blocks can be formed
         report.warn("The manifest records no patch size, so the split is stratified.")
         settings = replace(settings, strategy="stratified")
-    if settings.strategy != BALANCED and not extension_values(settings):
+    if settings.strategy != BALANCED and not patchmill_values(settings):
         return classic.split_patches(manifest, settings, report)
     inputs = build_split_inputs(manifest, task_class(manifest.task).load_objects(manifest), report)
     split = Splitter(inputs, settings, report, _assign_by_polygons(inputs, polygons)).split()
@@ -143,7 +143,7 @@ def split_request(
     if settings is None:
         return None
     manual = {"polygons": [polygons.digest, polygons.values]} if polygons else {}
-    return mapcv_values(settings) | extension_values(replace(settings, path=None)) | manual
+    return mapcv_values(settings) | patchmill_values(replace(settings, path=None)) | manual
 
 
 def read_split_polygons(

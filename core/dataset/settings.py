@@ -93,7 +93,7 @@ class Sampler:
         Boolean(),
         "Drop a patch if every pixel of its mask has the ignore value.",
         False,
-        extension=True,
+        patchmill_only=True,
         title="Drop patches that are all ignored",
     )
     background_ratio: float = setting(
@@ -101,14 +101,14 @@ class Sampler:
         "The largest share of the kept patches that may have no label. Such patches are "
         "selected evenly across the area.",
         1.0,
-        extension=True,
+        patchmill_only=True,
         title="Max. share without labels",
         redo=Redo.SELECTION,
     )
     origin: tuple[float, ...] | None = setting(
         ListOf(Number(), unique=False),
         "In grid mode, the x and y of a patch's corner, in the dataset's CRS. An update sets it.",
-        extension=True,
+        patchmill_only=True,
         title="A patch's corner (x, y)",
         redo=Redo.POSITIONS,
     )
@@ -116,7 +116,7 @@ class Sampler:
         ListOf(ListOf(Number(), unique=False)),
         "In random mode, the x and y of each patch's corner, used instead of random "
         "positions. An update sets it.",
-        extension=True,
+        patchmill_only=True,
         redo=Redo.POSITIONS,
     )
 

@@ -22,7 +22,7 @@ from ..raster.source import Pixels, Source
 from ..raster.storage import Storage
 from ..raster.warp import Warped, footprint, rectify, transform_margin
 from ..remedies import CLASSES_SETTING, setting_name
-from ..settings.blocks import extension_values, mapcv_values
+from ..settings.blocks import mapcv_values, patchmill_values
 from . import classes, colours
 from .category_names import category_names
 from .colours import PackedColourSource, SnappedColourSource, main_colours
@@ -166,7 +166,7 @@ class _LabelRaster:
 
     def content(self, settings: RasterLabels | ContinuousLabels) -> dict[str, Any]:
         """Return the settings and file identity that determine the label pixels."""
-        values = mapcv_values(settings) | {"crs": extension_values(settings).get("crs")}
+        values = mapcv_values(settings) | {"crs": patchmill_values(settings).get("crs")}
         steps = [(s.source, s.target, s.pipeline, s.is_inverse) for s in self._transformer.steps]
         if self._to_label_crs:
             values["route"] = steps  # stored key for the coordinate operations

@@ -95,7 +95,9 @@ def _raster_value(key: Any) -> str | None:
 
 def _class_ids_setting() -> Any:
     text = "Fixed class IDs, by name. Other classes get unused IDs. An update fills this in."
-    return setting(MapOf(integer(1, MAX_CLASSES), normalise, "a class name"), text, extension=True)
+    return setting(
+        MapOf(integer(1, MAX_CLASSES), normalise, "a class name"), text, patchmill_only=True
+    )
 
 
 def _ignore_index_setting() -> Any:
@@ -105,22 +107,22 @@ def _ignore_index_setting() -> Any:
 
 def _annotated_area_setting() -> Any:
     text = "Polygons inside which the labels are complete. Pixels outside are ignored."
-    return setting(VectorPath(), text, extension=True)
+    return setting(VectorPath(), text, patchmill_only=True)
 
 
 def _crs_setting() -> Any:
     text = "The CRS to assume if the file's own is wrong or missing."
-    return setting(Text(), text, extension=True, title="Assume CRS")
+    return setting(Text(), text, patchmill_only=True, title="Assume CRS")
 
 
 def _encoding_setting() -> Any:
     text = "The text encoding of a CSV file, or of a Shapefile that does not declare one."
-    return setting(Text(), text, extension=True, title="Text encoding")
+    return setting(Text(), text, patchmill_only=True, title="Text encoding")
 
 
 def _id_field_setting() -> Any:
     text = "An integer field to write as each annotation's `source_id`. Default: the feature ID."
-    return setting(Text(), text, extension=True, title="ID field")
+    return setting(Text(), text, patchmill_only=True, title="ID field")
 
 
 def _check_ignore_index(labels: "VectorLabels | RasterLabels") -> None:
@@ -143,7 +145,7 @@ class Buffer:
     field: str | None = setting(
         Text(),
         "A field with each feature's width. Where it is empty, `line` or `point` is used.",
-        extension=True,
+        patchmill_only=True,
     )
 
     def __post_init__(self) -> None:
@@ -196,14 +198,14 @@ class VectorLabels:
         MapOf(Text(), normalise),
         "Class names for the field's codes, if `classes` is not set. In QGIS, they come from "
         "the field's value map.",
-        extension=True,
+        patchmill_only=True,
     )
     priority: tuple[str, ...] = setting(
         ListOf(Text(), allow_empty=True),
         "Classes that are drawn on top where features overlap, topmost first. By default, "
         "later features are on top.",
         (),
-        extension=True,
+        patchmill_only=True,
         title="Classes that win overlaps",
     )
     unmapped: str = setting(
@@ -220,7 +222,7 @@ class VectorLabels:
         "How to treat features that have no class, or a class that is not in `classes`. With "
         "`auto`, the former are ignored and the latter are background.",
         "auto",
-        extension=True,
+        patchmill_only=True,
         title="Skipped classes count as",
     )
     multipart: str = setting(
@@ -231,14 +233,14 @@ class VectorLabels:
         ),
         "Whether the disjoint parts of a feature are separate objects or one object.",
         "separate",
-        extension=True,
+        patchmill_only=True,
         title="Parts that lie apart are",
     )
     without_width: str = setting(
         Choice("refuse", "skip", titles={"refuse": "Stop the run", "skip": "Skip"}),
         "Whether a line or point without a buffer stops the run or counts as background.",
         "refuse",
-        extension=True,
+        patchmill_only=True,
         title="Lines and points without a width",
     )
     all_touched: bool = setting(
@@ -258,7 +260,10 @@ class VectorLabels:
     crs: str | None = _crs_setting()
     encoding: str | None = _encoding_setting()
     credit: str | None = setting(
-        Text(), "The labels' attribution, for the dataset card.", extension=True, title="Credit"
+        Text(),
+        "The labels' attribution, for the dataset card.",
+        patchmill_only=True,
+        title="Credit",
     )
 
     def __post_init__(self) -> None:
@@ -312,7 +317,7 @@ class RasterLabels:
     names: dict[str, str] | None = setting(
         MapOf(Text(), _raster_value, RASTER_VALUE),
         "Class names by value, if `classes` is not set. By default, they are read from the file.",
-        extension=True,
+        patchmill_only=True,
     )
     nodata: int | None = setting(integer(), "Replaces the file's NoData value.", title="NoData")
     ignore_values: tuple[int, ...] = setting(
@@ -364,7 +369,7 @@ class ContinuousLabels:
         ),
         "How to resample a raster that is finer than the imagery.",
         "average",
-        extension=True,
+        patchmill_only=True,
         title="A finer raster is",
     )
     valid_min: float | None = setting(

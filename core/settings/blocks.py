@@ -34,7 +34,7 @@ class Setting:
     help: str
     default: Any
     nullable: bool
-    is_extension: bool  # only Patchmill has this key; mapcv, whose recipes it reads, does not
+    patchmill_only: bool  # only Patchmill has this key; mapcv, whose recipes it reads, does not
     title: str = ""  # its label in the algorithms and the dock
     advanced: bool = True  # forms show it in their collapsed section
     redo: Redo | None = None
@@ -50,14 +50,14 @@ def setting(
     default: Any = None,
     *,
     nullable: bool = False,
-    extension: bool = False,
+    patchmill_only: bool = False,
     title: str = "",
     advanced: bool = True,
     redo: Redo | None = None,
 ) -> Any:
     """Declare a field. Its YAML key is its name without a trailing underscore."""
     is_nullable = nullable or default is None
-    spec = Setting(kind, help_text, default, is_nullable, extension, title, advanced, redo)
+    spec = Setting(kind, help_text, default, is_nullable, patchmill_only, title, advanced, redo)
     return dataclasses.field(default=default, metadata={"setting": spec})
 
 
@@ -87,17 +87,17 @@ def mapcv_values(block: Any) -> dict[str, Any]:
     return {
         key: list(value) if isinstance(value, tuple) else value
         for key, value in values_of(block).items()
-        if not settings[key].is_extension
+        if not settings[key].patchmill_only
     }
 
 
-def extension_values(block: Any) -> dict[str, Any]:
+def patchmill_values(block: Any) -> dict[str, Any]:
     """Return the settings of a block that mapcv lacks and that differ from their default."""
     settings = settings_of(block)
     return {
         key: settings[key].kind.dump(value, Path())
         for key, value in values_of(block).items()
-        if settings[key].is_extension and value != settings[key].default
+        if settings[key].patchmill_only and value != settings[key].default
     }
 
 

@@ -71,10 +71,12 @@ class Imagery:
         Choice(*RESAMPLINGS),
         "The method used if the source must be warped. Categorical bands always use nearest.",
         "bilinear",
-        extension=True,
+        patchmill_only=True,
         title="Resampling",
     )
-    stretch: Stretch | None = setting(Block(Stretch), "Scales the bands to 8 bits.", extension=True)
+    stretch: Stretch | None = setting(
+        Block(Stretch), "Scales the bands to 8 bits.", patchmill_only=True
+    )
 
     def __post_init__(self) -> None:
         name = self.name or "image"
@@ -135,7 +137,7 @@ class WebImagery(Imagery):
     is_slow_to_read = True
 
     credit: str | None = setting(
-        Text(), "The attribution for the dataset card.", extension=True, title="Credit"
+        Text(), "The attribution for the dataset card.", patchmill_only=True, title="Credit"
     )
     max_connections: int = setting(
         integer(1, 64), "The maximum number of simultaneous requests.", 16, redo=Redo.NOTHING

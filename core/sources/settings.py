@@ -19,7 +19,7 @@ class Region:
     south: float | None = setting(Number(), "The box's south edge.")
     east: float | None = setting(Number(), "The box's east edge.")
     north: float | None = setting(Number(), "The box's north edge.")
-    crs: str | None = setting(Text(), "The CRS of the box or of the polygons.", extension=True)
+    crs: str | None = setting(Text(), "The CRS of the box or of the polygons.", patchmill_only=True)
     path: VectorRef | None = setting(
         VectorPath(), "A polygon file. A patch is kept if it overlaps a polygon."
     )
@@ -33,7 +33,7 @@ class Region:
         Boolean(),
         "Treat pixels outside the polygons as unlabelled. If false, they count as labelled.",
         True,
-        extension=True,
+        patchmill_only=True,
         title="Ground outside the area is unknown",
     )
 

@@ -63,23 +63,23 @@ class SplitSettings:
         Number(0, 10**9),
         "The minimum distance between patches of two splits, in metres.",
         0.0,
-        extension=True,
+        patchmill_only=True,
         title="Gap (metres)",
     )
     folds: int | None = setting(
         integer(2, 50),
         "Also divide train and val into this many spatial folds.",
-        extension=True,
+        patchmill_only=True,
         title="Folds",
     )
     path: VectorRef | None = setting(
         VectorPath(),
         "Polygons that assign the patches in them to a split. The other patches go to the splits "
         "that no polygon names.",
-        extension=True,
+        patchmill_only=True,
     )
     field: str = setting(
-        Text(), "The polygons' field that says train, val or test.", "split", extension=True
+        Text(), "The polygons' field that says train, val or test.", "split", patchmill_only=True
     )
 
     @property

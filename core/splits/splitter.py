@@ -15,7 +15,7 @@ from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array, Bools
 from ..remedies import tool_name
 from ..report import Report
-from ..settings.blocks import extension_values, mapcv_values
+from ..settings.blocks import mapcv_values, patchmill_values
 from . import classic
 from .balanced import GOOD_ENOUGH, UNASSIGNED, Assignment, Balancer, Blocks, candidate_block_sizes
 from .inputs import NO_SPLIT, SplitInputs, split_indices
@@ -70,7 +70,7 @@ class Splitter:
             planned = self._split_indices(split.by_name())
             assigned = self._spacing.drop_conflicts(planned, BY_PRIORITY)
             split = split.without(set(self._names_of(assigned != planned)))
-        extension = {k: v for k, v in extension_values(settings).items() if k in ("gap", "folds")}
+        extension = {k: v for k, v in patchmill_values(settings).items() if k in ("gap", "folds")}
         extension |= {"block_size": blocks.size, "origin": [0, 0]}
         split = replace(split, record=split.record | {EXTENSION_KEY: extension})
         split = self._add_patches(split, assigned, planned)

@@ -75,7 +75,7 @@ class ChangeOptions(TaskOptions):
     transitions: tuple[Transition, ...] | None = setting(
         ListOf(Block(Transition)),
         "The changes of class to mark in the mask. Default: every change.",
-        extension=True,
+        patchmill_only=True,
     )
 
 

@@ -26,7 +26,7 @@ class RegressionOptions(TaskOptions):
     background: float | None = setting(
         Number(),
         "The target value of pixels outside all polygons. Default: NaN.",
-        extension=True,
+        patchmill_only=True,
         title="Value between features",
     )
 

@@ -21,31 +21,31 @@ class ProviderOptions:
     stac_url: str | None = setting(
         Address(),
         "The URL of the STAC API, or of Earth Engine for `gee`. The provider `stac` requires it.",
-        extension=True,
+        patchmill_only=True,
         title="Another catalogue",
     )
     collection: str | None = setting(
         Text(),
         "The collection to search, such as sentinel-2-c1-l2a. The provider `stac` requires it.",
-        extension=True,
+        patchmill_only=True,
         title="Another collection",
     )
     bands: dict[str, str] | None = setting(
         MapOf(Text(), _band_key, "a band's name"),
         "Maps a band, including `scl` or `qa_pixel`, to its asset key if that key is unusual.",
-        extension=True,
+        patchmill_only=True,
     )
     scale: float | None = setting(
-        POSITIVE, "Overrides the scale that converts values to reflectance.", extension=True
+        POSITIVE, "Overrides the scale that converts values to reflectance.", patchmill_only=True
     )
     offset: float | None = setting(
-        Number(), "Overrides the offset that converts values to reflectance.", extension=True
+        Number(), "Overrides the offset that converts values to reflectance.", patchmill_only=True
     )
     auth_id: str | None = setting(
         Pattern(r"[A-Za-z0-9]{7}", "the 7 characters of a QGIS authentication id", str),
         "The ID of a Basic authentication stored in QGIS. Without it, the login is read from the "
         "provider's environment variables.",
-        extension=True,
+        patchmill_only=True,
     )
     gee_project: str | None = setting(
         Text(),
@@ -54,11 +54,15 @@ class ProviderOptions:
         title="Earth Engine project",
     )
     token_url: str | None = setting(
-        Address(), "The token service's URL, for `planetary_computer` and `cdse`.", extension=True
+        Address(),
+        "The token service's URL, for `planetary_computer` and `cdse`.",
+        patchmill_only=True,
     )
-    m2m_url: str | None = setting(Address(), "The M2M API's URL, for `usgs_ard`.", extension=True)
+    m2m_url: str | None = setting(
+        Address(), "The M2M API's URL, for `usgs_ard`.", patchmill_only=True
+    )
     files_url: str | None = setting(
         Address(),
         "Replaces the host in every file's URL. For `s3://` links, it is the S3 endpoint.",
-        extension=True,
+        patchmill_only=True,
     )

@@ -1,6 +1,6 @@
 """The recipe's `labels.osm` block.
 
-`extension=True` marks a key that Patchmill adds to the recipe format of mapcv.
+`patchmill_only=True` marks a key that Patchmill adds to the recipe format of mapcv.
 """
 
 from __future__ import annotations
@@ -94,7 +94,7 @@ class OsmClass:
         TagsKind(), 'The required tags, such as `{building: "*"}`.'
     )
     without: dict[str, TagValues] | None = setting(
-        TagsKind(), "Features with any of these tags are excluded.", extension=True
+        TagsKind(), "Features with any of these tags are excluded.", patchmill_only=True
     )
 
     def matches(self, tags: Mapping[str, str]) -> bool:
@@ -126,24 +126,24 @@ class OsmSettings:
     date: str | None = setting(
         DateKind(),
         "Use the map as it was at the start of this day (UTC).",
-        extension=True,
+        patchmill_only=True,
         title="The map as of (YYYY-MM-DD)",
     )
     value_tag: str | None = setting(
-        Text(), "The tag that holds the target value, for regression.", extension=True
+        Text(), "The tag that holds the target value, for regression.", patchmill_only=True
     )
     refresh: bool = setting(
         Boolean(),
         "Query the server even if a response from the last week is cached.",
         False,
-        extension=True,
+        patchmill_only=True,
         title="Do not use the cache",
     )
     max_area_km2: float = setting(
         POSITIVE,
         "The largest area that may be queried.",
         100_000,
-        extension=True,
+        patchmill_only=True,
         title="Largest area (km²)",
     )
 

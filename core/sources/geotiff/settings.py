@@ -44,24 +44,24 @@ class RasterImagery(Imagery):
         ListOf(Number(), allow_empty=True),
         "A pixel is also missing when all its bands hold one of these.",
         (),
-        extension=True,
+        patchmill_only=True,
         title="Also missing",
     )
     crs: str | None = setting(
-        Text(), "Replaces the file's CRS, without warping.", extension=True, title="Assume CRS"
+        Text(), "Replaces the file's CRS, without warping.", patchmill_only=True, title="Assume CRS"
     )
     expand_palette: bool = setting(
         Boolean(),
         "Write a paletted band as RGB, not as indices.",
         True,
-        extension=True,
+        patchmill_only=True,
         title="Write a palette as RGB",
     )
     keep_alpha: bool = setting(
         Boolean(),
         "Also write a transparency mask as a band.",
         False,
-        extension=True,
+        patchmill_only=True,
         title="Keep transparency as a band",
     )
     missing_if: str = setting(
@@ -69,19 +69,19 @@ class RasterImagery(Imagery):
         "Whether a pixel is missing if any selected band is NoData, or only if all are. 8-bit "
         "images of up to four bands, and integers with a NoData of 0, always use all_bands.",
         "any_band",
-        extension=True,
+        patchmill_only=True,
         title="A pixel is missing if it lacks",
     )
     categorical: bool | None = setting(
         Boolean(),
         "The bands hold classes, so they are never interpolated. Default: detected from the file.",
-        extension=True,
+        patchmill_only=True,
     )
     match_bands: str = setting(
         Choice("name", "position", titles={"name": "Name", "position": "Position"}),
         "How the bands of a mosaic's files are matched to those of its first file.",
         "name",
-        extension=True,
+        patchmill_only=True,
         title="Match a mosaic's bands by",
     )
     mosaic_grid: str = setting(
@@ -92,14 +92,14 @@ class RasterImagery(Imagery):
         ),
         "Which pixel size a mosaic uses: the one that covers most area, or its first file's.",
         "commonest",
-        extension=True,
+        patchmill_only=True,
         title="A mosaic's pixel size",
     )
     mosaic_transform: tuple[float, ...] | None = setting(
         ListOf(Number(), unique=False),
         "The affine transform of a mosaic's grid. It is ignored unless the files have nearly that "
         "pixel size. Updating a dataset sets it automatically.",
-        extension=True,
+        patchmill_only=True,
     )
 
     def __post_init__(self) -> None:

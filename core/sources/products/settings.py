@@ -94,7 +94,7 @@ class Search:
     prefer: str | None = setting(
         Text(),
         "The ID of an item to use if it matches. Updating a dataset sets it automatically.",
-        extension=True,
+        patchmill_only=True,
     )
 
 

@@ -106,7 +106,7 @@ class EarthEngineMap:
         "Mask Sentinel-2 pixels whose `cs_cdf` is below this; try 0.6.",
     )
     vis: Visualization = required(Block(Visualization), "The bands and their stretch.")
-    url: str | None = setting(Address(), "Replaces Earth Engine's URL.", extension=True)
+    url: str | None = setting(Address(), "Replaces Earth Engine's URL.", patchmill_only=True)
 
     def __post_init__(self) -> None:
         if (self.image is None) == (self.collection is None):
@@ -169,29 +169,32 @@ class XyzImagery(WebImagery):
     resolution: float | None = setting(
         POSITIVE,
         "Use the zoom whose pixel size is nearest to this, in metres on the ground.",
-        extension=True,
+        patchmill_only=True,
     )
     max_zoom: int = setting(
-        integer(1, MAX_ZOOM), "The highest zoom that the server has.", MAX_ZOOM, extension=True
+        integer(1, MAX_ZOOM), "The highest zoom that the server has.", MAX_ZOOM, patchmill_only=True
     )
     tile_size: int | None = setting(
         integer(16, 4096),
         "The side of a tile, in pixels. With `null`, one tile is fetched to find it.",
         DEFAULT_TILE_SIZE,
         nullable=True,
-        extension=True,
+        patchmill_only=True,
     )
     headers: dict[str, str] | None = setting(
-        Headers(), "HTTP headers to send with each request.", extension=True, redo=Redo.NOTHING
+        Headers(), "HTTP headers to send with each request.", patchmill_only=True, redo=Redo.NOTHING
     )
     auth_id: str | None = setting(
-        Text(), "The id of a QGIS authentication configuration.", extension=True, redo=Redo.NOTHING
+        Text(),
+        "The id of a QGIS authentication configuration.",
+        patchmill_only=True,
+        redo=Redo.NOTHING,
     )
     black_is_missing: bool = setting(
         Boolean(),
         "Pure black pixels count as missing. Transparent ones always do.",
         True,
-        extension=True,
+        patchmill_only=True,
     )
     cache: bool = setting(
         Boolean(), "Keep the tiles on disk for later runs.", True, redo=Redo.NOTHING

@@ -121,7 +121,7 @@ def test_changed_setting_is_refused_on_resume_and_redone_on_update(inputs, name)
 
 def with_new_setting(block, value, redo):
     """Return a block as it would be if its class declared one more setting."""
-    declared = setting(Boolean(), "A new setting.", False, extension=True, redo=redo)
+    declared = setting(Boolean(), "A new setting.", False, patchmill_only=True, redo=redo)
     fields = [("new", bool, declared)]
     extended = make_dataclass("Extended", fields, bases=(type(block),), frozen=True)
     return extended(**vars(block), new=value)
