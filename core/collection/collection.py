@@ -1,4 +1,7 @@
-"""A dataset, or a collection of many, as one sequence of patches."""
+"""A dataset, or a collection of many, as one sequence of patches.
+
+A collection joins several datasets, called its sites, without copying them.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Checking that datasets can be trained on together, and giving their classes common IDs."""
+"""Checking that datasets can be trained on together, and giving their classes common IDs.
+
+Each dataset of a collection is called a site. A source's `notes` are the manifest's extra facts
+about its imagery, such as its stretch and scale.
+"""
 
 import re
 from collections import Counter

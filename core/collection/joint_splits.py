@@ -1,4 +1,7 @@
-"""Reconciling the splits of a collection's sites, so that no area or feature is in two splits."""
+"""Reconciling the splits of a collection's sites, so that no area or feature is in two splits.
+
+A site is one of the datasets that a collection joins. Each may have been split on its own.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Finding the patches of different sites that show the same area or feature, in any CRS."""
+"""Finding the patches of different sites that show the same area or feature, in any CRS.
+
+A site is one of the datasets that a collection joins. Its features are read from its snapshot, the
+copy of the vector labels that it was cut from.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""`sampler.background_ratio`: limiting the share of patches that hold no label."""
+"""`sampler.background_ratio`: limiting the share of patches that hold no label.
+
+A position is the row and column of a patch's top-left pixel. `indices` refer to `plan.positions`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Backing up the masks and snapshots that the user edited, before a run overwrites them."""
+"""Backing up the masks and snapshots that the user edited, before a run overwrites them.
+
+A snapshot is a dataset's GeoPackage copy of a vector input, in `snapshot/`. `old` is the manifest
+of the existing dataset.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Finding the patches of a dataset that must be cut again under a new plan."""
+"""Finding the patches of a dataset that must be cut again under a new plan.
+
+A position is the row and column of a patch's top-left pixel. A snapshot is a dataset's GeoPackage
+copy of a vector input, in `snapshot/`. `manifest.extension` is the part of manifest.json that only
+Patchmill writes.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Numbering the cut patches in a fixed order, and saving a run's progress in the manifest."""
+"""Numbering the cut patches in a fixed order, and saving a run's progress in the manifest.
+
+A chunk is a group of nearby patches, and the unit of resuming. A role is a key of a patch's files,
+such as "image" or "mask". A gap is a window whose web tile failed.
+"""
 
 import os
 import shutil

@@ -1,4 +1,7 @@
-"""Digests of settings, which a later run compares to detect changes."""
+"""Digests of settings, which a later run compares to detect changes.
+
+A `Redo` says what a change to a setting makes an update redo, such as the images or the targets.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,7 @@
-"""Estimating the size of a job, and previewing the positions of its patches."""
+"""Estimating the size of a job, and previewing the positions of its patches.
+
+A position is the row and column of a patch's top-left pixel.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ TRIAL_PATCHES, TRIAL_PATCHES_ONLINE = 32, 6
 TRIAL_BYTES = 256 << 20
 MAX_LISTED_CLASSES = 20
 CLEAR_OVERLAP_PIXELS = 0.05  # a patch that overlaps the area by more needs no exact test
-# Measured on the benchmark inputs.
+# Memory use, and then disk use, as measured on the benchmark inputs.
 LIBRARY_BYTES = 130e6
 BYTES_PER_FEATURE = 1500
 BYTES_PER_ENTRY = 2500

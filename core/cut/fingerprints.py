@@ -1,4 +1,8 @@
-"""The manifest of a new dataset, with the fingerprints that a later update compares."""
+"""The manifest of a new dataset, with the fingerprints that a later update compares.
+
+A fingerprint is a record, mostly digests, of the settings and inputs that the patches came from. It
+is kept in `manifest.extension`, the part of manifest.json that only Patchmill writes.
+"""
 
 from __future__ import annotations
 

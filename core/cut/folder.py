@@ -1,4 +1,8 @@
-"""The output folder: which files belong to a dataset, and removing or replacing them."""
+"""The output folder: which files belong to a dataset, and removing or replacing them.
+
+A snapshot is a dataset's GeoPackage copy of a vector input, in `snapshot/`. `manifest.extension` is
+empty if another tool made the dataset.
+"""
 
 import os
 import shutil

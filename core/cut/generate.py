@@ -1,4 +1,9 @@
-"""Running a job: creating, resuming, updating or replacing the dataset in its folder."""
+"""Running a job: creating, resuming, updating or replacing the dataset in its folder.
+
+`old` is the manifest found in the folder, and `new` is the job's, still without patches.
+`manifest.extension` is the part of manifest.json that only Patchmill writes. To publish is to write
+the split lists and the other derived files.
+"""
 
 import shutil
 from collections.abc import Iterator

@@ -1,7 +1,8 @@
 """Grouping positions into chunks, tiles and clusters. Each group is an array of position indices.
 
-A chunk is the unit of numbering and resuming, and is formed as in mapcv. A tile is the part of
-a chunk that one job cuts. A cluster is the part of a tile that is read at once.
+A position is the row and column of a patch's top-left pixel. A chunk is the unit of numbering and
+resuming, and is formed as in the tool mapcv, whose format Patchmill writes. A tile is the part of a
+chunk that one job cuts. A cluster is the part of a tile that is read at once.
 """
 
 import numpy as np

@@ -1,4 +1,9 @@
-"""The unit of work: cutting a few patches. A job depends on nothing but its own fields."""
+"""The unit of work: cutting a few patches. A job depends on nothing but its own fields.
+
+A position is the row and column of a patch's top-left pixel. A target is what a model learns from a
+patch: its mask, boxes or classes. To blank a pixel is to set it to NoData or 0, which is done to
+unannotated pixels when the target has no way to ignore them.
+"""
 
 import threading
 import zlib

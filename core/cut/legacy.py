@@ -33,7 +33,7 @@ KEPT_WARNING = (
 RESTARTED_WARNING = (
     "Patchmill 0.1 had begun this dataset by other rules, so all of it was cut again."
 )
-# By key: the default in 0.1, and the current default.
+# By key: the default in Patchmill 0.1, and the current default.
 CHANGED_DEFAULTS: dict[str, tuple[Any, Any]] = {
     "pad_mode": ("zero", "imagery"),
     "max_empty_ratio": (1.0, 0.5),
@@ -79,7 +79,7 @@ def has_same_split(old: Manifest, plan: DatasetPlan) -> bool:
 
 
 def as_balanced(split: Split) -> Split:
-    """Mark a `spatial` split, the default in 0.1, as `balanced`, for the patches added later."""
+    """Mark a `spatial` split, Patchmill 0.1's default, as `balanced`, for patches added later."""
     if split.record.get("strategy_used") != "spatial":
         return split
     settings = split.record.get("settings", {}) | {"strategy": BALANCED}
@@ -87,7 +87,7 @@ def as_balanced(split: Split) -> Split:
 
 
 def old_defaults_warning(recipe: Recipe) -> str | None:
-    """Return a warning if a job sets a default of 0.1, as a job rerun from QGIS's history does."""
+    """Return a warning if a job sets Patchmill 0.1's defaults, as one from QGIS's history does."""
     values = {f"{recipe.task}.min_visible": values_of(recipe.options).get("min_visible")}
     if recipe.task_class.has_patch_labels:
         values["sampler.max_empty_ratio"] = recipe.sampler.max_empty_ratio
@@ -134,7 +134,7 @@ def _same_area(old: Manifest, new: Manifest, plan: DatasetPlan) -> bool:
 def _same_labels(old: Manifest, new: Manifest, plan: DatasetPlan) -> bool:
     """Return whether the labels have the same files or the same features.
 
-    The current rules may read other features from a file than 0.1 did.
+    The current rules may read other features from a file than Patchmill 0.1 did.
     """
     before, now = old.extension.fingerprints.labels, new.extension.fingerprints.labels
     if before.keys() != now.keys() or old.class_map != new.class_map:

@@ -1,4 +1,9 @@
-"""The plan: a recipe with its inputs read and its patch positions chosen, ready for cutting."""
+"""The plan: a recipe with its inputs read and its patch positions chosen, ready for cutting.
+
+A position is the row and column of a patch's top-left pixel. A chunk is a group of nearby
+positions, and a tile is the part of a chunk that one `PatchJob` cuts. mapcv is the tool whose
+dataset format Patchmill writes.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Planning a job for a folder that may already hold a dataset."""
+"""Planning a job for a folder that may already hold a dataset.
+
+To pin a recipe is to write into it what the dataset's first run chose, such as the grid and the
+class IDs. `old` is that dataset's manifest.
+"""
 
 from __future__ import annotations
 

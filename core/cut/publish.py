@@ -1,4 +1,8 @@
-"""Publishing: rebuilding every derived file from the manifest, objects, split and review."""
+"""Publishing: rebuilding every derived file from the manifest, objects, split and review.
+
+Derived files are the split lists, COCO, YOLO and the like; nothing is uploaded. The unreviewed
+split is the one before a reviewer rejected or moved any patch.
+"""
 
 import fnmatch
 import re

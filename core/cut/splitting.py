@@ -1,4 +1,8 @@
-"""Splitting a dataset: gathering the splitter's inputs, and reading a manual split's polygons."""
+"""Splitting a dataset: gathering the splitter's inputs, and reading a manual split's polygons.
+
+The snapshot is the dataset's copy of its vector labels. The gap is the least distance to keep
+between patches of different splits.
+"""
 
 from __future__ import annotations
 

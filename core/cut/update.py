@@ -1,4 +1,9 @@
-"""Updating a dataset: redoing only the patches that changed inputs affect."""
+"""Updating a dataset: redoing only the patches that changed inputs affect.
+
+`old` and `new` are the manifests before and after. A position is the row and column of a patch's
+top-left pixel. A snapshot is a dataset's GeoPackage copy of a vector input, in `snapshot/`. `gaps`
+are the windows whose web tiles failed.
+"""
 
 from __future__ import annotations
 

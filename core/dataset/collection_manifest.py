@@ -1,4 +1,7 @@
-"""collection.json: the sites of a collection, and the classes and splits that they share."""
+"""collection.json: the sites of a collection, and the classes and splits that they share.
+
+A collection joins several datasets, called its sites, without copying them.
+"""
 
 from __future__ import annotations
 

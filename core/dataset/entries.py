@@ -43,7 +43,7 @@ class EntryExtension(TypedDict, total=False):
     """Patchmill's additions to an entry."""
 
     missing: str  # RLE of the pixels that show no imagery of the area
-    blanked: str  # RLE of those missing pixels that were blanked for being unannotated
+    blanked: str  # RLE of those missing pixels that were set to NoData or 0 for being unannotated
     mask_crc32: int | None  # tells a later run whether the user edited the mask
     split: str | None  # before review
 

@@ -1,7 +1,8 @@
 """The header of manifest.json: everything but the list of patches.
 
 Each key is declared here once, with its type and the rule that a loaded value must meet. The keys
-are mapcv's, except for those under `patchmill`.
+are those of mapcv, the tool whose dataset format Patchmill writes, except for the `Extension`
+under `patchmill`.
 """
 
 from __future__ import annotations

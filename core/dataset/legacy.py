@@ -1,4 +1,7 @@
-"""Upgrading mapcv's manifests of versions 1 and 2 to version 3."""
+"""Upgrading mapcv's manifests of versions 1 and 2 to version 3.
+
+mapcv is the tool whose dataset format Patchmill writes.
+"""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,8 @@
-"""manifest.json, which describes a dataset and its patches, and the names of its other files."""
+"""manifest.json, which describes a dataset and its patches, and the names of its other files.
+
+The format is that of the tool mapcv. Patchmill's own keys are in `Manifest.extension`, which is
+empty if another tool made the dataset. An entry is the record of one patch.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""`annotations/objects/`: each patch's boxes or instances, one file per chunk."""
+"""`annotations/objects/`: each patch's boxes or instances, one file per chunk.
+
+A chunk is a group of nearby patches, and the unit of resuming. The label snapshot is the dataset's
+copy of its vector labels.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate

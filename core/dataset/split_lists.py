@@ -28,7 +28,8 @@ from .manifest import Manifest
 SPLITS = ("train", "val", "test")
 ALL_PATCHES = "all"
 SPLIT_RECORD_PATH = "splits/split.json"
-# The folder of a labelled share of train is named by its percentage, such as `10`.
+# For semi-supervised training, a share of train is listed as labeled and the rest as unlabeled.
+# Their folder is named by the percentage, such as `10`.
 RATIO_FOLDER = re.compile(r"\d+(\.\d+)?(e-\d+)?")
 RATIO_LISTS = ("labeled", "unlabeled")
 FOLD_FOLDER = re.compile(r"fold_\d+")

@@ -1,4 +1,7 @@
-"""Making a collection, or changing which sites it has and how they are split."""
+"""Making a collection, or changing which sites it has and how they are split.
+
+A collection joins several datasets, called its sites, without copying them.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

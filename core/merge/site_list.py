@@ -1,4 +1,7 @@
-"""The list of a collection's sites: finding datasets, naming them, adding and removing them."""
+"""The list of a collection's sites: finding datasets, naming them, adding and removing them.
+
+A site is one of the datasets that a collection joins. `out` is the collection's folder.
+"""
 
 import glob
 import os

@@ -1,4 +1,8 @@
-"""Assigning whole sites to splits, so that each gets its share of the patches and classes."""
+"""Assigning whole sites to splits, so that each gets its share of the patches and classes.
+
+A site is one of the datasets that a collection joins. A block, the solver's unit, is here a group
+of sites that must get the same split.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

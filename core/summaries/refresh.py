@@ -1,4 +1,7 @@
-"""Keeping stats.json, the card and the checksums current, where they exist."""
+"""Keeping stats.json, the card and the checksums current, where they exist.
+
+The card is a dataset's README.md. A dataset that belongs to a collection is one of its sites.
+"""
 
 import json
 import os

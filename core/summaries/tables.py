@@ -1,4 +1,7 @@
-"""The facts and tables that `info`, the card and the audit report show, as plain text."""
+"""The facts and tables that `info`, the card and the audit report show, as plain text.
+
+The card is a dataset's README.md. A site is one of the datasets that a collection joins.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
