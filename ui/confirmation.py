@@ -81,7 +81,7 @@ class ConfirmationDialog:
 
 
 def unused_folder(folder: Path) -> Path:
-    """Return the first of name_2, name_3 and so on that is free as a folder and a recipe."""
+    """Return the first of name_2, name_3 and so on that is free, with and without .yaml."""
     stem = re.sub(r"_[2-9]$", "", folder.name)
     candidates = (folder.with_name(f"{stem}_{number}") for number in count(2))
     return next(path for path in candidates if not (path.exists() or Path(f"{path}.yaml").exists()))

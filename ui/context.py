@@ -1,4 +1,7 @@
-"""Access to the running QGIS, and cleanup of everything that the dock adds to it."""
+"""Access to the running QGIS, and cleanup of everything that the dock adds to it.
+
+A layer's role is a custom property that says what the dock created it for.
+"""
 
 from __future__ import annotations
 

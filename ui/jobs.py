@@ -1,4 +1,7 @@
-"""Running a Processing algorithm as a QGIS task, with a progress bar and a Cancel button."""
+"""Running a Processing algorithm as a QGIS task, with a progress bar and a Cancel button.
+
+A recipe is the description of a dataset job, as saved in a YAML file.
+"""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ def memory_layer(
 
 
 def mark_display_only(layer: Any, role: str) -> Any:
-    """Give a layer a display-only `role`, make it read-only, and return it."""
+    """Tag a layer with `role`, one of DISPLAY_ONLY_ROLES, make it read-only, and return it."""
     layer.setCustomProperty(ROLE_PROPERTY, role)
     layer.setCustomProperty("skipMemoryLayersCheck", 1)  # no warning on closing the project
     if isinstance(layer, QgsVectorLayer):

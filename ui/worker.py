@@ -31,7 +31,7 @@ class SerialWorker(QObject):
         return bool(self._pending)
 
     def new_host(self) -> QgisHost:
-        """Return a host for a long task. The next `cancel` interrupts the task through it."""
+        """Return the object that a long task polls for cancellation. The next `cancel` trips it."""
         return QgisHost(self._feedback)
 
     def submit(self, work: Callable[[], Any], on_result: Callback, on_error: Callback) -> None:

@@ -1,4 +1,7 @@
-"""The group that asks where the labels are complete."""
+"""The group that asks where the labels are complete.
+
+Complete means that every object is labelled, so unlabelled pixels can be learned as background.
+"""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ class Footer(QWidget):
         set_column_layout(self, self.message, idle_row, self.runner)
 
     def show_summary(self, estimate: JobEstimate | None, *, is_aggregated: bool) -> None:
-        """Show an estimate. `is_aggregated` means that the map draws blocks instead of patches."""
+        """Show an estimate. `is_aggregated` means that the map shows groups of patches."""
         if estimate is None:
             self.summary.setText("")
             return

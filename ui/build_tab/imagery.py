@@ -1,4 +1,7 @@
-"""The Imagery group: a layer, layer group, folder of tiles or archive, with bands and format."""
+"""The Imagery group: a layer, layer group, folder of tiles or archive, with bands and format.
+
+An archive is a local folder of dated satellite scenes, as the Scenes tab downloads them.
+"""
 
 from __future__ import annotations
 

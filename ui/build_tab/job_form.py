@@ -61,13 +61,13 @@ class JobForm(QWidget):
         return {
             "form": self.form.state(),
             "made": dict(self.output.past_runs),
-            "defaults": EXTENSION_FORMAT,  # its presence marks a state saved after version 0.1
+            "defaults": EXTENSION_FORMAT,  # its presence marks a state saved after Patchmill 0.1
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.output.past_runs = dict(state.get("made") or {})
         form = state.get("form") or {}
-        if "defaults" not in state:  # saved by version 0.1
+        if "defaults" not in state:  # saved by Patchmill 0.1
             form = without_old_defaults(form)
         with self.form.batch():
             self.form.restore(form)
@@ -180,7 +180,7 @@ class JobForm(QWidget):
 
 
 def without_old_defaults(form: Mapping[str, Any]) -> dict[str, Any]:
-    """Drop the values that equal the defaults of 0.1, so that the current defaults apply."""
+    """Drop the values that equal Patchmill 0.1's defaults, so that the current defaults apply."""
     has_masks = form.get("task") in ("segmentation", "change")
     defaults = V0_1_DEFAULTS | {"vector.unmapped": "ignore" if has_masks else "background"}
     return {name: value for name, value in form.items() if (name, value) not in defaults.items()}

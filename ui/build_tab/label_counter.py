@@ -72,6 +72,7 @@ def _with_class_names(result: ValueCounts, dataset_folder: Path) -> ValueCounts:
     has_case_variants = any(name != result.names.get(value, value) for value, name in names.items())
     if has_case_variants:  # "Road" and "road" stay separate if the dataset already has both
         with suppress(PatchmillError):  # there is no dataset yet
+            # `extension` is Patchmill's own part of the manifest. It records each label source.
             fingerprints = Manifest.load(dataset_folder).extension.fingerprints.labels
             existing = {name for labels in fingerprints.values() for name in labels.class_map}
             names = feature_class_names(counts, result.names, existing)

@@ -21,7 +21,7 @@ from ...processing_provider.versions import POLYGON
 from ..context import ROLE_PROPERTY
 
 CLASS_WORDS = ("class", "label", "category", "landcover", "landuse", "species", "type", "kind")
-BLOCKS_ROLE = "blocks"  # marks the layer of fully labelled blocks
+BLOCKS_ROLE = "blocks"  # marks the layer of polygons inside which the labels are complete
 
 
 def guess_imagery_layer(layers: Sequence[Any]) -> Any:

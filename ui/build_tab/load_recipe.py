@@ -1,4 +1,8 @@
-"""Loading a recipe file into the form. Keys without a control go into the "Other settings" box."""
+"""Loading a recipe file into the form. Keys without a control go into the "Other settings" box.
+
+A recipe is a job's YAML file, and a block is one parsed section of it, such as `labels`. The
+unrelated BLOCKS and "blocks" stand for the polygons inside which the labels are complete.
+"""
 
 from __future__ import annotations
 

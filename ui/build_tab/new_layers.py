@@ -1,4 +1,7 @@
-"""Creating GeoPackage layers: one for drawing labels, and one for the fully labelled blocks."""
+"""Creating GeoPackage layers: one for drawing labels, and one for blocks.
+
+A block is a polygon that the user draws around an area in which every object is labelled.
+"""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ class OutputRows(Rows):
         self._update_hint.set_message(hint if self.can_update else "", HINT)
 
     def confirmation_for(self, job: AlgorithmJob) -> Confirmation | None:
-        """Return the confirmation needed if the dataset came from other inputs or version 0.1."""
+        """Return the confirmation needed if other inputs, or Patchmill 0.1, made the dataset."""
         if not self.can_update:
             return None
         if changed := self._changed_sources(job):

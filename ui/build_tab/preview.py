@@ -41,8 +41,8 @@ from ..jobs import AlgorithmJob
 
 TRIAL_DELAY_MS = 350  # after the last change
 DEFAULT_COMPRESSION_RATIO = 0.8  # bytes on disk for each byte of imagery
-MAX_DRAWN_PATCHES = 2500  # with more in view, larger blocks are drawn instead
-BLOCKS_ACROSS = 30  # the most blocks in a row or column
+MAX_DRAWN_PATCHES = 2500  # with more in view, larger squares that group them are drawn instead
+BLOCKS_ACROSS = 30  # the most such squares in a row or column
 GRID_COLOUR = (255, 235, 59)
 
 
@@ -87,7 +87,7 @@ class Preview(QObject):
         self._layout: LayoutResult | None = None
         self._cached_grid: tuple[Any, PreviewGrid] | None = None
         self._measured_size: tuple[Any, float] = None, 0  # (`_compression_key`, bytes/pixel)
-        plugin.on_close(self.stop)  # cancels both workers first, since they share a host
+        plugin.on_close(self.stop)  # cancels both workers first, since they share a cancel flag
 
     def stop(self) -> None:
         self._trial_timer.stop()

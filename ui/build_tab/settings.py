@@ -1,5 +1,6 @@
 """Form controls generated from the declarations of the recipe's settings.
 
+A recipe is a job's YAML file, and a block is the class for one section of it, such as `sampler`.
 A setting with a title gets a row without any code here. The tables below hold only the exceptions.
 """
 

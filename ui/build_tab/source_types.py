@@ -21,7 +21,7 @@ class _SettingRow(NamedTuple):
     """A source type's setting and its control."""
 
     source_type: str
-    key: str  # dotted, inside the imagery block
+    key: str  # dotted, inside the recipe's `imagery` section
     title: str
     setting: Setting
     is_required: bool

@@ -1,4 +1,8 @@
-"""Asks which coordinate transformation to use when the project's differs from the direct one."""
+"""Asks which coordinate transformation to use when the project's differs from the direct one.
+
+The map draws labels and imagery through the project's CRS. The direct transformation goes from
+the labels' CRS straight to the imagery's, and may put the labels elsewhere.
+"""
 
 from __future__ import annotations
 

@@ -75,7 +75,7 @@ class Filters(QWidget):
         if form["status"] == "area":
             mask &= self._area_mask()
         elif form["status"] == "moved":
-            mask &= np.isin(table.verdicts, SPLITS)
+            mask &= np.isin(table.verdicts, SPLITS)  # a verdict is the user's review decision
         elif form["status"]:
             mask &= (table.verdicts == REJECTED) == (form["status"] == REJECTED)
         patches, order = np.flatnonzero(mask), form["order"]

@@ -24,7 +24,7 @@ from ..memory_layers import add_features, memory_layer
 from ..widgets.basic import dock_text, tr
 
 MAP_TIP_FUNCTION = "patchmill_tip"
-REVIEW_ROLE = "review"
+REVIEW_ROLE = "review"  # tags the map layers and the group that the Review tab creates
 WKB_HEADER = struct.pack("<BIII", 1, 3, 1, 5)  # little-endian, a polygon, one ring, five points
 FIELDS = (
     "split:string",
@@ -98,6 +98,6 @@ def show_decisions(layer: Any, table: PatchTable, patches: Sequence[int]) -> Non
 
 def _decision_columns(table: PatchTable, patches: Any) -> tuple[list[str], list[str]]:
     """Return the `split` and `status` attributes. `patches` is a list of indices or a slice."""
-    verdicts = table.verdicts[patches]
+    verdicts = table.verdicts[patches]  # the user's decisions: a split, REJECTED, or "" for none
     statuses = np.select([verdicts == "", verdicts == REJECTED], ["kept", REJECTED], "moved")
     return table.splits[patches].tolist(), statuses.tolist()

@@ -1,4 +1,7 @@
-"""The gallery of patch thumbnails. A worker thread reads only the visible ones."""
+"""The gallery of patch thumbnails. A worker thread reads only the visible ones.
+
+`with_targets` means that the labels (masks, boxes or class names) are drawn over the imagery.
+"""
 
 from __future__ import annotations
 

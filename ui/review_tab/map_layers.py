@@ -1,4 +1,7 @@
-"""The layer group of the dataset under review: its footprints and, optionally, its targets."""
+"""The layer group of the dataset under review: its footprints and, optionally, its targets.
+
+A footprint is a patch's outline. Targets are what a model learns: masks, boxes or object outlines.
+"""
 
 from __future__ import annotations
 

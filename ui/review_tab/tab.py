@@ -263,7 +263,8 @@ class ReviewTab(QWidget):
             self._apply_option(name)
         self.map_layers.select(self.browser.selected)
         # Checking for changed inputs any earlier would slow down the opening. The check needs
-        # `extension`, the part of the manifest that Patchmill writes and mapcv does not.
+        # `extension`, the part of the manifest that only Patchmill writes. Datasets from mapcv,
+        # another tool with the same format, lack it.
         if self.table and self.table.manifest.extension:
             self.update_banner.set_dataset(self.table.manifest.folder)
 

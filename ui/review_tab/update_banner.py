@@ -32,7 +32,8 @@ CHECK_DELAY_MS = 400  # after the last edit of a layer
 class UpdateBanner(QWidget):
     """Shows which inputs changed since the dataset was made, with an Update button.
 
-    The inputs are those of the Build tab's job for this folder, or else of the dataset's recipe.
+    The inputs are those of the Build tab's job for this folder, or else of the dataset's recipe:
+    the YAML file of settings that is saved in its folder.
     """
 
     finished = pyqtSignal(object)  # a JobResult

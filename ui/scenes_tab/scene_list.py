@@ -17,7 +17,7 @@ from ..memory_layers import mark_display_only
 from ..widgets.basic import icon, plain_tooltip, tr
 from ..widgets.controls import check_state
 
-SEARCH_ROLE = "search"
+SEARCH_ROLE = "search"  # tags the map layer of results; not a Qt item role
 DATE, PLATFORM, CLOUD, STATUS = range(4)  # column indexes
 SCENE_ID_ROLE = Qt.ItemDataRole.UserRole
 STATUS_ICONS = {"acquired": "mIconSuccess", "failed": "mIconCritical"}
@@ -65,7 +65,7 @@ class SceneList(QTreeWidget):
         return [row.data(DATE, SCENE_ID_ROLE) for row in self.selectedItems()]
 
     def ids_with_status(self, status: str) -> list[str]:
-        """Return the IDs of the listed scenes that have this status in the archive."""
+        """Return the IDs of the listed scenes with this download status, such as "failed"."""
         ids = [scene_id for scene_id, (actual, _) in self.statuses.items() if actual == status]
         return [scene_id for scene_id in ids if scene_id in self.scenes]
 

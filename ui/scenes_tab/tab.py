@@ -1,4 +1,7 @@
-"""The Scenes tab: search a catalogue, fetch the checked scenes, and pass the archive to Build."""
+"""The Scenes tab: search a catalogue, fetch the checked scenes, and pass the archive to Build.
+
+An archive is the local folder that holds the fetched scenes and a record of each one's status.
+"""
 
 from __future__ import annotations
 
