@@ -1,6 +1,9 @@
 """Patchmill's public Python API, which needs no QGIS.
 
 The functions import lazily, so that the plugin can load without rasterio and report it missing.
+
+A recipe holds the settings for cutting a dataset of patches. A request holds those for downloading
+satellite scenes into a folder, called an archive.
 """
 
 from __future__ import annotations
@@ -50,7 +53,7 @@ __all__ = [
 
 
 def load_recipe(path: str | os.PathLike[str]) -> Recipe:
-    """Read a recipe or a mapcv.yaml. Relative paths in it start from its folder."""
+    """Read a recipe, or a config of the mapcv tool. Relative paths in it start from its folder."""
     from .recipe import read_recipe
 
     return read_recipe(Path(path))
@@ -78,7 +81,10 @@ def generate(recipe: Recipe, *, overwrite: bool = False, update: bool = False) -
 
 
 def open_dataset(folder: str | os.PathLike[str], split: str = "all") -> Dataset | LimboDataset:
-    """Open a dataset, a collection or a Limbo folder. `split` is `all` or a name like `train`."""
+    """Open a dataset, a collection of merged datasets, or a folder in the Limbo format.
+
+    `split` is `all` or a name like `train`.
+    """
     from .collection.reader import Dataset
     from .inspect.limbo import LimboDataset, is_limbo
 
@@ -86,7 +92,7 @@ def open_dataset(folder: str | os.PathLike[str], split: str = "all") -> Dataset 
 
 
 def load_request(path: str | os.PathLike[str]) -> Request:
-    """Read a Patchmill or DataLoader scene request. Relative paths start from its folder."""
+    """Read a request, ours or that of eMapR's DataLoader. Relative paths start from its folder."""
     from .archive.request import read_request
 
     return read_request(Path(path))

@@ -13,8 +13,9 @@ from urllib.parse import quote
 
 from .errors import DatasetError
 
-LOCK_NAME = ".mapcv.lock"  # shared with mapcv, so that the two tools also exclude each other
-FINGERPRINT_BYTES = 65_536
+# The mapcv tool writes the same dataset format. Sharing its lock keeps each out of the other's way.
+LOCK_NAME = ".mapcv.lock"
+FINGERPRINT_BYTES = 65_536  # hashed at each end of a file
 SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
 

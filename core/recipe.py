@@ -1,4 +1,8 @@
-"""The recipe: all settings of one job, and the checks that they are consistent."""
+"""The recipe: all settings of one job, and the checks that they are consistent.
+
+A block is a section of its YAML file. The format is that of mapcv, a command-line tool that cuts
+datasets; `patchmill_only` marks the keys that Patchmill adds.
+"""
 
 from __future__ import annotations
 

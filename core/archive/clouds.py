@@ -59,7 +59,7 @@ def estimate(match: MatchedScene, area: SceneArea) -> CloudCover:
 def beyond_clearest_dates(
     matches: Iterable[MatchedScene], covers: Mapping[str, CloudCover], area: SceneArea, count: int
 ) -> list[MatchedScene]:
-    """Return the scenes to drop: all but those of the clearest dates per sensor and window."""
+    """Return the scenes to drop: all but those of the clearest dates per sensor and period."""
     dates_by_window: dict[tuple[str, str], dict[date, list[MatchedScene]]] = defaultdict(dict)
     for match in matches:
         by_date = dates_by_window[match.scene.sensor.name, match.window.label]

@@ -1,4 +1,7 @@
-"""Composites: one file per time window, computed from its scenes a few tiles at a time."""
+"""Composites: one file per time window, computed from its scenes a few tiles at a time.
+
+A row is one line of the archive's items.jsonl: the record of one scene or composite.
+"""
 
 import time
 from collections import defaultdict

@@ -20,7 +20,7 @@ from .writer import EncodedTile, open_scene_writer
 def download_scene(
     match: MatchedScene, product: Product, stem: str, context: FetchContext
 ) -> dict[str, Any]:
-    """Write a scene's files, and return the fields to add to its row."""
+    """Write a scene's files, and return the fields for its line in the archive's items.jsonl."""
     scene, grid, provider, request = match.scene, match.grid, context.provider, context.request
     options, started = provider.options, time.monotonic()
     tags = {
@@ -83,7 +83,7 @@ def download_scene(
 def _offset_samples(
     match: MatchedScene, bands: dict[str, RemoteBand], context: FetchContext
 ) -> Iterator[Array]:
-    """Yield band samples for inferring the offset.
+    """Yield band samples for inferring whether the values include Sentinel-2's offset of 1000.
 
     Red comes first, even if it was not requested, since it is dark over both plants and water.
     """

@@ -1,4 +1,7 @@
-"""Filtering and downloading scenes, and recording each one's status in the archive."""
+"""Filtering and downloading scenes, and recording each one's status in the archive.
+
+A row is one line of the archive's items.jsonl: the record of one scene or composite.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

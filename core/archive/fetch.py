@@ -1,4 +1,8 @@
-"""One run of a request: search, download, and a summary of the outcome."""
+"""One run of a request: search, download, and a summary of the outcome.
+
+A request is the settings file that says which satellite scenes to fetch into an archive folder.
+A row is one line of the archive's items.jsonl: the record of one scene or composite.
+"""
 
 import re
 import shutil

@@ -1,4 +1,8 @@
-"""The grids of an archive, and the assignment of scenes to them."""
+"""The grids of an archive, and the assignment of scenes to them.
+
+A grid is either a whole Landsat ARD (Analysis Ready Data) tile, or covers the requested area.
+In `strips`, a tile is instead a block of the output GeoTIFF.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -110,7 +114,9 @@ def _assign_area_grids(
 ) -> dict[Scene, str]:
     """Return each scene's grid name, with one grid per CRS, and add new grids to `records`."""
     if "aoi" in records and not records["aoi"].get(SOURCE_ALIGNED_KEY):
-        return dict.fromkeys(scenes, "aoi")  # one grid, in the user's CRS or made by DataLoader
+        return dict.fromkeys(
+            scenes, "aoi"
+        )  # one grid, in the user's CRS or from eMapR's DataLoader
     fixed_crs = None if request.grid_crs == "auto" else crs.canonical(request.grid_crs)
     crs_by_scene = {scene: fixed_crs or _native_crs(scene, area) for scene in scenes}
     crs_list = list(dict.fromkeys(crs_by_scene.values()))

@@ -1,4 +1,7 @@
-"""Previewing what a request would fetch, from the catalogue alone."""
+"""Previewing what a request would fetch, from the catalogue alone.
+
+A row is one line of the archive's items.jsonl: the record of one scene or composite.
+"""
 
 import math
 from collections import Counter

@@ -1,4 +1,7 @@
-"""Reading an archive, even while a run is writing to it."""
+"""Reading an archive, even while a run is writing to it.
+
+A row is one line of the archive's items.jsonl: the record of one scene or composite.
+"""
 
 import json
 from collections import Counter, defaultdict

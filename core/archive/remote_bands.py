@@ -149,7 +149,7 @@ def open_bands(
 
 
 def integrity_record(bands: Sequence[RemoteBand]) -> dict[str, Any]:
-    """Return a row's record of the files that were checked against the catalogue."""
+    """Return the items.jsonl field that counts the files that passed the catalogue's checksum."""
     algorithms = [band.file.verified_with for band in bands if band.file.verified_with]
     record = {
         "method": f"file:checksum {', '.join(sorted(set(algorithms)))}",

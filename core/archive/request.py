@@ -1,4 +1,8 @@
-"""Reading a request, and writing it in the forms that an archive records."""
+"""Reading a request, and writing it in the forms that an archive records.
+
+A request is the settings file that says which satellite scenes to fetch into an archive folder.
+Its format is that of eMapR's DataLoader, a scene downloader.
+"""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""The settings of a scene request."""
+"""The settings of a request, which says what satellite scenes to fetch into an archive folder.
+
+The format is that of eMapR's DataLoader, a scene downloader. `patchmill_only` marks added keys.
+"""
 
 from dataclasses import dataclass
 from datetime import date

@@ -1,4 +1,8 @@
-"""The time windows that a request covers: years, seasons or months."""
+"""The time windows that a request covers: years, seasons or months.
+
+"Season" has two meanings. `time.season` is the part of each year to fetch, such as 06-01 to 09-15.
+The period "season" is three months that start in March, June, September or December.
+"""
 
 import calendar
 from collections.abc import Iterator, Sequence
@@ -14,7 +18,7 @@ FIRST_YEAR = 1972
 
 
 class TimeWindow(NamedTuple):
-    season_year: int  # the year in which its season starts
+    season_year: int  # the year in which the request's `time.season` starts
     start: date
     end: date
     label: str

@@ -1,4 +1,8 @@
-"""Upgrading the records of a 1.0 archive to 1.1. No imagery is rewritten."""
+"""Upgrading the records of a 1.0 archive to 1.1. No imagery is rewritten.
+
+These are versions of the archive format, which is that of eMapR's DataLoader, a scene downloader.
+A row is one line of the archive's items.jsonl: the record of one scene or composite.
+"""
 
 import copy
 import math

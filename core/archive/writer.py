@@ -17,7 +17,7 @@ from .product import BandSets, Product
 
 class EncodedTile(NamedTuple):
     tile: Window
-    data: dict[str, bytes]  # by band set
+    data: dict[str, bytes]  # by file: "bands" or "indices"
     valid_pixels: int
 
 
@@ -27,7 +27,7 @@ class SceneWriter:
     def __init__(self, writers: dict[str, TiledTiffWriter]) -> None:
         self._writers = writers
         self.valid_pixels = 0
-        self.record: dict[str, Any] = {}  # manifest fields; set once the files are complete
+        self.record: dict[str, Any] = {}  # for items.jsonl; set once the files are complete
 
     def encode(self, tile: Window, band_sets: BandSets) -> EncodedTile:
         """Compress one tile. Unlike `write`, this is thread-safe."""

@@ -1,4 +1,4 @@
-"""The list of providers. To add one, write a subclass of `Provider` and name it here.
+"""The providers of satellite scenes. To add one, subclass `Provider` and name it here.
 
 The classes are imported on first use, so that QGIS can list the names even if shapely is missing.
 """

@@ -1,7 +1,7 @@
 """The scale and offset that convert a scene's integers to reflectance.
 
-From baseline 04.00 on, ESA adds 1000 to every Sentinel-2 value. Earth Search subtracts it again in
-some of its files, while its items still declare the offset.
+From processing baseline 04.00 on, ESA adds 1000 to every Sentinel-2 value. The Earth Search
+catalogue subtracts it again in some of its files, while its STAC items still declare the offset.
 """
 
 from collections.abc import Iterable

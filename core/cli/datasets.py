@@ -1,4 +1,7 @@
-"""The commands that take finished datasets."""
+"""The commands that take finished datasets.
+
+A collection is several merged datasets, each of which is called a site.
+"""
 
 import json
 from collections.abc import Callable, Sequence

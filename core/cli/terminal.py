@@ -1,4 +1,4 @@
-"""The host for a terminal, and the options that several commands share.
+"""Progress, cancelling and output in a terminal, and the options that several commands share.
 
 Progress goes to standard error, and results to standard output.
 """

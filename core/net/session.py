@@ -1,4 +1,4 @@
-"""A requests session that uses the host's proxy and certificates."""
+"""A requests session that uses the proxy and certificates of QGIS or of the environment."""
 
 import os
 from http.cookiejar import DefaultCookiePolicy

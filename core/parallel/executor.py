@@ -1,4 +1,8 @@
-"""Running a job's tasks in this process, or on an existing Dask cluster."""
+"""Running a job's tasks in this process, or on an existing Dask cluster.
+
+The host is the program that runs the job, such as QGIS. The marker is an empty file in the output
+folder: workers check that they can see it, and stop their tasks once it is deleted.
+"""
 
 from __future__ import annotations
 

@@ -6,7 +6,7 @@ from ..host import Host
 
 
 class Progress:
-    """Counts finished items for a host, and estimates the time left from their rate."""
+    """Counts finished items, and has the host (QGIS or a terminal) show the time left."""
 
     def __init__(self, host: Host, total: int, unit: str = "patches", done: int = 0) -> None:
         """`done` is the number of items that an earlier run finished. The rate excludes them."""
