@@ -1,8 +1,8 @@
 """Write GeoTIFF files directly.
 
-The patches of a dataset differ only in origin and pixels. So GDAL writes one empty template file,
-which handles any CRS, and its tags are reused. That is many times faster than a GDAL dataset per
-patch.
+The patches (image chips) of a dataset differ only in origin and pixels. So GDAL writes one empty
+template file, which handles any CRS, and its tags are reused. That is many times faster than a GDAL
+dataset per patch.
 """
 
 import struct

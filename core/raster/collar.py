@@ -22,8 +22,8 @@ from .source import Pixels, Source, none_if_all_valid
 
 BLACK, WHITE = 0, 255
 TILE_SIZE = 512
-# The minimum length of a run: as a fraction of the mean side, and in pixels. White needs a longer
-# run than black, because roofs and snow often saturate while ground is seldom pure black.
+# The minimum length of a run: as a fraction of the mean of width and height, and in pixels. White
+# needs a longer run, because roofs and snow often saturate while ground is seldom pure black.
 MIN_RUN = {BLACK: (1 / 4, 32), WHITE: (1 / 2, 48)}
 MIN_CORNER_RUN = {BLACK: (1 / 8, 24), WHITE: (1 / 2, 48)}
 MIN_EXTRA_RUN_FRACTION = 1 / 8  # of the mean side: the minimum for a collar's additional runs

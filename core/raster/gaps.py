@@ -18,7 +18,7 @@ class Gap(NamedTuple):
 
     grid: Grid
     problem: str
-    tolerance: float  # the fraction of a chunk that may be missing before the run stops
+    tolerance: float  # the run stops if gaps exceed this fraction of a chunk (its unit of work)
     status: int | None = None  # the HTTP status code, if the server responded
 
 

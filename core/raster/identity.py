@@ -1,7 +1,7 @@
 """Identify rasters by their content, so that a copy compares equal and an edit does not.
 
-A fingerprint, which the manifest stores, includes a file's modification time. An identity is the
-fingerprint with a checksum in place of that time.
+A fingerprint is the dict that describes a raster in a dataset's manifest, and includes the file's
+modification time. An identity is the fingerprint with a checksum in place of that time.
 """
 
 import hashlib
@@ -27,7 +27,7 @@ CACHE_SECONDS = 90 * 86_400
 
 
 def identity(profile: Profile, margin: int = 0) -> Any:
-    """Return the value by which two jobs' sources are compared."""
+    """Return a value that stays equal between runs for as long as the source is unchanged."""
     if not any(profile.part_files):
         return profile.fingerprint
     parts = [part for part, _ in part_identities(profile, margin)]

@@ -264,6 +264,7 @@ class RasterFile(Source):
         return None
 
     def _notes(self, sidecars: Sequence[Path]) -> dict[str, Any]:
+        """Return what else determines the pixels, for the dataset's manifest."""
         notes: dict[str, Any] = {}
         if self._ignore_values:
             notes["ignore_values"] = self._ignore_values

@@ -1,4 +1,7 @@
-"""Warp a source onto any grid."""
+"""Warp a source onto any grid.
+
+An "operation" is a PROJ coordinate operation. A QGIS project can override the default one.
+"""
 
 import math
 from collections.abc import Callable
@@ -70,7 +73,7 @@ def transform_margin(source: Grid, grid: Grid, inverse: PointTransform | None) -
 
 
 def rectify(file: RasterFile, source: Source | None = None) -> Source:
-    """Warp a file by its control points, if it needs that. `source` is read in its place."""
+    """Warp a file by its control points, if need be. `source` is a wrapper of it to read from."""
     source, points = source or file, file.control_points
     grid = points and points.warped_grid(file.profile.grid)
     if not (points and grid):

@@ -1,4 +1,8 @@
-"""Blocks of settings: frozen dataclasses whose fields carry their kind, default and help."""
+"""Blocks of settings: frozen dataclasses whose fields carry their kind, default and help.
+
+A block is one YAML mapping, such as `imagery` in a recipe (the file that describes a dataset).
+mapcv is another tool, whose recipes and dataset manifests Patchmill stays compatible with.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -21,8 +25,8 @@ class Redo(Enum):
 
     IMAGES = auto()  # read every patch's imagery again
     TARGETS = auto()  # filter every patch again, and rewrite its mask or other target
-    SELECTION = auto()  # reconsider the positions that were left without a patch
-    POSITIONS = auto()  # patches move, which an update detects by comparing positions
+    SELECTION = auto()  # reconsider the candidate windows that were left without a patch
+    POSITIONS = auto()  # patches move, which an update detects by comparing their windows
     NOTHING = auto()  # it affects only how the data is fetched
 
 
@@ -35,7 +39,7 @@ class Setting:
     default: Any
     nullable: bool
     patchmill_only: bool  # only Patchmill has this key; mapcv, whose recipes it reads, does not
-    title: str = ""  # its label in the algorithms and the dock
+    title: str = ""  # its label in the Processing algorithms and the dock widget
     advanced: bool = True  # forms show it in their collapsed section
     redo: Redo | None = None
 

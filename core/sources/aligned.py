@@ -1,4 +1,7 @@
-"""Open a recipe's imagery: align all sources on one grid, then crop and stretch them."""
+"""Open a recipe's imagery: align all sources on one grid, then crop and stretch them.
+
+A block is one source's settings in the recipe. The area is the recipe's area of interest.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The base classes for a type of imagery. `registry.py` says how to add one."""
+"""The base classes for a type of imagery. `registry.py` says how to add one.
+
+A block is an `Imagery` instance: one source's settings in a recipe. The `with_recorded_*` methods
+take the `fingerprint` and `notes` that an existing dataset's manifest holds for that source.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +39,7 @@ class OpenContext(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """The facts about a source that the algorithms need to complete a recipe."""
+    """The facts about a source that the Processing algorithms need to complete a recipe."""
 
     crs: str | None = None  # assumed for an extent without a CRS; None means degrees
     needs_stretch: bool = False  # whether PNG and JPEG need a stretch to 8 bits
@@ -53,7 +57,7 @@ class Imagery:
     can_be_mosaic: ClassVar[bool] = False  # its `path` takes a list, which is read as one image
     needs_qgis: ClassVar[bool] = False  # if true, the workers of a cluster cannot read it
     is_slow_to_read: ClassVar[bool] = False  # if true, a size estimate samples fewer patches
-    # The error for a change dataset of two identical images. If None, that is only a warning.
+    # The error if change detection gets the same image twice. If None, that is only a warning.
     identical_pair_error: ClassVar[str | None] = None
 
     name: str | None = setting(
@@ -118,7 +122,10 @@ class Imagery:
     def with_recorded_bands(
         self, fingerprint: dict[str, Any], notes: dict[str, Any], *, is_legacy: bool
     ) -> Imagery:
-        """Return the block with the settings that give the bands of an existing dataset."""
+        """Return the block with the settings that give the bands of an existing dataset.
+
+        `is_legacy` means that Patchmill 0.1 made the dataset.
+        """
         return self
 
     def with_recorded_grid(self, fingerprint: dict[str, Any], grid: Grid) -> Imagery:

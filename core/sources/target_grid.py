@@ -1,4 +1,7 @@
-"""Compute the grid for a recipe that asks for another CRS or resolution."""
+"""Compute the grid for a recipe that asks for another CRS or resolution.
+
+`native` is the imagery's own grid, and `extent` is the part of it inside the area of interest.
+"""
 
 import math
 from collections.abc import Sequence

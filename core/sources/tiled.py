@@ -23,7 +23,7 @@ from ..raster.source import Pixels, PixelsWithPng, Profile, Source, none_if_all_
 from .base import WebImagery
 
 CACHE_PIXELS = 4 << 20  # neighbouring reads share the tiles along their edges
-MAX_INITIAL_FAILURES = 16
+MAX_INITIAL_FAILURES = 16  # give up after this many if no tile has loaded yet
 TERMS_WARNING = "Check that the provider of {} lets you save its imagery and train on it."
 
 
@@ -155,7 +155,10 @@ class TiledSource(Source):
         ]
 
     def _load(self, windows: Sequence[Window]) -> dict[Window, TileImage]:
-        """Load the tiles under the windows, keyed by tile window. Record failures as gaps."""
+        """Load the tiles under the windows, keyed by tile window.
+
+        Failed tiles are recorded as gaps, which a later run loads again.
+        """
         row, col, tile_size = self._window.row, self._window.col, self.profile.block_shape[0]
         tiles = {tile for window in windows for tile in window.shifted(row, col).blocks(tile_size)}
         images, tolerance = {}, self._loader.tolerance

@@ -1,1 +1,1 @@
-"""The Limbo format: one JSON file per sample, with OpenEXR images and Cryptomattes beside it."""
+"""The Limbo dataset format: a JSON file per sample, beside OpenEXR images and Cryptomattes."""

@@ -1,4 +1,4 @@
-"""Read and write OpenEXR files as named channels."""
+"""Read and write OpenEXR files as named channels, for the Limbo dataset format."""
 
 from importlib import import_module
 from pathlib import Path

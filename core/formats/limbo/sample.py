@@ -1,4 +1,8 @@
-"""One Limbo sample: its validated JSON, and the files that it refers to."""
+"""One Limbo sample: its validated JSON, and the files that it refers to.
+
+Limbo is a third-party dataset format. A sample is one image with its annotations, and can have a
+Cryptomatte: an EXR file that gives each object's coverage of each pixel.
+"""
 
 from __future__ import annotations
 

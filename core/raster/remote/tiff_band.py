@@ -25,8 +25,8 @@ PROFILE_TAGS = (BITS_PER_SAMPLE, SAMPLE_FORMAT, tags.PIXEL_SCALE, *POSITION_TAGS
 class TiffBand(Source):
     """Reads raw values, without the masks and checks of RasterFile.
 
-    Most of the time that GDAL takes to open a file goes into its CRS. A fetch opens hundreds of
-    files that share a few CRSs, so each CRS is parsed once and files are opened without one.
+    Most of the time that GDAL takes to open a file goes into its CRS. Downloading scenes opens
+    hundreds of files with a few CRSs, so each CRS is parsed once and files are opened without one.
     """
 
     def __init__(self, storage: RemoteStorage, nodata: int) -> None:

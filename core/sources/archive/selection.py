@@ -1,4 +1,8 @@
-"""The sensor, bands and dates that a recipe selects from an archive."""
+"""The sensor, bands and dates that a recipe selects from an archive.
+
+An archive is a folder of downloaded satellite scenes. A row is one line of its index, items.jsonl,
+and describes one scene or one composite. A step is one period of a time stack, such as a month.
+"""
 
 import json
 from collections import defaultdict

@@ -1,4 +1,7 @@
-"""The recipe's `imagery` block with `type: archive`."""
+"""The recipe's `imagery` block with `type: archive`.
+
+An archive is a folder of satellite scenes that Patchmill has downloaded.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Choose the date or the time stack of an archive, and read it on any grid."""
+"""Choose the date or the time stack of an archive, and read it on any grid.
+
+An archive is a folder of downloaded satellite scenes, and a row is the index entry of a scene or
+a composite. A date's `label` is a day or a composite's name, such as 2023-08, not a class label.
+"""
 
 from __future__ import annotations
 

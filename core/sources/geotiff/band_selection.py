@@ -18,7 +18,7 @@ COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 class BandSelection(NamedTuple):
     bands: list[int]  # 1-based
     masks_by_alpha: bool
-    notes: dict[str, Any]
+    notes: dict[str, Any]  # for the dataset's manifest
 
 
 class _FileBands(NamedTuple):
@@ -55,7 +55,7 @@ class BandSelector:
             self._first = file
         elif settings.match_bands == "name":
             bands = _match_by_name(file, self._first)
-        notes = {}  # tells an update that these bands are not the default ones
+        notes = {}  # tells a later update of the dataset that these bands are not the default ones
         if is_mask and alpha in bands:
             notes = {"alpha": "channel"}
         elif alpha and not is_mask and bands == without_alpha:

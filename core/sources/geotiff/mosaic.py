@@ -1,4 +1,7 @@
-"""A mosaic of rasters. Where they overlap, the first valid pixel wins."""
+"""A mosaic of rasters. Where they overlap, the first valid pixel wins.
+
+A tile here is one whole file of the mosaic.
+"""
 
 import math
 from collections.abc import Sequence

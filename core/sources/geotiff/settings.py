@@ -130,7 +130,8 @@ class RasterImagery(Imagery):
     ) -> RasterImagery:
         """Keep the dataset's treatment of alpha, and the file that gave a mosaic its pixel size.
 
-        A dataset in the legacy format records neither, and was made with different defaults.
+        `fingerprint` and `notes` come from its manifest. A legacy dataset, made by Patchmill 0.1,
+        records neither choice, and had different defaults.
         """
         block, bands = self, fingerprint.get("bands")
         is_band_list = isinstance(bands, list) and all(type(n) is int and n > 0 for n in bands)

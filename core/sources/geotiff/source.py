@@ -81,7 +81,7 @@ def _mark_categorical_bands(files: list[RasterFile], settings: RasterImagery) ->
     band_count = len(first.profile.bands)
     categorical = frozenset(range(band_count) if settings.categorical else ())
     # Sampling costs a download, so a remote file is sampled only if it is one of several sources.
-    is_one_of_several = bool(settings.name)
+    is_one_of_several = bool(settings.name)  # only the sources of a list have names
     should_sample = is_one_of_several or (band_count == 1 and not first.storage.is_remote)
     is_colour_image = first.is_8_bit_image and band_count > 1
     if settings.categorical is None and should_sample and not is_colour_image:
@@ -115,7 +115,7 @@ def _require_no_empty_band(files: list[RasterFile], context: OpenContext) -> Non
 def _apply_palette_or_collar(
     file: RasterFile, settings: RasterImagery, file_count: int, report: Report
 ) -> Source:
-    """Return the file with its palette expanded to RGB, or with its collar masked."""
+    """Return the file with its palette expanded to RGB, or its black or white border masked."""
     if file.palette is not None:
         return PaletteExpanded(file, file.palette) if settings.expand_palette else file
     profile = file.profile

@@ -1,4 +1,4 @@
-"""A Sentinel-2 product in the EOPF Zarr layout, as a source."""
+"""A Sentinel-2 product in ESA's EOPF Zarr layout, as a source."""
 
 import math
 import re
@@ -23,7 +23,7 @@ from .search import COPERNICUS_NOTICE, choose_item
 from .settings import EOPF_BANDS, ZarrImagery
 from .stack import BandStack, ProductInfo, SceneMask
 
-SCL_BAND = "scl"
+SCL_BAND = "scl"  # the scene classification
 GROUPS = ("measurements/reflectance", "quality/probability", "conditions/mask/l2a_classification")
 # For each output resolution, the stored resolutions to try, in order.
 RESOLUTION_ORDER = {10: (10, 20, 60), 20: (20, 10, 60), 60: (60, 20, 10)}
@@ -60,7 +60,10 @@ def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
 
 
 def _extend_to_area(area: Area, source: Source) -> Source:
-    """Extend the grid over an area that reaches a little past the product, as mapcv does."""
+    """Extend the grid over an area that reaches a little past the product.
+
+    The mapcv tool does the same, so both cut the same patches.
+    """
     grid = source.profile.grid
     area.window(source.profile)  # raises if the area misses the product
     bounds = crs.project_bounds(area.box, area.box_crs, grid.crs)

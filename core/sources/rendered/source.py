@@ -1,4 +1,4 @@
-"""A QGIS layer or group, rendered by the host on any grid."""
+"""A QGIS layer or group, rendered by QGIS (`context.host`) on any grid."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ MAX_PIXELS = 1e12
 
 
 class RenderedLayer:
-    """A virtual source that renders tiles on demand."""
+    """A `VirtualSource`: it has no pixels until `on_grid` gives it a grid to render tiles on."""
 
     def __init__(self, settings: RenderedImagery, context: OpenContext) -> None:
         self._settings, self._waiter = settings, Waiter(context.host)

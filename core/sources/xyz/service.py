@@ -26,7 +26,7 @@ NAMED_SERVICES = {  # the URL template and the attribution of each
 PLACEHOLDER = re.compile(r"\{[^{}]*\}|[{}]")
 PLACEHOLDER_SETS = ({"{z}", "{x}", "{y}"}, {"{z}", "{x}", "{-y}"}, {"{q}"}, {"{q}", "{z}"})
 OSM_HOST = re.compile(r"(.+\.)?(tile|vector)\.(openstreetmap|osm)\.org\.?")
-SALT, ROUNDS = b"mapcv url_template", 100_000  # fixed by the dataset format
+SALT, ROUNDS = b"mapcv url_template", 100_000  # must match the mapcv tool's manifests
 
 
 class Tile(NamedTuple):

@@ -31,7 +31,7 @@ from ..base import Probe, WebImagery
 from .service import NAMED_SERVICES, check_template
 
 MAX_ZOOM = 24
-DEFAULT_TILE_SIZE = ROWS_PER_STRIP = 256
+DEFAULT_TILE_SIZE = ROWS_PER_STRIP = 256  # `strip_rows` counts rows of tiles, not of pixels
 HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
 SENTINEL_2, LANDSAT = "COPERNICUS/S2", "LANDSAT/"
 CLOUD_PROPERTIES = {SENTINEL_2: "CLOUDY_PIXEL_PERCENTAGE", LANDSAT: "CLOUD_COVER"}
@@ -130,7 +130,7 @@ class EarthEngineMap:
         return self.cloud_property or next(names, None)
 
     def to_manifest(self) -> dict[str, Any]:
-        """Return the settings that determine the pixels, in the form of mapcv's manifest."""
+        """Return the settings that determine the pixels, as the mapcv tool records them."""
         values = mapcv_values(self) | {"vis": self.vis.to_manifest()}
         del values["project"]
         return {k: v.isoformat() if isinstance(v, date) else v for k, v in values.items()}
