@@ -1,4 +1,8 @@
-"""The core's Host for QGIS: it reads features from layers and reports to QGIS's feedback."""
+"""The core's Host for QGIS: it reads features from layers and reports to QGIS's feedback.
+
+The core never imports QGIS, and gets all that it needs from it through a Host. The "dock" is
+Patchmill's panel in the QGIS window.
+"""
 
 import math
 import threading

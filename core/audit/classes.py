@@ -36,6 +36,7 @@ def balance_findings(
     """Report classes that a split lacks, or has far too much or too little of.
 
     `class_counts` has a row per patch and a column per class, in pixels, objects or labels.
+    `split_codes` holds the index in SPLITS of each patch's split.
     """
     in_split = {s: split_codes == code for code, s in enumerate(SPLITS) if code in split_codes}
     patch_count = sum(rows.sum() for rows in in_split.values())

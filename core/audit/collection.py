@@ -1,4 +1,8 @@
-"""The audit of a collection: each site's own checks, and the checks across sites."""
+"""The audit of a collection: each site's own checks, and the checks across sites.
+
+A collection merges several datasets, and each of them is a "site". A patch's "split code" is its
+split's index in SPLITS, or NO_SPLIT.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Checks of the label features: invalid, duplicate, conflicting, lost and unlabelled ones."""
+"""Checks of the label features: invalid, duplicate, conflicting, lost and unlabelled ones.
+
+They read the "snapshot", the dataset's own copy of its vector labels, in which a "row" is a
+feature's index. An object's "link" starts with the row of its feature, counted from 1.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -99,7 +103,7 @@ def _lost_features(dataset: AuditedDataset, labels: LabelSnapshot, host: Host) -
     for patch, row in shapely.STRtree(labels.repaired).query(footprints, "intersects").T.tolist():
         patches_by_feature[row].append(patch)
     patch_objects = [dataset.objects[name] for name in dataset.names] if are_objects else []
-    # A FeatureLink starts with the ID of the object's feature: its snapshot row plus 1.
+    # These IDs are snapshot rows plus 1.
     labelled_ids = {link[0] for objects in patch_objects for link in objects.links}
     omitted_ids = {link[0] for objects in patch_objects for link in objects.left_out}
     if not are_objects:

@@ -1,4 +1,8 @@
-"""Checks for leakage between splits: shared patches, pixels and features, and gap violations."""
+"""Checks for leakage between splits: shared patches, pixels and features, and gap violations.
+
+The "gap" is the least distance, in metres, that the user asked for between patches of different
+splits.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -68,7 +72,7 @@ def distances_to_train(dataset: AuditedDataset) -> dict[int, float]:
     test, train = (np.flatnonzero(dataset.split_codes == code) for code in (TEST, TRAIN))
     if not (len(test) and len(train)):
         return {}
-    try:
+    try:  # with any gap above 0, Spacing measures in metres
         _, metres = Spacing(dataset.split_inputs, gap=1).nearest(test, train)
     except (RecipeError, InputError):  # no grid, or an unknown CRS
         return {}
@@ -120,7 +124,7 @@ def _shared_objects(
 ) -> Iterator[Finding]:
     """Report features that are visible in more than one list.
 
-    `split_codes` holds each patch's index into `titles`, or the code for no split.
+    `split_codes` holds each patch's index into `list_names`, or the code for no split.
     """
     pairs, features = dataset.split_inputs.objects
     patches, feature_ids = pairs[split_codes[pairs[:, 0]] != NO_SPLIT].T

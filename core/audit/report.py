@@ -1,4 +1,7 @@
-"""The audit report: one self-contained HTML page."""
+"""The audit report: one self-contained HTML page.
+
+A patch's "status" is its split, or "rejected". A "site" is one dataset of a merged collection.
+"""
 
 import math
 from collections import Counter
@@ -28,7 +31,8 @@ from .run import Audit, AuditResult
 
 STYLE = Path(__file__).parents[2] / "resources" / "report.css"
 CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-MAX_SAMPLES, SAMPLE_SIDE, MAX_LISTED, MAX_EXPANDED = 18, 144, 100, 5
+MAX_SAMPLES, SAMPLE_SIDE = 18, 144  # the gallery's thumbnails, and their size in pixels
+MAX_LISTED, MAX_EXPANDED = 100, 5  # findings of one kind: how many are shown, and shown unfolded
 CLASS_WIDE_KINDS = (
     FindingKind.MISSING_CLASS,
     FindingKind.UNBALANCED_CLASS,

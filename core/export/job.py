@@ -1,4 +1,9 @@
-"""The input of a format's writer: the patches by split, their shapes, and a log of warnings."""
+"""The input of a format's writer: the patches by split, their shapes, and a log of warnings.
+
+A "site" is one dataset of a merged collection; a lone dataset is one unnamed site. "Unknown ground"
+is the pixels that lack imagery or complete labels, and to "blank" it is to set it to NoData or 0 in
+the image.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +31,7 @@ from .shapes import Shape, SiteShapes
 Result = TypeVar("Result")
 
 CACHED_SITES = 4
-JOB_PIXELS, MAX_PATCHES_PER_JOB = 1 << 19, 16
+BATCH_PIXELS, MAX_PATCHES_PER_BATCH = 1 << 19, 16  # the work that a thread takes at a time
 ONLY_UNDER_FEATURES = (
     "The labels are known only under their features, and this format cannot ignore the pixels "
     "between them. Make the dataset with polygons around what is fully labelled as its annotated "
@@ -114,7 +119,7 @@ class Export:
     ) -> Iterator[tuple[ExportPatch, Result]]:
         """Run `work` on every patch on threads, with progress, and yield the results in order."""
         selected = self.patches if patches is None else patches
-        batch_size = min(max(JOB_PIXELS // self.patch_size**2, 1), MAX_PATCHES_PER_JOB)
+        batch_size = min(max(BATCH_PIXELS // self.patch_size**2, 1), MAX_PATCHES_PER_BATCH)
         results = map_with_progress(work, selected, self.host, batch=batch_size)
         return zip(selected, results, strict=True)
 

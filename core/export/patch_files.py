@@ -1,4 +1,8 @@
-"""A patch's files and metadata, in the same form for every site of a collection."""
+"""A patch's files and metadata, in the same form for every site of a collection.
+
+A "site" is one of the datasets that a collection merges. An object's row is: class ID, x, y, width,
+height, area, truncated and, for an instance, its RLE.
+"""
 
 import io
 import json

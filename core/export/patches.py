@@ -1,6 +1,8 @@
 """Patches as they are exported: without alpha bands, and optionally with unknown ground blanked.
 
-"Known ground" means the pixels that have imagery and complete labels.
+"Known ground" means the pixels that have imagery and complete labels. The rest is "blanked" by
+setting it to NoData or 0 in the image. A "site" is one dataset of a merged collection, or a lone
+dataset. `manifest.extension` is what Patchmill adds to the manifest format of the mapcv tool.
 """
 
 from __future__ import annotations

@@ -22,7 +22,7 @@ class Targets(NamedTuple):
     """The kind of targets that a dataset holds."""
 
     task: type[Task] | None  # None for a dataset without labels
-    has_only_boxes: bool = False  # true for boxes from mapcv, which does not store their polygons
+    has_only_boxes: bool = False  # true for boxes from the mapcv tool, which stores no polygons
 
     @classmethod
     def of(cls, manifests: Sequence[Manifest]) -> Targets:
@@ -30,6 +30,7 @@ class Targets(NamedTuple):
 
         if not any(manifest.target for manifest in manifests):
             return cls(None)
+        # Only Patchmill writes a manifest's `extension`, and keeps a copy of the label polygons.
         task, has_snapshots = task_class(manifests[0].task), all(m.extension for m in manifests)
         return cls(task, task.has_objects and not (task.has_object_masks or has_snapshots))
 
@@ -119,7 +120,8 @@ class ExportFormat:
     fits: Callable[[Targets], bool] = always
     options: type[Any] = NoOptions  # each setting becomes a flag and a parameter
     packages: tuple[str, ...] = ()  # the optional packages that the writer imports
-    # Whether unknown ground must be blanked, because the format cannot mark it as ignored.
+    # Whether pixels without complete labels must be erased from the images, because the format
+    # cannot mark them as ignored.
     blanks_unknown: Callable[[Targets], bool] = never
     # For a format that can also be a single YAML file: its default name, and a function that takes
     # the `Export` and returns the text.

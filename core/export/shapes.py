@@ -1,4 +1,9 @@
-"""The objects of a patch as polygons, from the label snapshot or else traced from the masks."""
+"""The objects of a patch as polygons, from the label snapshot or else traced from the masks.
+
+The "snapshot" is the dataset's own copy of its vector labels. A "site" is one dataset of a merged
+collection. An object's row is: class ID, x, y, width, height, area, truncated and, for an instance,
+its RLE. Its link starts with its feature's row in the snapshot, counted from 1.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""A folder of Limbo samples: recognising, reading, describing and verifying it."""
+"""A folder of Limbo samples: recognising, reading, describing and verifying it.
+
+Limbo is the training data format of the limbo-ml package. A "matte" is the share of each pixel that
+one object covers, and a Cryptomatte is an OpenEXR file of mattes. `sample.extension` is the block
+that a Patchmill export adds to a sample's JSON.
+"""
 
 import os
 import re

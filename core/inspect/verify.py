@@ -1,4 +1,8 @@
-"""Checking that a dataset is complete, and that its files agree with each other."""
+"""Checking that a dataset is complete, and that its files agree with each other.
+
+A "site" is one dataset of a merged collection. "Derived" files, such as COCO or YOLO labels, are
+those written from the manifest and the split lists.
+"""
 
 import csv
 from collections import Counter
@@ -75,6 +79,7 @@ def _verify_dataset(
     result.lines.append(f"{folder} is sound: {pluralize(len(manifest.entries), 'patch')} {verb}.")
     if unlisted := _unlisted_files(manifest):
         result.warnings.append(f"Not in the manifest, and so not used: {join_names(unlisted, 5)}.")
+    # Only Patchmill writes a manifest's `extension`, and keeps a copy of vector labels.
     has_vectors = "sha256" in manifest.target.labels
     if manifest.extension and has_vectors and not manifest.path(SNAPSHOT_FOLDER).is_dir():
         result.warnings.append(f"{SNAPSHOT_FOLDER}/ is missing. It held the copy of the labels.")

@@ -1,4 +1,7 @@
-"""A dataset's patches as NumPy columns, to filter, sort and chart."""
+"""A dataset's patches as NumPy columns, to filter, sort and chart.
+
+A "verdict" is the user's decision on a patch in review: REJECTED, or the split it was moved to.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The algorithms that take finished datasets."""
+"""The algorithms that take finished datasets.
+
+Merge joins datasets into a "collection", in which each is a "site".
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The algorithms that search for scenes, fetch them and show them."""
+"""The algorithms that search for scenes, fetch them and show them.
+
+An "archive" is a folder of fetched satellite scenes, with a manifest that lists them. The
+DataLoader named in the help is another tool that writes such archives, not PyTorch's class.
+"""
 
 import hashlib
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Builds a recipe's `imagery` blocks from the parameters of a task algorithm."""
+"""Builds a recipe's `imagery` blocks from the parameters of a task algorithm.
+
+A "source" is one such block, as a dict of recipe keys. An "archive" is a folder of fetched
+satellite scenes, with a manifest that lists them.
+"""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""The parameters of the scene algorithms, and how they become a scene request."""
+"""The parameters of the scene algorithms, and how they become a scene request.
+
+A "request" holds the settings of a search or fetch of satellite scenes: area, dates, sensor and
+bands. The scenes are stored in a folder called an "archive".
+"""
 
 from dataclasses import replace
 from pathlib import Path

@@ -85,7 +85,10 @@ def findings_renderer() -> QgsCategorizedSymbolRenderer:
 def categorized(
     field: str, colours: Mapping[str, Sequence[int]], opacity: int
 ) -> QgsCategorizedSymbolRenderer:
-    """Return a renderer that fills polygons by a field's value. "" is labelled "in no split"."""
+    """Return a renderer that fills polygons by a field's value. "" is labelled "in no split".
+
+    `opacity` is the fill's alpha, from 0 to 255.
+    """
     categories = [fill_category(k, rgb, opacity, k or "in no split") for k, rgb in colours.items()]
     return QgsCategorizedSymbolRenderer(field, categories)
 

@@ -1,4 +1,8 @@
-"""Adds an archive's scenes to the map, in true colour and dated for the temporal controller."""
+"""Adds an archive's scenes to the map, in true colour and dated for the temporal controller.
+
+An "archive" is a folder of fetched satellite scenes. Its manifest has a "row", a dict, for each
+scene or composite.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Separate train/, val/ and test/ folders, which Hugging Face's `datasets` can also load."""
+"""Separate train/, val/ and test/ folders, which Hugging Face's `datasets` can also load.
+
+A "role" is the key of one of a patch's files in the manifest, such as "image" or "mask".
+"""
 
 import json
 from pathlib import Path

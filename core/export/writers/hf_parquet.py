@@ -1,4 +1,7 @@
-"""Parquet files with embedded images, as Hugging Face's `datasets` reads them."""
+"""Parquet files with embedded images, as Hugging Face's `datasets` reads them.
+
+A "role" is the key of one of a patch's files in the manifest, such as "image" or "mask".
+"""
 
 import json
 from collections.abc import Iterable, Iterator

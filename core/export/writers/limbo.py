@@ -1,4 +1,9 @@
-"""Limbo: a JSON file, a PNG, an OpenEXR image and a Cryptomatte for each patch."""
+"""Limbo: a JSON file, a PNG, an OpenEXR image and a Cryptomatte for each patch.
+
+Limbo is the training data format of the limbo-ml package. A "matte" is the share of each pixel that
+one object covers, and a Cryptomatte is an OpenEXR file of mattes. A "site" is one dataset of a
+merged collection; a lone dataset is one unnamed site.
+"""
 
 import json
 from collections.abc import Iterator, Sequence

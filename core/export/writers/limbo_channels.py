@@ -1,4 +1,8 @@
-"""The pixels of a Limbo sample: an 8-bit RGB image, and OpenEXR channels with elevation as Z."""
+"""The pixels of a Limbo sample: an 8-bit RGB image, and OpenEXR channels with elevation as Z.
+
+Limbo is the training data format of the limbo-ml package. A "site" is one dataset of a merged
+collection; a lone dataset is one unnamed site.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,7 +29,7 @@ from ..job import Export
 from ..patches import ExportPatch, even_sample
 from ..redact import redact_location
 
-TARGET = "target"
+TARGET = "target"  # the OpenEXR channel that holds the patch's mask
 SAMPLED_PATCHES, SAMPLED_VALUES = 64, 16_384  # SAMPLED_VALUES is per patch and band
 MAX_NAME_LENGTH = 60  # in characters; OpenEXR takes 255 bytes
 

@@ -1,4 +1,8 @@
-"""A Zarr version 2 store with one chunk per patch, written without the zarr package."""
+"""A Zarr version 2 store with one chunk per patch, written without the zarr package.
+
+The layout is that of the mapcv tool, whose dataset format Patchmill shares. A "site" is one dataset
+of a merged collection; a lone dataset is one unnamed site.
+"""
 
 import json
 from dataclasses import replace
