@@ -1,4 +1,7 @@
-"""Checks for labels that would be missing from the targets: hidden classes, unbuffered lines."""
+"""Checks for labels that would be missing from the targets: hidden classes, unbuffered lines.
+
+`known_areas` are arrays of polygons. The labels are complete only inside all of them.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence

@@ -1,4 +1,7 @@
-"""Class tables, which map the values in a layer to class IDs and names."""
+"""Class tables, which map the values in a layer to class IDs and names.
+
+`classes` is the setting in which a recipe (a job's YAML) maps values to IDs and names.
+"""
 
 import math
 import re

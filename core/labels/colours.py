@@ -1,7 +1,8 @@
 """RGB label masks: packing colours into one band, and cleaning up blended edges.
 
 A grey keeps its value, so a mask saved as RGB equals the same mask saved as one band. Anti-aliasing
-and JPEG compression add blended colours, which are not classes.
+and JPEG compression add blended colours, which are not classes. The main colours are those that
+fill solid areas, and so are classes.
 """
 
 from collections import Counter

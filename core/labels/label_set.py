@@ -1,4 +1,8 @@
-"""The base class for one `labels` block, read and projected to the imagery's grid."""
+"""The base class for one `labels` block, read and projected to the imagery's grid.
+
+The snapshot is the dataset's GeoPackage copy of the vectors that were used. An update compares it
+with the current labels, and redoes only the patches that differ.
+"""
 
 from __future__ import annotations
 
@@ -205,7 +209,7 @@ class LabelSet(ABC, Generic[Settings]):
         return area is None or area.is_saved_as(self._annotated_path(folder))
 
     def manifest_block(self) -> dict[str, Any]:
-        """Return the manifest's `target.labels` block, in mapcv's format."""
+        """Return the manifest's `target.labels` block, in the format of the mapcv package."""
         area = {"annotated_area_sha256": self.annotated_area.sha256} if self.annotated_area else {}
         return self._manifest_block() | area
 

@@ -178,8 +178,9 @@ def _find_unsized(
 ) -> tuple[set[str], set[str]]:
     """Return the names of unsized lines and points in classes that also have sized features.
 
-    The first set has those of unknown extent, such as a building mapped as a point. The second has
-    those that lie on another feature of their class, such as a crossing on its road.
+    Unsized means without a width or a box. A name is a type and an ID, such as way/42. The first
+    set has those of unknown extent, such as a building mapped as a point. The second has those that
+    lie on another feature of their class, such as a crossing on its road.
     """
     shapes, has_size = _shapes(features), np.array(is_sized, bool)
     has_size |= shapely.get_dimensions(shapes) == geometry.POLYGON

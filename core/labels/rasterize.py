@@ -27,7 +27,7 @@ class LabelShapes:
     grid: Grid
     geometries: Array
     values: Array
-    snapshot_rows: Array  # each shape's row in the label snapshot, from 1
+    snapshot_rows: Array  # each shape's row in the dataset's saved copy of the labels, from 1
     extents: Array  # (4, n) pixel bounds: left, top, right, bottom; too large on a rotated grid
 
     @classmethod

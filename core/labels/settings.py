@@ -1,4 +1,7 @@
-"""The recipe's `labels` block, in its vector, raster and continuous variants."""
+"""The recipe's `labels` block, in its vector, raster and continuous variants.
+
+`patchmill_only=True` marks a key that Patchmill adds to the recipe format of the mapcv package.
+"""
 
 import re
 from dataclasses import dataclass, replace

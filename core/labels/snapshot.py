@@ -1,4 +1,4 @@
-"""A dataset's saved copy of its vector labels, and comparing it with the current labels."""
+"""The snapshot, a dataset's saved copy of its vector labels, and how current labels differ."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence

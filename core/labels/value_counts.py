@@ -1,4 +1,4 @@
-"""Counting the values in a label raster, for the class table of the dock."""
+"""Counting the values in a label raster, for the class table in the plugin's dock widget."""
 
 import math
 from collections import Counter

@@ -1,4 +1,9 @@
-"""Labels from vector features."""
+"""Labels from vector features.
+
+The snapshot is the dataset's GeoPackage copy of the features, in drawing order. An update compares
+it with the current labels. `peers` are the label sets that share a class table, such as before and
+after. An unknown pixel is one that training should ignore.
+"""
 
 import hashlib
 from collections import Counter

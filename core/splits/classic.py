@@ -1,6 +1,6 @@
-"""The split strategies that mapcv also has: spatial, stratified, random and region.
+"""The split strategies that the mapcv package also has: spatial, stratified, random and region.
 
-The lists equal mapcv's for the same seed, so the order of calls to the generator must not change.
+The lists equal mapcv's for the same seed, so the order of calls to `random` must not change.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""The label features that must stay within one split, and the patches in which they are visible."""
+"""The label features that must stay within one split, and the patches in which they are visible.
+
+The features come from the snapshots: the dataset's GeoPackage copies of its vector labels.
+`manifest.extension` is Patchmill's own block of manifest.json, which has their hashes. A patch's
+position is the (row, col) of its top-left pixel.
+"""
 
 from __future__ import annotations
 
@@ -163,7 +168,7 @@ def _has_imagery(manifest: Manifest, patches: Array, bounds: Floats) -> Bools:
     numbers, starts, counts = np.unique(patches[order], return_index=True, return_counts=True)
     for patch, start, count in zip(numbers.tolist(), starts.tolist(), counts.tolist(), strict=True):
         entry = manifest.entries[patch]
-        is_blanked = "blanked" in entry.get("patchmill", ())
+        is_blanked = "blanked" in entry.get("patchmill", ())  # unannotated pixels were erased
         is_partial = is_blanked or entry["summary"].get("empty_ratio", 0) >= MIN_EMPTY_RATIO
         if is_partial and not has_imagery_beyond_area(manifest, entry):
             valid, pairs = valid_mask(manifest, entry, (size, size)), order[start : start + count]

@@ -22,7 +22,7 @@ NO_PAIRS = np.zeros((0, 2), int)
 
 class VisibleObjects(NamedTuple):
     pairs: Array  # (n, 2): a patch, and the index of an object that is visible in it
-    features: SnapshotFeatures | None = None  # the objects, if the dataset has a snapshot
+    features: SnapshotFeatures | None = None  # the objects, if the dataset saved its vector labels
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""Applying review decisions to a split, and undoing them to recover the original assignment."""
+"""Applying review decisions to a split, and undoing them to recover the original assignment.
+
+In a review, the user rejects patches or moves them to another split. `decisions.verdicts` has the
+new split, or REJECTED, by patch name.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection

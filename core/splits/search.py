@@ -1,4 +1,7 @@
-"""Searching for an assignment of blocks to splits that gives each split its share of each class."""
+"""Searching for an assignment of blocks to splits that gives each split its share of each class.
+
+A block is a group of patches, usually a square, that goes to one split as a whole.
+"""
 
 from __future__ import annotations
 

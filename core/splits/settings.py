@@ -1,4 +1,7 @@
-"""The recipe's `split` block."""
+"""The recipe's `split` block.
+
+`patchmill_only=True` marks a key that Patchmill adds to the recipe format of the mapcv package.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""Keeping splits apart: no shared pixels, no shared objects, and an optional gap."""
+"""Keeping splits apart: no shared pixels, no shared objects, and an optional gap.
+
+The gap is the least distance on the ground between patches of two splits. Patches are passed as
+indices, and a patch's position is the (row, col) of its top-left pixel.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Making or extending a dataset's split, by strategy or by polygons, with a gap and folds."""
+"""Making or extending a dataset's split, by strategy or by polygons, with a gap and folds.
+
+The gap is the least distance on the ground between patches of two splits. A block is a group of
+patches, usually a square, that goes to one split. A `record` is the content of split.json, and
+`extension` is Patchmill's own block in it.
+"""
 
 from __future__ import annotations
 
@@ -87,7 +92,8 @@ class Splitter:
         """Add new patches to a split, and remove those that now share a feature across splits.
 
         A new patch gets the split of its block, and new blocks are balanced. `removed` has the
-        split of each removed patch, by position. `verdicts` are the review's decisions.
+        split of each removed patch, by its top-left (row, col). `verdicts` has, by name, the
+        patches that the user rejected or moved to another split in a review.
         """
         verdicts = verdicts or {}
         split = self._remove_shared_features(split, verdicts)

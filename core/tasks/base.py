@@ -1,4 +1,8 @@
-"""The base class of all tasks, and the types of its arguments and results."""
+"""The base class of all tasks, and the types of its arguments and results.
+
+An `Entry` is a patch's record in manifest.json. To blank pixels is to erase them in the image, for
+a task whose target cannot mark them as ignored.
+"""
 
 from __future__ import annotations
 

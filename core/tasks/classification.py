@@ -119,8 +119,8 @@ class Classification(Task):
         targets = list(map(self._target, patches, masks))
         if len(self.rasterizers) == 1:
             return targets
-        # These images are not blanked outside the area. So drop a patch that lies mostly outside,
-        # if the labels there would give it other classes.
+        # The image still shows what lies outside the area to cut. So drop a patch that lies mostly
+        # outside, if the labels there would give it other classes.
         rows = zip(patches, masks, self.rasterize(patches, 1), targets, strict=True)
         for patch, mask, unclipped, target in rows:
             is_mostly_outside = 2 * np.count_nonzero(mask != unclipped) > mask.size

@@ -1,4 +1,8 @@
-"""The COCO annotation files of a dataset, one per split."""
+"""The COCO annotation files of a dataset, one per split.
+
+`rejected` names the patches that the user rejected in a review. An object's link is its feature's
+row in the dataset's saved copy of the labels, and that feature's ID in its own layer.
+"""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -31,7 +35,7 @@ def documents(
 ) -> Iterator[tuple[str, str]]:
     """Yield the path and text of each split's file.
 
-    IDs come from the patch numbers and the object store, so removing a patch changes no other ID.
+    IDs come from the patch numbers and the stored objects, so removing a patch changes no other ID.
     """
     names, size = manifest.names(), manifest.patch_size or 0
     patch_ids, object_ids = image_ids(names), annotation_ids(objects)

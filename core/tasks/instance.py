@@ -1,4 +1,7 @@
-"""Instance segmentation: an exact mask for each feature, as COCO RLE."""
+"""Instance segmentation: an exact mask for each feature, as COCO RLE.
+
+A row is one stored instance: class ID, x, y, width, height, area, truncated and RLE.
+"""
 
 from __future__ import annotations
 

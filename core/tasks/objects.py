@@ -1,4 +1,9 @@
-"""The base class of the tasks whose target is a list of objects: detection and instance."""
+"""The base class of the tasks whose target is a list of objects: detection and instance.
+
+A row is one stored object: class ID, x, y, width, height, area, truncated and, for an instance, its
+RLE. These targets cannot mark pixels as ignored, so unannotated pixels are blanked (erased) in the
+image. The snapshot is the dataset's saved copy of the label features.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Reading vector files with pyogrio, and helpers that the QGIS reader also uses."""
+"""Reading vector files with pyogrio, and helpers that the QGIS reader also uses.
+
+The host is the program that runs the job: QGIS or the command line.
+"""
 
 import os
 from collections.abc import Callable, Sequence

@@ -1,4 +1,8 @@
-"""Choosing the coordinate operations of a job, and recording them in its recipe."""
+"""Choosing the coordinate operations of a job, and recording them in its recipe.
+
+The host is the program that runs the job, such as QGIS. "The map" is the QGIS project's CRS,
+through which the canvas projects layers. A direct transformation skips it.
+"""
 
 from __future__ import annotations
 
@@ -67,7 +71,7 @@ class TransformContext:
         self._source_crss[source, False] = None
 
     def label_transformer(self, source: str, grid: Grid) -> GridTransformer:
-        """Return the transformer for vector labels. A snapshot is already in the grid's CRS."""
+        """Return the transformer for vector labels. A dataset's saved copy is already projected."""
         if self._settings.labels_placed and crs.is_same(source, grid.crs):
             return GridTransformer.direct(source, grid)
         return self.transformer(source, grid)

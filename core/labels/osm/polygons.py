@@ -25,7 +25,7 @@ class BufferSizes(NamedTuple):
     """Widths and diameters, in metres."""
 
     road: float | None  # for all roads, whatever their tags say
-    line: float  # for lines of custom classes, whose tags give no width
+    line: float  # for lines of custom (not preset) classes, if their tags give no width
     point: float  # for points of custom classes
 
 
