@@ -173,7 +173,8 @@ def recorded_imagery(old: Manifest, problem: str) -> list[AlignedSource]:
         )
         source = RecordedSource(profile, fingerprints.imagery[record.name], problem)
         alignment = Alignment(record.factor, *record.offset)
-        is_grown = fingerprints.is_grown and not imagery  # only the first source records it
-        covered = Window.from_list(fingerprints.covered) if is_grown else None
+        # If the grid was extended beyond the area, the first source holds the area's window on it.
+        needs_area_window = fingerprints.is_grown and not imagery
+        covered = Window.from_list(fingerprints.covered) if needs_area_window else None
         imagery.append(AlignedSource(record.name, source, record.grid, alignment, covered))
     return imagery

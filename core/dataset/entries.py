@@ -51,7 +51,7 @@ class EntryExtension(TypedDict, total=False):
 class _RequiredKeys(TypedDict):
     row: int
     col: int
-    chunk: int
+    chunk: int  # numbers the group of patches that were written together
     files: dict[str, str]  # by role: a source's name, "mask" and so on
     summary: dict[str, Any]  # its keys depend on the task
 

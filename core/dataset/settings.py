@@ -24,7 +24,8 @@ PAD_MODES = {"zero": "Blank", "reflect": "Mirrored", PAD_WITH_IMAGERY: "The imag
 class Sampler:
     """Where patches are cut, and which are kept."""
 
-    default_redo: ClassVar[Redo] = Redo.TARGETS  # for the settings without a `redo`
+    # A setting's `redo` says what a dataset update must recompute when that setting changes.
+    default_redo: ClassVar[Redo] = Redo.TARGETS
 
     patch_size: int = required(
         integer(1, MAX_PATCH_SIZE),

@@ -34,9 +34,9 @@ ENCODING_SETTING = remedy(
     algorithm="the layer's data source encoding, or {labels: {encoding: ...}} in SETTINGS",
     dock="the layer's data source encoding",
 )
-TRANSFORM_HINT = "\n  The map's transformation moves the labels from this extent." + remedy(
-    cli="", algorithm=" To avoid that, set TRANSFORM=direct.", recipe_algorithm="", dock=""
-)
+TRANSFORM_HINT = (
+    "\n  The labels are reprojected as on the QGIS map, so they may lie outside the extent shown."
+) + remedy(cli="", algorithm=" To avoid that, set TRANSFORM=direct.", recipe_algorithm="", dock="")
 
 
 class ProjectedLayer:

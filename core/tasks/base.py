@@ -147,7 +147,7 @@ class Task(ABC):
     can_ignore_pixels: ClassVar[bool] = True  # if not, unannotated pixels are blanked in the images
 
     # Output files
-    layout: ClassVar[str] = "files"
+    layout: ClassVar[str] = "files"  # the manifest's name for the folder structure
     image_folder: ClassVar[str] = "Images"
     mask_folder: ClassVar[str] = "Masks"
     mask_formats: ClassVar[tuple[str, ...]] = ("png", "npy", "tif")  # the default is first
@@ -221,6 +221,7 @@ class Task(ABC):
         self.class_map: dict[str, int] = {}
         self.ignore_index: int | None = None
         self.labels_block: dict[str, Any] = {}
+        # The manifest's format comes from the tool mapcv, so this omits Patchmill-only options.
         self.options_block = mapcv_values(options)
         if "labels" in labels:
             label_set = labels["labels"]

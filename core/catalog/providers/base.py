@@ -144,7 +144,7 @@ class Provider:
         self._login_error = StoppedError(f"{self.title} refused the login ({detail}). Check it.")
         return self._login_error
 
-    def require_trust(self, *options: str) -> None:
+    def require_trusted_urls(self, *options: str) -> None:
         """Raise if one of these URL options would send the login to an untrusted host."""
         for option in options:
             if url := getattr(self.options, option):
@@ -158,7 +158,7 @@ class Provider:
 
 
 class GenericStac(Provider):
-    """Any STAC API, keys_set by its URL."""
+    """Any STAC API, given by its URL."""
 
     title, stac_url = "The STAC catalogue", ""
     collections: ClassVar = dict.fromkeys(PRODUCT_FAMILIES, "")

@@ -31,7 +31,7 @@ class Cdse(Provider):
 
     def check_login(self) -> None:
         super().check_login()
-        self.require_trust("token_url", "files_url")
+        self.require_trusted_urls("token_url", "files_url")
 
     def sign(self, asset: Asset, rejected: HttpRequest | None) -> HttpRequest:
         url = self.file_url(asset.https_href or asset.href)

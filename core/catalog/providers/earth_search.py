@@ -26,7 +26,7 @@ class EarthSearch(Provider):
     def check_login(self) -> None:
         super().check_login()
         if self.needs_login():
-            self.require_trust("files_url")
+            self.require_trusted_urls("files_url")
 
     def sign(self, asset: Asset, rejected: HttpRequest | None) -> HttpRequest:
         url = self.file_url(asset.href, REGION)

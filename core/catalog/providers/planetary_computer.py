@@ -38,7 +38,7 @@ class PlanetaryComputer(Provider):
 
     def check_login(self) -> None:
         if os.environ.get(KEY_VARIABLE):
-            self.require_trust("token_url")
+            self.require_trusted_urls("token_url")
 
     def sign(self, asset: Asset, rejected: HttpRequest | None) -> HttpRequest:
         parts, url = urlsplit(asset.href), self.file_url(asset.href)

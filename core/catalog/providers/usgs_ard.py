@@ -58,7 +58,7 @@ class UsgsArd(Provider):
 
     def check_login(self) -> None:
         super().check_login()
-        self.require_trust("m2m_url")
+        self.require_trusted_urls("m2m_url")
 
     def search(self, sensor: str, interval: str, area: Geometry) -> Iterator[stac.Item]:
         tiles = list(map(ard_tiles.from_name, self.scope.ard_tiles)) or ard_tiles.intersecting(area)

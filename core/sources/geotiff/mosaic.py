@@ -76,7 +76,7 @@ class Mosaic(Source):
                 f"grid of {reference.product_id}: {join_names(dict.fromkeys(warped_names), 5)}."
             )
 
-    def require_no_hidden_file(self, indexes: range, host: Host) -> None:
+    def require_no_covered_tile(self, indexes: range, host: Host) -> None:
         """Raise an InputError if one file of a folder or glob hides nearly all of another."""
         tops, lefts, heights, widths = self._windows[indexes].T
         boxes = shapely.box(lefts, tops, lefts + widths, tops + heights)

@@ -48,7 +48,7 @@ def open_rasters(settings: RasterImagery, context: OpenContext) -> Source:
         name = url_basename(first) if is_url(first) else Path(first).name
         source = mosaic = Mosaic(tiles, name, settings, report)
         for group, end in zip(path_groups, accumulate(map(len, path_groups)), strict=True):
-            mosaic.require_no_hidden_file(range(end - len(group), end), host)
+            mosaic.require_no_covered_tile(range(end - len(group), end), host)
     return wrap_longitudes(source, area.box, area.box_crs) if area else source
 
 
