@@ -47,7 +47,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         if settings.multipart == "separate":
             for layer in self._layers:
                 layer.separate_parts()
-        self._file_hashes = DaemonPool(1).submit(self._hash_files)
+        self._file_hashes = DaemonPool(1, idle_seconds=0).submit(self._hash_files)
         self.attribution = attribution_for(
             [layer.features for layer in self._layers], settings.credit
         )

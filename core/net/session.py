@@ -1,6 +1,7 @@
 """A requests session that uses the proxy and certificates of QGIS or of the environment."""
 
 import os
+import weakref
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any
 from urllib.parse import urlsplit
@@ -33,6 +34,7 @@ class Session(requests.Session):
         adapter = _Adapter(settings, connections)
         self.mount("http://", adapter)
         self.mount("https://", adapter)
+        weakref.finalize(self, adapter.close)  # urllib3 1.26 leaves its sockets open
 
     def __reduce__(self) -> Any:
         return Session, self._init_arguments

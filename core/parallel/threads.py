@@ -138,8 +138,9 @@ class DaemonPool:
     Its threads end when they are idle, so it needs no shutdown.
     """
 
-    def __init__(self, max_threads: int) -> None:
-        self.max_threads, self._lock = max_threads, threading.Lock()
+    def __init__(self, max_threads: int, idle_seconds: float = IDLE_SECONDS) -> None:
+        self.max_threads, self._idle_seconds = max_threads, idle_seconds
+        self._lock = threading.Lock()
         self._thread_count = self._unfinished = 0
         # Not a SimpleQueue: with several consumers, its `get` can block past its timeout for ever.
         self._queue: Queue[tuple[Future[Any], Callable[[], Any]]] = Queue()
@@ -159,7 +160,7 @@ class DaemonPool:
         _thread_state.is_daemon = True
         while True:
             try:
-                future, work = self._queue.get(timeout=IDLE_SECONDS)
+                future, work = self._queue.get(timeout=self._idle_seconds)
             except Empty:
                 with self._lock:
                     if self._queue.empty():

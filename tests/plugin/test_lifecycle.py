@@ -55,7 +55,8 @@ def label_run_and_reload(analyst, folder):
     utils.unloadPlugin("patchmill")  # at once: the decision must still be saved
     pause(100)
     threads = [thread.name for thread in threading.enumerate() if "patchmill" in thread.name]
-    assert (threads, len(analyst.project.mapLayers())) == ([], 2)
+    assert not threads, threads
+    assert len(analyst.project.mapLayers()) == 2, analyst.project.mapLayers()
     assert QgsApplication.processingRegistry().providerById("patchmill") is None
     strays = len(analyst.canvas.scene().items()) - items
 
