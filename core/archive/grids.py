@@ -114,9 +114,9 @@ def _assign_area_grids(
 ) -> dict[Scene, str]:
     """Return each scene's grid name, with one grid per CRS, and add new grids to `records`."""
     if "aoi" in records and not records["aoi"].get(SOURCE_ALIGNED_KEY):
-        return dict.fromkeys(
-            scenes, "aoi"
-        )  # one grid, in the user's CRS or from eMapR's DataLoader
+        # All scenes are warped to the archive's single grid. Either the user chose its CRS, or
+        # the archive was made by eMapR's DataLoader, a downloader that writes the same format.
+        return dict.fromkeys(scenes, "aoi")
     fixed_crs = None if request.grid_crs == "auto" else crs.canonical(request.grid_crs)
     crs_by_scene = {scene: fixed_crs or _native_crs(scene, area) for scene in scenes}
     crs_list = list(dict.fromkeys(crs_by_scene.values()))

@@ -39,7 +39,8 @@ CLEAR_OVERLAP_PIXELS = 0.05  # a patch that overlaps the area by more needs no e
 LIBRARY_BYTES = 130e6
 BYTES_PER_FEATURE = 1500
 BYTES_PER_ENTRY = 2500
-TEXT_BYTES_PER_PATCH, TEXT_BYTES_PER_OBJECT, SNAPSHOT_BYTES_PER_FEATURE = 650, 400, 180
+TEXT_BYTES_PER_PATCH, TEXT_BYTES_PER_OBJECT = 650, 400
+SNAPSHOT_BYTES_PER_FEATURE = 180  # in the dataset's saved copy of the vector labels
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,11 @@ def estimate(recipe: Recipe, host: Host) -> Estimate:
     plan = make_plan(recipe, host)
     (kept_count, disk_bytes), feature_count = estimate_output(plan, host), _feature_count(plan)
     windows = [plan.window_of(tile) for chunk in plan.chunks[:3] for tile in plan.tiles(chunk)]
-    # A job holds its imagery twice, once in GDAL's cache, and its masks.
-    job_bytes = max((window.area for window in windows), default=0) * (2 * plan.pixel_bytes + 3)
+    # Each worker cuts one window at a time. It holds the window's masks, and its imagery twice:
+    # as an array and in GDAL's cache.
+    worker_bytes = max((window.area for window in windows), default=0) * (2 * plan.pixel_bytes + 3)
     memory = LIBRARY_BYTES + feature_count * BYTES_PER_FEATURE + kept_count * BYTES_PER_ENTRY
-    memory += worker_count() * job_bytes
+    memory += worker_count() * worker_bytes
 
     warnings = [*plan.report.warnings, *disk_space_warnings(recipe.folder, disk_bytes)]
     size = recipe.sampler.patch_size

@@ -1,4 +1,8 @@
-"""Labels from rasters of classes or of continuous values."""
+"""Labels from rasters of classes or of continuous values.
+
+Manifests use the format of mapcv, another dataset tool. `mapcv_values` returns the settings that
+this format has, and `patchmill_values` those that Patchmill adds.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,9 +15,9 @@ import numpy as np
 from .. import crs
 from ..errors import InputError
 from ..grid import Array, Bools, Window
-from ..raster import lattice
 from ..raster.band_contents import alpha_is_mask
 from ..raster.identity import file_identity
+from ..raster.lattice import Regridded, alignment
 from ..raster.longitudes import wrap_longitudes
 from ..raster.raster_file import READ_OPTION_KEYS, RasterFile
 from ..raster.remote.downloads import Downloads
@@ -129,11 +133,9 @@ class _LabelRaster:
 
     def on_grid(self, source: Source, resampling: str = "nearest") -> Source:
         """Resample `source`, which has this raster's grid, to the imagery's grid."""
-        alignment = (
-            None if self._to_label_crs else lattice.alignment(source.profile.grid, self._grid)
-        )
-        if alignment:
-            return lattice.Regridded(source, self._grid, alignment)
+        aligned = None if self._to_label_crs else alignment(source.profile.grid, self._grid)
+        if aligned:  # the grids share pixel corners, so no warp is needed
+            return Regridded(source, self._grid, aligned)
         return Warped(source, self._grid, resampling, self._to_label_crs)
 
     @property
@@ -180,7 +182,8 @@ class _LabelRaster:
 class ClassRaster(LabelSet[RasterLabels]):
     """Labels from a raster of class values, or from an RGB mask.
 
-    `values` holds numbers as text. The class table and the settings have colours as #rrggbb.
+    `values` holds the distinct pixel values as decimal strings, with each RGB colour packed into
+    one integer. The class table and the settings write a colour as #rrggbb instead.
     """
 
     def __init__(self, key: str, settings: RasterLabels, context: LabelContext) -> None:

@@ -1,7 +1,8 @@
 """Assigning whole blocks so that each split gets its share of the patches and of every class.
 
 A block is a group of patches, usually a square. Patches conflict if they are too close, or share an
-object, to be in different splits. One of them is then dropped: it goes to no split.
+object, to be in different splits. One of them is then dropped: it goes to no split. The margin
+is the width, in pixels, of the strip between two splits in which patches are dropped.
 """
 
 from __future__ import annotations

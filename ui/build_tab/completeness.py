@@ -23,7 +23,7 @@ from ..widgets.form import Form, Group, RadioButtons
 from ..widgets.layer_box import LayerBox, valid_layer_id
 from .new_layers import add_block, new_blocks_layer
 
-EVERYWHERE, BLOCKS, SAMPLES = "everywhere", "blocks", UNDER_FEATURES
+EVERYWHERE, IN_ANNOTATED_AREA, SAMPLES = "everywhere", "blocks", UNDER_FEATURES
 
 
 class CompletenessGroup(Group):
@@ -39,7 +39,7 @@ class CompletenessGroup(Group):
         self._task, self._supports_samples = "", False
         titles = {
             EVERYWHERE: tr("Everywhere in the area"),
-            BLOCKS: tr("Only inside blocks that I draw"),
+            IN_ANNOTATED_AREA: tr("Only inside blocks that I draw"),
             SAMPLES: tr("Only under the features (samples)"),
         }
         radios = RadioButtons(titles)
@@ -77,13 +77,15 @@ class CompletenessGroup(Group):
         self.setVisible(has_labels)
         self._update_samples_option()
         answer = self._form["complete"]
-        self._form.show("blocks", has_labels and answer == BLOCKS)
+        self._form.show("blocks", has_labels and answer == IN_ANNOTATED_AREA)
         if not self._form.is_shown("blocks"):
             self.rectangle_tool.stop()
             self.polygon_tool.stop()
         explanations = {
             EVERYWHERE: tr("Unlabelled pixels are learned as background."),
-            BLOCKS: tr("Unlabelled pixels are background inside the blocks, and ignored outside.")
+            IN_ANNOTATED_AREA: tr(
+                "Unlabelled pixels are background inside the blocks, and ignored outside."
+            )
             if can_ignore
             else tr("Unlabelled pixels are background inside the blocks, and blanked outside."),
             SAMPLES: tr("Everything between the features is ignored."),
@@ -98,7 +100,7 @@ class CompletenessGroup(Group):
             return
         if self._form["complete"] == SAMPLES:
             job.set_parameters(ONLY_UNDER_FEATURES=True)
-        elif self._form["complete"] == BLOCKS:
+        elif self._form["complete"] == IN_ANNOTATED_AREA:
             with error_subject("complete"):
                 if self.layer is None or not self.layer.featureCount():
                     message = tr("Draw a block around each part that is fully labelled.")

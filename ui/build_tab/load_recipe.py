@@ -1,7 +1,7 @@
 """Loading a recipe file into the form. Keys without a control go into the "Other settings" box.
 
-A recipe is a job's YAML file, and a block is one parsed section of it, such as `labels`. The
-unrelated BLOCKS and "blocks" stand for the polygons inside which the labels are complete.
+A recipe is a job's YAML file, and a block is one parsed section of it, such as `labels`. The form's
+"blocks" control is unrelated: it holds the annotated area, in which the labels are complete.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ from ..context import PluginContext
 from ..widgets.basic import tr
 from ..widgets.form import Form
 from ..widgets.layer_box import GROUP
-from .completeness import BLOCKS, EVERYWHERE, SAMPLES
+from .completeness import EVERYWHERE, IN_ANNOTATED_AREA, SAMPLES
 from .imagery import ALL, LISTED, PERCENTILES, UNSTRETCHED
 from .job_form import JobForm
 
@@ -168,7 +168,7 @@ class _RecipeLoader:
         if unsupported := {key: value for key, value in unsupported.items() if value}:
             self._other_settings["labels"] = unsupported
         if isinstance(block.annotated_area, VectorRef):
-            form["complete"] = BLOCKS
+            form["complete"] = IN_ANNOTATED_AREA
             form["blocks"] = self._vector_layer(block.annotated_area).id()
         else:
             form["complete"] = SAMPLES if block.annotated_area else EVERYWHERE
