@@ -68,7 +68,9 @@ def test_the_manual_loads_the_training_patches(here, monkeypatch, command, code)
 def test_the_manuals_decoder_keeps_every_value_of_a_webdataset(here, monkeypatch, imagery):
     source = dataset(here, "segmentation", imagery=imagery)
     warnings = export(source, "webdataset", here / "shards").warnings
-    assert ["cut the image files" in text for text in warnings] == [True] * (imagery == "six.tif")
+    assert ["reduce the image files" in text for text in warnings] == [True] * (
+        imagery == "six.tif"
+    )
     monkeypatch.chdir(here)
     exec(next(code for command, code in EXAMPLES if "webdataset" in command), names := {})
     stored, suffix = items(source, "train"), "tif" if warnings else "png"
