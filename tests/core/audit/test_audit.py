@@ -147,7 +147,7 @@ def test_features_in_no_patch_are_reported_with_cause(here, task):
     ]
     assert [message[:2] for message in messages] == ["47", "48", "49", "50"]
     assert all("no patch was kept" in message for message in messages[:2])
-    assert ("no pixel's centre" if task == "segmentation" else "too little") in messages[2]
+    assert ("no pixel's centre" if task == "segmentation" else "min_visible") in messages[2]
     assert "over missing imagery" in messages[3]
 
 

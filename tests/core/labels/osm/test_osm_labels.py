@@ -330,7 +330,7 @@ def test_api_key_appears_in_no_file_or_message(overpass, here, cache, monkeypatc
         ({"osm": {"date": "last year"}}, "YYYY-MM-DD"),
         ({"osm": {"date": "2001-01-01"}}, "no data before 2012"),
         ({"labels": {"path": "buildings.geojson"}}, "one of path, files and osm"),
-        ({"labels": {"label_field": "kind"}}, "label_field is for a file"),
+        ({"labels": {"label_field": "kind"}}, "label_field applies to files"),
         ({"labels": {"classes": {"bulding": 1}}}, "Did you mean 'building'"),
         ({"labels": {"buffer": {"field": "lanes"}}}, "the only buffer.field is width"),
         ({"task": "regression"}, "value_tag"),
