@@ -133,6 +133,8 @@ def main():
     parser.add_argument("--folder", type=Path, help="keeps inputs and outputs, for profiling")
     parser.add_argument("--plain", action="store_true", help="hides pandas, pyarrow and boto3")
     options = parser.parse_args()
+    if options.plain and set(options.workloads) & set(fetching.WORKLOADS):
+        parser.error("--plain cannot time fetching, since odc-stac needs pandas")
     for package in ("core", "plugin", "processing_provider", "ui"):
         compileall.compile_dir(HERE.parents[1] / package, quiet=1)  # as pip has done for the peers
     with tempfile.TemporaryDirectory() as scratch:
