@@ -99,7 +99,7 @@ def test_polygons_match_the_features(here):
     multipart = sum(len(polygons) > 1 for polygons in parts)
     assert min(with_holes, multipart) > 0
     counts = [line.rpartition(": ")[2] for line in result.warnings]
-    assert counts == [str(with_holes), str(multipart)]
+    assert counts == [str(multipart), str(with_holes)]
 
     (here / "moved").rename(result.path)  # with the caches that Ultralytics has left in it
     assert list(result.path.glob("labels/*.cache"))
