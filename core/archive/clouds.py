@@ -34,18 +34,20 @@ class CloudCover(NamedTuple):
 
 def measure(match: MatchedScene, context: FetchContext) -> dict[str, float]:
     """Measure a scene's cloud from its quality band, and return the CloudCover as a dict."""
-    sensor, grid = match.scene.sensor, match.grid
+    quality, grid = match.scene.sensor.quality, match.grid
+    if quality is None:
+        raise ValueError(f"{match.scene.sensor.name} has no quality band")
     observed = cloudy = 0
-    with open_bands(match, [sensor.qa], context) as bands:
-        for tiles in grid.strips(bands[sensor.qa].extent):
+    with open_bands(match, [quality.name], context) as bands:
+        for tiles in grid.strips(bands[quality.name].extent):
             context.provider.client.stop_if_cancelled()
             window = Window.union(tiles)
             inside = _area_mask(grid, window)
             if inside.any():
-                qa = bands[sensor.qa].read(window)
-                inside &= sensor.valid_mask(qa)
+                masks = quality.masks(bands[quality.name].read(window))
+                inside &= ~masks.missing
                 observed += int(np.count_nonzero(inside))
-                cloudy += int(np.count_nonzero(inside & sensor.cloud_mask(qa)))
+                cloudy += int(np.count_nonzero(inside & masks.cloud))
     pixel_km2 = (grid.record["resolutionM"] / 1000) ** 2
     return CloudCover(observed * pixel_km2, 100 * cloudy / max(observed, 1))._asdict()
 

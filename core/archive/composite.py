@@ -62,7 +62,9 @@ def build_composite(
         def reduce_band(index: int, tile: Window) -> Array:
             slices = tile.slices_in(block)
             stack = [
-                Scaling(bands[index].scale, bands[index].offset).reflectance(raw[index][slices])
+                Scaling(bands[index].scale, bands[index].offset).reflectance(
+                    raw[index][slices], product.sensor
+                )
                 for bands, raw in scene_blocks
             ]
             return REDUCERS[request.reduce](stack)

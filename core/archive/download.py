@@ -53,7 +53,7 @@ def download_scene(
                     writer.write(encoded)
     metadata_path = _save_stac_item(match, request)
     extra = dict(scene.extra)
-    if scene.sensor.name == "sentinel2":
+    if scene.sensor.has_baselines:
         extra["sr_offset"] = scaling.offset
     if offset_decision:
         extra["sr_offset_decision"] = offset_decision

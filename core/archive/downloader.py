@@ -98,7 +98,7 @@ class SceneDownloader:
         usable = []
         for match in self.discovery.matches:
             needed_bands = set(self._product(match).assets)
-            if reads_qa:
+            if reads_qa and match.scene.sensor.qa:
                 needed_bands.add(match.scene.sensor.qa)
             if missing := sorted(needed_bands - match.scene.assets.keys()):
                 self._mark_filtered(match, f"it has no band {join_names(missing)}")

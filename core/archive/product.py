@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..catalog.indices import compute_index, input_bands
 from ..catalog.scaling import UNSCALED, Scaling
-from ..catalog.sensors import INDEX_BANDS, TASSELED_CAP, Sensor
+from ..catalog.sensors import Sensor
 from ..formats.tiff import Band
 from ..grid import Array
 from .settings import Output, Request
@@ -21,8 +22,7 @@ FLOAT_RECORD: dict[str, Any] = {"dataType": "float32", "nodata": "NaN"}
 
 def bands_to_read(output: Output | Product) -> tuple[str, ...]:
     """Return the output bands, plus those that the indices are computed from."""
-    index_inputs = (band for index in output.indices for band in INDEX_BANDS[index])
-    return tuple(dict.fromkeys((*output.bands, *index_inputs)))
+    return input_bands((*output.bands, *output.indices))
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,13 @@ class Product:
     def assets(self) -> tuple[str, ...]:
         """The names of the bands to download."""
         bands = bands_to_read(self)
-        return (*bands, self.sensor.qa) if self.has_qa or self.masks_cloud else bands
+        qa = self.sensor.qa
+        return (*bands, qa) if qa and (self.has_qa or self.masks_cloud) else bands
 
     def file_bands(self, scaling: Scaling) -> dict[str, list[Band]]:
         """Return the bands of each file, by band set."""
         bands = [Band(name, *(scaling if self.is_native else UNSCALED)) for name in self.bands]
-        if self.has_qa:
+        if self.has_qa and self.sensor.qa:
             bands.append(Band(self.sensor.qa))
         band_sets = {"bands": bands, "indices": [Band(name) for name in self.indices]}
         return {band_set: members for band_set, members in band_sets.items() if members}
@@ -66,21 +67,22 @@ class Product:
         if band_set == "indices":
             return np.full(len(self.indices), np.nan, np.float32)
         values = [0 if self.is_native else np.nan] * len(self.bands)
-        if self.has_qa:
-            values.append(self.sensor.qa_fill)
+        if self.has_qa and self.sensor.quality:
+            values.append(self.sensor.quality.fill)
         return np.array(values, np.uint16 if self.is_native else np.float32)
 
     def from_raw(self, raw: Mapping[str, Array], scaling: Scaling) -> BandSets:
         """Mask and scale the raw values of each band in `assets`, and compute the indices."""
         values = {band: raw[band] for band in bands_to_read(self)}
-        if self.masks_cloud:
-            quality = raw[self.sensor.qa]
-            is_clear = self.sensor.valid_mask(quality) & ~self.sensor.cloud_mask(quality)
+        if self.masks_cloud and (quality := self.sensor.quality):
+            is_clear = quality.masks(raw[quality.name]).clear
             values = {band: array * is_clear for band, array in values.items()}
         if not self.is_native:
-            values = {band: scaling.reflectance(array) for band, array in values.items()}
+            values = {
+                band: scaling.reflectance(array, self.sensor) for band, array in values.items()
+            }
         band_sets = self.from_bands(values)
-        if self.has_qa:
+        if self.has_qa and self.sensor.qa:
             band_sets["bands"].append(raw[self.sensor.qa])
         return band_sets
 
@@ -88,7 +90,7 @@ class Product:
         """Arrange the bands by band set, and compute the indices."""
         band_sets = {
             "bands": [values[band] for band in self.bands],
-            "indices": [_compute_index(name, values) for name in self.indices],
+            "indices": [compute_index(name, values) for name in self.indices],
         }
         return {band_set: arrays for band_set, arrays in band_sets.items() if arrays}
 
@@ -99,25 +101,14 @@ class Product:
         scaling = Scaling(sensor.scale, sensor.offset) if self.is_native else UNSCALED
         unit = "surface reflectance" + (" = value * scale + offset" if self.is_native else "")
         common = {"role": "reflectance", **dtype_fields, **scaling._asdict(), "unit": unit}
-        if self.is_native and sensor.name == "sentinel2":
+        if self.is_native and sensor.has_baselines:
             common["scaleOffsetVaries"] = "use each file's bandScaleOffset"
         bands = [{"name": name, **common} for name in self.bands]
-        if self.has_qa:
-            quality = {"role": "qa", **dtype_fields, **UNSCALED._asdict(), "qa": sensor.qa_record()}
-            bands.append({"name": sensor.qa, **quality})
+        if self.has_qa and sensor.quality:
+            quality = {"role": "qa", **dtype_fields, **UNSCALED._asdict()}
+            bands.append({"name": sensor.qa, **quality, "qa": sensor.quality.record()})
         indices = [{"name": name, "role": "index", **FLOAT_RECORD} for name in self.indices]
         return {
             band_set: [{"index": number, **band} for number, band in enumerate(records, 1)]
             for band_set, records in (("bands", bands), ("indices", indices))
         }
-
-
-def _compute_index(name: str, reflectance: Mapping[str, Array]) -> Array:
-    bands = [reflectance[band] for band in INDEX_BANDS[name]]
-    if name in TASSELED_CAP:
-        weighted = zip(np.array(TASSELED_CAP[name], np.float32), bands, strict=True)
-        return np.asarray(sum(weight * band for weight, band in weighted))
-    first, second = bands
-    total = first + second
-    all_nan = np.full_like(total, np.nan)
-    return np.asarray(np.divide(first - second, total, out=all_nan, where=total != 0))

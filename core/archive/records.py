@@ -101,7 +101,8 @@ def _processing_record(request: Request, provider: Provider, scope: str) -> dict
     sensors = [SENSORS[sensor.name] for sensor in request.sensors]
     mask: dict[str, Any] = {"applied": False, "note": "cloud and shadow are stored as they are"}
     if request.filters.pixel_cloud_mask:
-        mask = {"applied": True, "rules": {sensor.name: sensor.mask_record() for sensor in sensors}}
+        rules = {s.name: s.quality.cloud_record() for s in sensors if s.quality}
+        mask = {"applied": True, "rules": rules}
     resampling = {
         "native": "none: the files are on the provider's tile grid",
         "auto": "none on the scenes' own lattice, where coarser bands are repeated",

@@ -55,8 +55,9 @@ class RemoteBand:
     def __init__(self, match: MatchedScene, name: str, context: FetchContext) -> None:
         self.name, self._match, self._report = name, match, context.report
         self._provider = context.provider
+        quality = match.scene.sensor.quality
         self._is_qa = name == match.scene.sensor.qa
-        self.fill = match.scene.sensor.qa_fill if self._is_qa else 0
+        self.fill = quality.fill if quality and self._is_qa else 0
         self.file = BandFile(context.provider, match.scene.assets[name], self.fill, context.scratch)
 
     def open(self) -> None:

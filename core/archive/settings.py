@@ -8,9 +8,10 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from ..catalog.indices import INDEX_BANDS
 from ..catalog.providers.options import ProviderOptions
 from ..catalog.registry import PROVIDERS
-from ..catalog.sensors import BAND_ALIASES, BANDS, INDEX_BANDS, SENSORS
+from ..catalog.sensors import BAND_ALIASES, BANDS, SENSORS
 from ..errors import RecipeError, join_names
 from ..host import VectorRef
 from ..settings.blocks import Block, required, setting
@@ -34,7 +35,7 @@ PERIODS = ("year", "season", "month")
 YEAR = integer(1972, 2200)
 BAND = Choice(*BANDS, aliases=BAND_ALIASES)
 SENSOR = Choice(*SENSORS, aliases={"sentinel-2": "sentinel2"})
-PLATFORMS = [platform for sensor in SENSORS.values() for platform in sensor.platforms]
+PLATFORMS = dict.fromkeys(name for sensor in SENSORS.values() for name in sensor.platforms)
 PLATFORM = Choice(*PLATFORMS, aliases={name.replace("-", "_"): name for name in PLATFORMS})
 POLICY = Pattern(
     r"any|latest|allow_mixed|pinned:\d\d\.\d\d", "any, latest, allow_mixed or like pinned:05.00"
@@ -74,11 +75,11 @@ class SensorSettings:
     )
 
     def __post_init__(self) -> None:
-        platforms = SENSORS[self.name].platforms
-        if not set(self.platforms or ()) <= set(platforms):
-            raise RecipeError(f"the platforms of {self.name} are {join_names(platforms)}.")
-        if self.name == "landsat" and self.processing_version_policy.startswith("pinned"):
-            raise RecipeError("Landsat has no processing baseline to pin.")
+        sensor = SENSORS[self.name]
+        if not set(self.platforms or ()) <= set(sensor.platforms):
+            raise RecipeError(f"the platforms of {self.name} are {join_names(sensor.platforms)}.")
+        if not sensor.has_baselines and self.processing_version_policy.startswith("pinned"):
+            raise RecipeError(f"{sensor.title} has no processing baseline to pin.")
 
 
 class ProviderName(Choice):

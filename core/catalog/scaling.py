@@ -11,6 +11,7 @@ import numpy as np
 
 from ..grid import Array
 from .scene import Scene
+from .sensors import Sensor
 
 ESA_OFFSET, FIRST_BASELINE_WITH_OFFSET = -0.1, "04.00"
 # With ESA's offset, DARK_VALUE is a reflectance of -0.02, which hardly any pixel has.
@@ -21,12 +22,12 @@ class Scaling(NamedTuple):
     scale: float
     offset: float
 
-    def reflectance(self, raw: Array) -> Array:
-        """Convert stored integers to float32 reflectance, with NaN where they are 0."""
+    def reflectance(self, raw: Array, sensor: Sensor) -> Array:
+        """Convert stored values to float32, with NaN where they are NoData or saturated."""
         values = raw.astype(np.float32)
         values *= np.float32(self.scale)
         values += np.float32(self.offset)
-        values[raw == 0] = np.nan
+        values[sensor.is_missing(raw)] = np.nan
         return values
 
 
@@ -46,7 +47,7 @@ def scaling_from_record(
     if offset is not None:
         return Scaling(scale, offset)
     asset_offset = asset.offset if asset else None
-    if sensor.name == "landsat":
+    if not sensor.has_baselines:
         return Scaling(scale, sensor.offset if asset_offset is None else asset_offset)
     predates_offset = scene.baseline and scene.baseline < FIRST_BASELINE_WITH_OFFSET
     if scene.offset_removed or predates_offset:

@@ -1,4 +1,4 @@
-"""A Landsat or Sentinel-2 scene: a STAC item, normalised across catalogues."""
+"""A scene: a STAC item, normalised across catalogues."""
 
 import json
 import re
@@ -16,17 +16,7 @@ from .sensors import Sensor
 from .stac import Asset, Item
 
 SIGNED_QUERY = re.compile(r"\?(.*&)?([\w-]*(sig|signature|token|key|credential))=.*", re.IGNORECASE)
-# Provenance that an archive records: its key in the archive, and the STAC properties to try.
-SENTINEL_EXTRAS = {
-    "datatake_id": ("s2:datatake_id", "eopf:datatake_id"),
-    "datastrip_id": ("s2:datastrip_id", "eopf:datastrip_id"),
-    "grid_code": ("grid:code",),
-    "granule_id": ("s2:granule_id", "s2:tile_id"),
-}
-LANDSAT_EXTRAS = {
-    name: (f"landsat:{name}",)
-    for name in ("wrs_path", "wrs_row", "collection_category", "collection_number", "scene_id")
-}
+# What an ARD tile records in place of `Sensor.provenance`.
 ARD_EXTRAS = {
     **{f"grid_{key}": (f"landsat:grid_{key}",) for key in ("region", "horizontal", "vertical")},
     **{key: (f"landsat:{key}",) for key in ("scene_count", "cloud_shadow_cover", "snow_ice_cover")},
@@ -77,7 +67,7 @@ def parse_scene(item: Item, sensor: Sensor, asset_keys: Mapping[str, str]) -> Sc
     """
     properties, records = item.properties, item.record["assets"]
     keys = {}
-    for band, default_keys in sensor.assets.items():
+    for band, default_keys in sensor.asset_keys(item.id).items():
         candidates = [asset_keys[band]] if band in asset_keys else default_keys
         if present_keys := [key for key in candidates if key in records]:
             keys[band] = present_keys[0]
@@ -106,7 +96,7 @@ def parse_scene(item: Item, sensor: Sensor, asset_keys: Mapping[str, str]) -> Sc
         transform=transform,
         assets={band: item.asset(key)._replace(name=band) for band, key in keys.items()},
         ard_tile=tile,
-        baseline=_baseline(properties) if sensor.name == "sentinel2" else None,
+        baseline=_baseline(properties) if sensor.has_baselines else None,
         generation_time=generation_time,
         product_id=product_id,
         offset_removed=properties.get("earthsearch:boa_offset_applied"),
@@ -144,12 +134,11 @@ def _product_id_and_time(item: Item, hrefs: Iterable[str]) -> tuple[str | None, 
 def _extra_provenance(
     item: Item, sensor: Sensor, product_id: str | None, *, is_ard: bool
 ) -> dict[str, Any]:
-    properties, is_sentinel = item.properties, sensor.name == "sentinel2"
-    names = SENTINEL_EXTRAS if is_sentinel else ARD_EXTRAS if is_ard else LANDSAT_EXTRAS
+    properties, names = item.properties, ARD_EXTRAS if is_ard else sensor.provenance
     extra = {
         name: properties.get(keys[0], properties.get(keys[-1])) for name, keys in names.items()
     }
-    extra["mgrs_tile"] = _mgrs_tile(item) if is_sentinel else None
+    extra["mgrs_tile"] = _mgrs_tile(item) if sensor.has_baselines else None
     extra["ard_tile_product_id"] = product_id if is_ard else None
     return {name: value for name, value in extra.items() if value is not None}
 

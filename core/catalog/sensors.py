@@ -1,91 +1,73 @@
-"""The bands, quality codes and indices of Landsat Collection 2 and Sentinel-2 Level-2A."""
+"""Descriptions of the satellite products: their bands, stored values and quality band.
+
+Other code reads a sensor's fields, and never tests its name.
+"""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from .quality import FMASK, QA_PIXEL, SCL, Quality
 
 if TYPE_CHECKING:
     from ..grid import Array, Bools
 
+AssetKeys = dict[str, tuple[str, ...]]  # each band's asset keys in various catalogues
+
 DEFAULT_BANDS = ("blue", "green", "red", "nir", "swir1", "swir2")
-NORMALISED_DIFFERENCES = {"nbr": ("nir", "swir2"), "ndvi": ("nir", "red")}
-# Brightness, greenness and wetness: the weights of DEFAULT_BANDS, from Crist (1985).
-TASSELED_CAP = {
-    "tcb": (0.2043, 0.4158, 0.5524, 0.5741, 0.3124, 0.2303),
-    "tcg": (-0.1603, -0.2819, -0.4934, 0.7940, -0.0002, -0.1446),
-    "tcw": (0.0315, 0.2021, 0.3102, 0.1594, -0.6806, -0.6109),
-}
-INDEX_BANDS = NORMALISED_DIFFERENCES | dict.fromkeys(TASSELED_CAP, DEFAULT_BANDS)
+BAND_ALIASES = {"swir16": "swir1", "swir22": "swir2"}
 # Band numbers on Landsat 4 to 7 (TM and ETM+). OLI, on 8 and 9, puts a coastal band first.
 TM_BAND_NUMBERS = {"blue": 1, "green": 2, "red": 3, "nir": 4, "nir08": 4, "swir1": 5, "swir2": 7}
 OLI_BAND_NUMBERS = {band: n + 1 for band, n in TM_BAND_NUMBERS.items()} | {"coastal": 1, "swir2": 7}
 
 
-class Sensor(ABC):
-    """A satellite product's bands, scaling and quality band."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Sensor:
+    """A satellite product. A stored value means `value * scale + offset`, in `unit`."""
 
-    name: ClassVar[str]
-    resolution: ClassVar[float]
-    pixel_origin: ClassVar[tuple[float, float]]  # used if an item has no transform
-    scale: ClassVar[float]
-    offset: ClassVar[float]
-    platforms: ClassVar[tuple[str, ...]]
-    assets: ClassVar[dict[str, tuple[str, ...]]]  # each band's asset keys in various catalogues
-    qa: ClassVar[str]  # the name of the quality band
-    qa_fill: ClassVar[int]  # its NoData value
+    name: str
+    title: str
+    resolution: float  # metres
+    pixel_origin: tuple[float, float] = (0.0, 0.0)  # used if an item has no transform
+    platforms: tuple[str, ...] = ()
+    assets: AssetKeys  # by common name, with the quality band
+    # Asset keys that replace those above in the items whose ID contains a text.
+    asset_variants: dict[str, AssetKeys] = field(default_factory=dict)
+    default_bands: tuple[str, ...] = DEFAULT_BANDS
+    dtype: str = "uint16"
+    nodata: float = 0
+    saturated: int | None = None  # the stored value of a saturated pixel
+    scale: float = 1.0
+    offset: float = 0.0
+    unit: str = "surface reflectance"
+    quality: Quality | None = None
+    has_baselines: bool = False  # ESA's processing baselines, on which the offset depends
+    is_radar: bool = False  # its values are linear power, and depend on the orbit's direction
+    # Provenance that an archive records: its key in the archive, and the STAC properties to try.
+    provenance: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
-    @abstractmethod
-    def cloud_mask(self, qa: Array) -> Bools:
-        """Return where there is cloud or its shadow. Snow is not cloud."""
+    @property
+    def qa(self) -> str | None:
+        """The name of the quality band."""
+        return self.quality.name if self.quality else None
 
-    @abstractmethod
-    def valid_mask(self, qa: Array) -> Bools:
-        """Return where the sensor recorded data, cloudy or not."""
+    @property
+    def bands(self) -> tuple[str, ...]:
+        """The names of the bands, without the quality band."""
+        return tuple(band for band in self.assets if band != self.qa)
 
-    @abstractmethod
-    def qa_record(self) -> dict[str, Any]:
-        """Return the meaning of the quality band, for a manifest."""
+    def asset_keys(self, item_id: str) -> AssetKeys:
+        """Return the asset keys that each band may have in an item."""
+        variants = (keys for text, keys in self.asset_variants.items() if text in item_id)
+        return self.assets | next(variants, {})
 
-    @abstractmethod
-    def mask_record(self) -> dict[str, Any]:
-        """Return the rule of `cloud_mask`, for a manifest."""
-
-
-class Landsat(Sensor):
-    name, resolution, pixel_origin = "landsat", 30.0, (15.0, 15.0)
-    scale, offset = 2.75e-05, -0.2
-    platforms = tuple(f"landsat-{number}" for number in (4, 5, 7, 8, 9))
-    assets: ClassVar = {
-        **{band: (band,) for band in ("coastal", "blue", "green", "red", "qa_pixel")},
-        "nir": ("nir08",),
-        "nir08": ("nir08",),
-        "swir1": ("swir16",),
-        "swir2": ("swir22",),
-    }
-    qa, qa_fill = "qa_pixel", 1
-    FLAGS = ("fill", "dilated_cloud", "cirrus", "cloud", "cloud_shadow", "snow", "clear", "water")
-    CONFIDENCES = ("cloud", "cloud_shadow", "snow_ice", "cirrus")
-    CLOUD_BITS = (1, 2, 3, 4)
-
-    def cloud_mask(self, qa: Array) -> Bools:
-        mask: Bools = qa & sum(1 << bit for bit in self.CLOUD_BITS) != 0
+    def is_missing(self, stored: Array) -> Bools:
+        """Return where a band's stored values are NoData or saturated."""
+        mask: Bools = stored == self.nodata
+        if self.saturated is not None:
+            mask |= stored == self.saturated
         return mask
-
-    def valid_mask(self, qa: Array) -> Bools:
-        mask: Bools = (qa & 1 == 0) & (qa != 0)  # eMapR's DataLoader pads scenes with 0
-        return mask
-
-    def qa_record(self) -> dict[str, Any]:
-        bits = {str(bit): flag for bit, flag in enumerate(self.FLAGS)}
-        for index, subject in enumerate(self.CONFIDENCES):
-            bits[f"{8 + 2 * index}-{9 + 2 * index}"] = f"{subject}_confidence"
-        reference = "QA_PIXEL of Landsat Collection 2 Level-2"
-        return {"name": self.qa, "encoding": "bitmask", "reference": reference, "bits": bits}
-
-    def mask_record(self) -> dict[str, Any]:
-        bits = {str(bit): self.FLAGS[bit] for bit in self.CLOUD_BITS}
-        return {"qaBand": self.qa, "rule": "a pixel with one of these bits is masked", "bits": bits}
 
 
 def _sentinel_keys(common_name: str, code: str, metres: int) -> tuple[str, ...]:
@@ -93,11 +75,12 @@ def _sentinel_keys(common_name: str, code: str, metres: int) -> tuple[str, ...]:
     return common_name, code, f"{code}_{metres}m"
 
 
-class Sentinel2(Sensor):
-    name, resolution, pixel_origin = "sentinel2", 10.0, (0.0, 0.0)
-    scale, offset = 0.0001, 0.0
-    platforms = tuple(f"sentinel-2{letter}" for letter in "abcd")
-    assets: ClassVar = {
+SENTINEL2 = Sensor(
+    name="sentinel2",
+    title="Sentinel-2",
+    resolution=10.0,
+    platforms=tuple(f"sentinel-2{letter}" for letter in "abcd"),
+    assets={
         "coastal": (*_sentinel_keys("coastal", "B01", 60), "B01_20m"),
         "blue": _sentinel_keys("blue", "B02", 10),
         "green": _sentinel_keys("green", "B03", 10),
@@ -111,36 +94,83 @@ class Sentinel2(Sensor):
         "swir1": _sentinel_keys("swir16", "B11", 20),
         "swir2": _sentinel_keys("swir22", "B12", 20),
         "scl": _sentinel_keys("scl", "SCL", 20),
-    }
-    qa, qa_fill = "scl", 0
-    CLASSES = (
-        *("no_data", "saturated_or_defective", "dark_area_pixels", "cloud_shadows", "vegetation"),
-        *("not_vegetated", "water", "unclassified", "cloud_medium_probability"),
-        *("cloud_high_probability", "thin_cirrus", "snow"),
-    )
-    CLOUD_CLASSES = (3, 8, 9, 10)
+    },
+    saturated=65535,
+    scale=0.0001,
+    quality=SCL,
+    has_baselines=True,
+    provenance={
+        "datatake_id": ("s2:datatake_id", "eopf:datatake_id"),
+        "datastrip_id": ("s2:datastrip_id", "eopf:datastrip_id"),
+        "grid_code": ("grid:code",),
+        "granule_id": ("s2:granule_id", "s2:tile_id"),
+    },
+)
+LANDSAT = Sensor(
+    name="landsat",
+    title="Landsat",
+    resolution=30.0,
+    pixel_origin=(15.0, 15.0),
+    platforms=tuple(f"landsat-{number}" for number in (4, 5, 7, 8, 9)),
+    assets={
+        **{band: (band,) for band in ("coastal", "blue", "green", "red")},
+        "nir": ("nir08",),
+        "nir08": ("nir08",),
+        "swir1": ("swir16",),
+        "swir2": ("swir22",),
+        "qa_pixel": ("qa_pixel",),
+    },
+    saturated=65535,
+    scale=2.75e-05,
+    offset=-0.2,
+    quality=QA_PIXEL,
+    provenance={
+        name: (f"landsat:{name}",)
+        for name in ("wrs_path", "wrs_row", "collection_category", "collection_number", "scene_id")
+    },
+)
+# Only the bands that both instruments have. The NIR that matches Landsat's is B8A, not B08.
+HLS = Sensor(
+    name="hls",
+    title="HLS (Landsat and Sentinel-2)",
+    resolution=30.0,
+    platforms=("landsat-8", "landsat-9", *SENTINEL2.platforms),
+    assets={
+        "coastal": ("B01",),
+        "blue": ("B02",),
+        "green": ("B03",),
+        "red": ("B04",),
+        "nir": ("B8A",),
+        "nir08": ("B8A",),
+        "swir1": ("B11",),
+        "swir2": ("B12",),
+        "fmask": ("Fmask",),
+    },
+    asset_variants={
+        "L30": {"nir": ("B05",), "nir08": ("B05",), "swir1": ("B06",), "swir2": ("B07",)}
+    },
+    dtype="int16",
+    nodata=-9999,
+    scale=0.0001,
+    quality=FMASK,
+)
+SENTINEL1 = Sensor(
+    name="sentinel1",
+    title="Sentinel-1 radar (RTC)",
+    resolution=10.0,
+    platforms=tuple(f"sentinel-1{letter}" for letter in "abcd"),
+    assets={band: (band,) for band in ("vv", "vh", "hh", "hv")},
+    default_bands=("vv", "vh"),
+    dtype="float32",
+    nodata=-32768,
+    unit="gamma-0 backscatter, linear power",
+    is_radar=True,
+    provenance={
+        "orbit_state": ("sat:orbit_state",),
+        "relative_orbit": ("sat:relative_orbit",),
+        "instrument_mode": ("sar:instrument_mode",),
+    },
+)
 
-    def cloud_mask(self, qa: Array) -> Bools:
-        mask: Bools = qa == self.CLOUD_CLASSES[0]
-        for value in self.CLOUD_CLASSES[1:]:
-            mask |= qa == value
-        return mask
-
-    def valid_mask(self, qa: Array) -> Bools:
-        mask: Bools = qa != self.qa_fill
-        return mask
-
-    def qa_record(self) -> dict[str, Any]:
-        classes = {str(value): name for value, name in enumerate(self.CLASSES)}
-        reference = "scene classification of Sentinel-2 Level-2A"
-        return {"name": self.qa, "encoding": "classes", "reference": reference, "classes": classes}
-
-    def mask_record(self) -> dict[str, Any]:
-        classes = {str(value): self.CLASSES[value] for value in self.CLOUD_CLASSES}
-        rule = "a pixel of one of these classes is masked"
-        return {"qaBand": self.qa, "rule": rule, "classes": classes}
-
-
-SENSORS: dict[str, Sensor] = {sensor.name: sensor for sensor in (Sentinel2(), Landsat())}
-BANDS = tuple(band for band in Sentinel2.assets if band != Sentinel2.qa)
-BAND_ALIASES = {"swir16": "swir1", "swir22": "swir2"}
+SENSORS = {sensor.name: sensor for sensor in (SENTINEL2, LANDSAT, HLS, SENTINEL1)}
+BANDS = tuple(dict.fromkeys(band for sensor in SENSORS.values() for band in sensor.bands))

@@ -8,8 +8,9 @@ from qgis.gui import QgsAuthConfigSelect
 from qgis.PyQt.QtCore import QDate
 from qgis.PyQt.QtWidgets import QComboBox
 
+from ...core.catalog.indices import INDEX_BANDS
 from ...core.catalog.registry import provider_class, provider_classes
-from ...core.catalog.sensors import BANDS, DEFAULT_BANDS, INDEX_BANDS, SENSORS
+from ...core.catalog.sensors import BANDS, DEFAULT_BANDS, SENSORS
 from ...core.errors import InputError, error_subject
 from ..jobs import AlgorithmJob
 from ..widgets import controls

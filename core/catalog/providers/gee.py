@@ -21,7 +21,7 @@ from ...raster.source import Pixels, Profile, Source
 from .. import lonlat
 from ..scaling import ESA_OFFSET, FIRST_BASELINE_WITH_OFFSET
 from ..scene import Scene
-from ..sensors import OLI_BAND_NUMBERS, TM_BAND_NUMBERS, Landsat, Sentinel2
+from ..sensors import LANDSAT, OLI_BAND_NUMBERS, SENTINEL2, TM_BAND_NUMBERS
 from ..stac import MAX_ITEMS, PARSE_ERRORS, Item
 from .base import PRODUCT_FAMILIES, Provider
 
@@ -46,7 +46,7 @@ PROPERTIES = {
     "COLLECTION_NUMBER": "landsat:collection_number",
 }
 # Our asset keys, by Earth Engine's band names, such as B4.
-SENTINEL_KEYS = {keys[1].replace("B0", "B"): keys[0] for keys in Sentinel2.assets.values()}
+SENTINEL_KEYS = {keys[1].replace("B0", "B"): keys[0] for keys in SENTINEL2.assets.values()}
 
 
 SETTING_NAMES = ("provider_options.stac_url", "provider_options.gee_project")
@@ -172,7 +172,7 @@ def stac_item(image: Any) -> dict[str, Any]:
     if satellite := ee_properties.get("SPACECRAFT_ID"):
         properties["platform"] = satellite.lower().replace("_", "-")
         numbers = TM_BAND_NUMBERS if satellite[-1] in "457" else OLI_BAND_NUMBERS
-        keys = {f"SR_B{n}": Landsat.assets[band][0] for band, n in numbers.items()}
+        keys = {f"SR_B{n}": LANDSAT.assets[band][0] for band, n in numbers.items()}
         keys["QA_PIXEL"] = "qa_pixel"
     else:
         is_recent = str(ee_properties.get("PROCESSING_BASELINE", "")) >= FIRST_BASELINE_WITH_OFFSET

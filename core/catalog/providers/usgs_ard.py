@@ -20,7 +20,8 @@ from ...net.client import HttpRequest, is_web_page
 from ...net.retry import TransientError, retry
 from ...parallel.threads import POLL_SECONDS
 from .. import ard_tiles, stac
-from ..sensors import OLI_BAND_NUMBERS, TM_BAND_NUMBERS, Landsat
+from ..quality import QA_PIXEL
+from ..sensors import OLI_BAND_NUMBERS, TM_BAND_NUMBERS
 from .base import FetchScope, Provider
 from .options import ProviderOptions
 
@@ -91,7 +92,7 @@ class UsgsArd(Provider):
         with self._lock:
             url = self._urls.get(product, {}).get(name)
             if url is None or (rejected and rejected.url == self.file_url(url)):
-                bands = {asset.name, Landsat.qa, *self.scope.bands}  # order all bands at once
+                bands = {asset.name, QA_PIXEL.name, *self.scope.bands}  # order all bands at once
                 names = sorted({_file_name(product, band) for band in bands})
                 self._urls[product] = self._m2m.file_urls(product, names)
                 url = self._urls[product].get(name)
@@ -101,7 +102,7 @@ class UsgsArd(Provider):
 
 
 def _file_name(product: str, band: str) -> str:
-    if band == Landsat.qa:
+    if band == QA_PIXEL.name:
         return f"{product}_QA_PIXEL.TIF"
     numbers = OLI_BAND_NUMBERS if product.startswith(("LC08", "LC09")) else TM_BAND_NUMBERS
     return f"{product}_SR_B{numbers[band]}.TIF"

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ...archive.settings import PERIODS, SENSOR
-from ...catalog.sensors import BAND_ALIASES, BANDS, INDEX_BANDS
+from ...catalog.indices import INDEX_BANDS
+from ...catalog.sensors import BAND_ALIASES, BANDS
 from ...errors import RecipeError
 from ...settings.blocks import required, setting
 from ...settings.kinds import Boolean, Choice, ListOf, LocalPath, integer

@@ -209,17 +209,16 @@ class _SceneSource(Source):
         values = self.profile.new_array(window.shape)
         for band, out in zip(self.profile.bands, values, strict=True):
             raw = stored[band.name]
-            out[:] = raw if raw.dtype.kind == "f" else self._scalings[band.name].reflectance(raw)
+            scaling = self._scalings[band.name]
+            out[:] = raw if raw.dtype.kind == "f" else scaling.reflectance(raw, self._sensor)
         return values, stored
 
     def read(self, window: Window) -> Pixels:
         values, stored = self._reflectance(window)
         valid = np.asarray(~np.isnan(values).any(axis=0))
-        if self._sensor.qa in stored:
-            qa = np.nan_to_num(stored[self._sensor.qa]).astype(np.uint16)
-            valid &= self._sensor.valid_mask(qa)
-            if self._masks_cloud:
-                valid &= ~self._sensor.cloud_mask(qa)
+        if (quality := self._sensor.quality) and quality.name in stored:
+            masks = quality.masks(stored[quality.name])
+            valid &= masks.clear if self._masks_cloud else ~masks.missing
         values[:, ~valid] = np.nan
         return Pixels(values, none_if_all_valid(valid))
 
