@@ -12,14 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from ..errors import RecipeError
+from ..errors import InputError, RecipeError
 from ..grid import Grid
 from ..host import Host
 from ..net.urls import is_url
 from ..raster.source import Profile
+from ..remedies import setting_name
 from ..report import Report
-from ..settings.blocks import Block, Redo, setting
-from ..settings.kinds import FRACTION, Choice, Text, integer
+from ..settings.blocks import Block, Redo, setting, settings_of
+from ..settings.kinds import FRACTION, Boolean, Choice, Number, Text, integer
 from .settings import Stretch
 
 if TYPE_CHECKING:  # importing it would load shapely and pyproj
@@ -135,6 +136,52 @@ class Imagery:
     def without_secrets(self) -> Imagery:
         """Return the block with variables in place of its secrets, so that it can be saved."""
         return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskedImagery(Imagery):
+    """Imagery that can have a quality band, which marks its cloud and snow."""
+
+    mask_clouds: bool = setting(
+        Boolean(),
+        "Treat clouds and their shadows as missing pixels.",
+        True,
+        patchmill_only=True,
+        title="Treat cloud as missing",
+    )
+    cloud_buffer: float = setting(
+        Number(0, 1000),
+        "Also treat pixels within this many metres of a cloud or its shadow as missing.",
+        0.0,
+        patchmill_only=True,
+        title="Buffer around cloud (metres)",
+    )
+    mask_snow: bool = setting(
+        Boolean(),
+        "Treat snow and ice as missing pixels.",
+        False,
+        patchmill_only=True,
+        title="Treat snow as missing",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cloud_buffer and not self.mask_clouds:
+            raise RecipeError("cloud_buffer needs mask_clouds.")
+
+    def masking_notes(self) -> dict[str, Any]:
+        """Return the settings that differ from their defaults, so an update detects a change."""
+        settings = settings_of(MaskedImagery)
+        values = {key: getattr(self, key) for key in ("mask_clouds", "cloud_buffer", "mask_snow")}
+        return {key: value for key, value in values.items() if value != settings[key].default}
+
+    def check_without_quality_band(self, title: str) -> None:
+        """Raise an InputError if a setting needs the quality band that the imagery lacks."""
+        for key in ("cloud_buffer", "mask_snow"):
+            if getattr(self, key):
+                label = settings_of(self)[key].title
+                name = setting_name(f"imagery.{key}", parameter=key.upper(), dock=f"'{label}'")
+                raise InputError(f"{title} has no quality band, so leave out " + name + ".")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,6 +27,7 @@ from ...grid import Array, Grid, Window
 from ...raster.source import Profile
 from ...remedies import remedy, setting_name
 from ...report import Report
+from ..masked_scene import require_bands
 from .settings import CLEAREST, ArchiveImagery
 
 MAX_STEPS = 1000
@@ -160,10 +161,7 @@ class ArchiveSelection:
 
     def _choose_bands(self) -> list[str]:
         available = [name for name in self._stored_bands if name != self.sensor.qa]
-        if missing := [name for name in self.settings.bands or () if name not in available]:
-            raise InputError(
-                f"{self.name} has no {join_names(missing)}. It has {join_names(available)}."
-            )
+        require_bands(self.settings.bands or (), available, self.name)
         return list(self.settings.bands or available)
 
     def _rows_by_date(self) -> dict[str, list[Row]]:

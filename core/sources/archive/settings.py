@@ -17,7 +17,7 @@ from ...errors import RecipeError
 from ...settings.blocks import required, setting
 from ...settings.kinds import Boolean, Choice, ListOf, LocalPath, integer
 from ...settings.text_kinds import Day, Pattern
-from ..base import Imagery
+from ..base import MaskedImagery
 
 CLEAREST = "clearest"
 DATE_CHOICE = Pattern(
@@ -26,7 +26,7 @@ DATE_CHOICE = Pattern(
 
 
 @dataclass(frozen=True, kw_only=True)
-class ArchiveImagery(Imagery):
+class ArchiveImagery(MaskedImagery):
     """A scene archive, read as float32 reflectance with NaN for missing pixels."""
 
     identical_pair_error = "Before and after are the same date of the archive. Give each its own."
@@ -47,12 +47,6 @@ class ArchiveImagery(Imagery):
     )
     start: date | None = setting(Day(), "The first day to use.", title="Not before")
     end: date | None = setting(Day(), "The last day to use.", title="Not after")
-    mask_clouds: bool = setting(
-        Boolean(),
-        "Treat clouds and their shadows as missing pixels.",
-        True,
-        title="Treat cloud as missing",
-    )
     step: str | None = setting(
         Choice(*PERIODS, "week"),
         "Make a time stack with steps of this length. Each is the median of its clear pixels.",

@@ -16,9 +16,8 @@ import numpy as np
 
 from ... import crs
 from ...archive.store import Row
-from ...catalog.scaling import Scaling
+from ...catalog.indices import INDEX_BANDS
 from ...errors import InputError, RecipeError, join_names, pluralize
-from ...formats.tiff import Band
 from ...grid import Array, Bools, Grid, Window
 from ...host import Host
 from ...raster.band_contents import require_data_in_every_band
@@ -29,6 +28,7 @@ from ...raster.time_series import TimeStack, median
 from ...raster.warp import footprint, to_grid
 from ...remedies import setting_name
 from ...report import Report
+from ..masked_scene import MaskedScene, StoredBand
 from .selection import ArchiveSelection
 from .settings import ArchiveImagery
 
@@ -121,12 +121,12 @@ class ArchiveView:
 
     def _check_every_band(self, dates: list[str], grid: Grid) -> None:
         scenes = (scene for label in dates for scene in self._scenes(label))
-        samples = (sample for scene in scenes for sample in scene.bands_with_data(grid))
+        samples = (sample for scene in scenes for sample in _bands_with_data(scene, grid))
         require_data_in_every_band(samples, self._selection.bands, self._name)
 
-    def _scenes(self, label: str) -> list[_SceneSource]:
+    def _scenes(self, label: str) -> list[MaskedScene]:
         self._host.stop_if_cancelled()
-        return [_SceneSource(row, self._selection) for row in self._selection.dates[label]]
+        return [_open_scene(row, self._selection) for row in self._selection.dates[label]]
 
     def _composite(self, dates: list[str], grid: Grid) -> _Composite:
         self._host.stop_if_cancelled()
@@ -163,70 +163,48 @@ class ArchiveView:
             fingerprint=fingerprint,
             parts=(),
             part_files=(),
-            notes=source.profile.notes | {"archive": self._notes | notes},
+            notes=source.profile.notes
+            | {"archive": self._notes | notes | self._settings.masking_notes()},
         )
         return source
 
 
-class _SceneSource(Source):
-    """The files of one scene. A pixel that is cloudy or missing in any band is NaN in all."""
+def _open_scene(row: Row, selection: ArchiveSelection) -> MaskedScene:
+    """Open the files of a scene or a composite."""
+    settings, sensor = selection.settings, selection.sensor
+    stored: dict[str, StoredBand] = {}
+    for record in row.get("files") or ():
+        path = settings.path / record["path"]
+        if not path.is_file():
+            raise InputError(f"{path} is missing. Run the archive's request again to fetch it.")
+        file = RasterFile(str(path), Report())
+        file.ignore_nodata()
+        for position, band in enumerate(file.profile.bands):
+            if np.dtype(file.profile.dtype).kind == "f":
+                missing = () if file.profile.nodata is None else (file.profile.nodata,)
+                stored[band.name] = StoredBand(file, position, missing_values=missing)
+            else:
+                scaling = (record.get("bandScaleOffset") or {}).get(band.name, band[1:])
+                missing = (sensor.nodata, sensor.saturated or sensor.nodata)
+                stored[band.name] = StoredBand(file, position, scaling[0], scaling[1], missing)
+    # The indices that Patchmill 0.1 stored have no bounds, so compute them again if possible.
+    for name in stored.keys() & INDEX_BANDS.keys():
+        if stored.keys() >= {*INDEX_BANDS[name]}:
+            del stored[name]
+    return MaskedScene(stored, selection.bands, sensor.quality, settings, row["key"])
 
-    def __init__(self, row: Row, selection: ArchiveSelection) -> None:
-        settings, names, sensor = selection.settings, selection.bands, selection.sensor
-        self._sensor, self._masks_cloud = sensor, settings.mask_clouds
-        self._files: list[RasterFile] = []
-        self._scalings: dict[str, Scaling] = {}
-        for record in row.get("files") or ():
-            path = settings.path / record["path"]
-            if not path.is_file():
-                raise InputError(f"{path} is missing. Run the archive's request again to fetch it.")
-            file = RasterFile(str(path), Report())
-            file.ignore_nodata()
-            bands = {band.name: band for band in file.profile.bands}
-            if bands.keys() & {*names, sensor.qa}:
-                recorded = record.get("bandScaleOffset") or {}
-                for name, band in bands.items():
-                    self._scalings[name] = Scaling(*recorded.get(name, (band.scale, band.offset)))
-                self._files.append(file)
-        if missing := [name for name in names if name not in self._scalings]:
-            raise InputError(f"The files of {row['key']} have no band named {missing[0]}.")
-        grid = self._files[0].profile.grid
-        self.profile = Profile(grid, tuple(map(Band, names)), "float32", np.nan, row["key"], {})
 
-    def bands_with_data(self, grid: Grid) -> Iterator[Bools]:
-        """Yield, for sample windows under a grid, which bands have any data there."""
-        for sample in sample_windows(footprint(grid, self.profile.grid)):
-            values, _ = self._reflectance(sample)
-            yield np.asarray(np.isfinite(values).any(axis=(1, 2)))
-
-    def _reflectance(self, window: Window) -> tuple[Array, dict[str, Array]]:
-        """Return the selected bands as reflectance, and the stored values of all bands by name."""
-        stored = {
-            band.name: raw
-            for file in self._files
-            for band, raw in zip(file.profile.bands, file.read(window).values, strict=True)
-        }
-        values = self.profile.new_array(window.shape)
-        for band, out in zip(self.profile.bands, values, strict=True):
-            raw = stored[band.name]
-            scaling = self._scalings[band.name]
-            out[:] = raw if raw.dtype.kind == "f" else scaling.reflectance(raw, self._sensor)
-        return values, stored
-
-    def read(self, window: Window) -> Pixels:
-        values, stored = self._reflectance(window)
-        valid = np.asarray(~np.isnan(values).any(axis=0))
-        if (quality := self._sensor.quality) and quality.name in stored:
-            masks = quality.masks(stored[quality.name])
-            valid &= masks.clear if self._masks_cloud else ~masks.missing
-        values[:, ~valid] = np.nan
-        return Pixels(values, none_if_all_valid(valid))
+def _bands_with_data(scene: MaskedScene, grid: Grid) -> Iterator[Bools]:
+    """Yield, for sample windows under a grid, which bands have any data there."""
+    for sample in sample_windows(footprint(grid, scene.profile.grid)):
+        values, _ = scene.read_unmasked(sample)
+        yield np.asarray(np.isfinite(values).any(axis=(1, 2)))
 
 
 class _Composite(Source):
     """The median of some dates. Each date is a mosaic, in which the first valid pixel wins."""
 
-    def __init__(self, dates: list[list[_SceneSource]], profile: Profile, resampling: str) -> None:
+    def __init__(self, dates: list[list[MaskedScene]], profile: Profile, resampling: str) -> None:
         self.profile, grid = profile, profile.grid
         self._dates = [
             [(to_grid(s, grid, resampling), footprint(s.profile.grid, grid)) for s in scenes]
