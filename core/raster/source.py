@@ -60,6 +60,7 @@ class Profile:
     part_files: tuple[tuple[Path, ...], ...] = ()  # for each of `parts`, its file and sidecars
     source_type: str = "geotiff"  # as the manifest records it
     credit: str | None = None  # the provider's attribution text
+    years: tuple[int, ...] = ()  # the year of each date that it shows; empty if unknown
     fits_area: bool = False  # the grid already covers just the area, so do not crop it
     is_remote: bool = False  # whether it is a file on a server
     has_resolution: bool = True  # false for a vector layer, whose grid gives only the extent

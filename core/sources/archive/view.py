@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ... import crs
-from ...archive.store import Row
+from ...archive.store import Row, row_date
 from ...catalog.indices import INDEX_BANDS
 from ...errors import InputError, RecipeError, join_names, pluralize
 from ...grid import Array, Bools, Grid, Window
@@ -161,6 +161,7 @@ class ArchiveView:
         source.profile = replace(
             source.profile,
             fingerprint=fingerprint,
+            years=tuple(int(row_date(row)[:4]) for row in rows),
             parts=(),
             part_files=(),
             notes=source.profile.notes

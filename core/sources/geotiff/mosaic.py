@@ -17,9 +17,10 @@ from ...errors import InputError, join_names
 from ...grid import Grid, Window
 from ...host import Host
 from ...raster import lattice
+from ...raster.mosaic import Mosaic
 from ...raster.raster_file import READ_OPTION_KEYS
 from ...raster.sampling import SAMPLE_SIZE, sample_windows
-from ...raster.source import Pixels, Profile, Source, none_if_all_valid
+from ...raster.source import Profile, Source
 from ...raster.warp import Warped
 from ...report import Report
 from .settings import RasterImagery
@@ -29,7 +30,7 @@ HIDDEN_FRACTION = 0.9  # a file counts as hidden if another covers this much of 
 SAMPLED_WINDOWS = 48
 
 
-class Mosaic(Source):
+class FileMosaic(Mosaic):
     """Rasters on the grid of one of them, extended to cover all. Unaligned ones are warped."""
 
     def __init__(
@@ -38,7 +39,7 @@ class Mosaic(Source):
         first, commonest = tiles[0].profile, _tile_with_commonest_size(tiles).profile
         reference = first if settings.mosaic_grid == "first" else commonest
         base = _recorded_grid(reference.grid, settings.mosaic_transform)
-        self._tiles: list[Source] = []
+        placed: list[Source] = []
         windows, warped_names = [], []
         for tile in tiles:
             _check_compatible(first, tile.profile)
@@ -47,28 +48,19 @@ class Mosaic(Source):
             window = alignment.window(native) if alignment else _covering_window(tile.profile, base)
             if alignment:
                 grid = base.crop(window)
-                self._tiles.append(lattice.Regridded(tile, grid, alignment._replace(row=0, col=0)))
+                placed.append(lattice.Regridded(tile, grid, alignment._replace(row=0, col=0)))
             else:
-                self._tiles.append(Warped(tile, base.crop(window), settings.resampling))
+                placed.append(Warped(tile, base.crop(window), settings.resampling))
                 warped_names.append(tile.profile.product_id)
             windows.append(window)
         extent = Window.union(windows)
-        self._windows = np.array([window.shifted(-extent.row, -extent.col) for window in windows])
-
-        notes = {key: value for tile in self._tiles for key, value in tile.profile.notes.items()}
-        if reference is not commonest:
-            notes["mosaic_grid"] = "first"
-        attributions = dict.fromkeys(filter(None, (tile.profile.credit for tile in tiles)))
+        windows = [window.shifted(-extent.row, -extent.col) for window in windows]
+        super().__init__(placed, windows, base.crop(extent))
         self.profile = replace(
-            first,
-            grid=base.crop(extent),
+            self.profile,
             product_id=f"{name} ({len(tiles)} files)",
             fingerprint=_fingerprint([tile.profile for tile in tiles]),
-            notes=notes,
-            credit="; ".join(attributions),
-            is_remote=any(tile.profile.is_remote for tile in tiles),
-            parts=tuple(part for tile in tiles for part in tile.profile.parts),
-            part_files=tuple(paths for tile in tiles for paths in tile.profile.part_files),
+            notes=self.profile.notes | ({} if reference is commonest else {"mosaic_grid": "first"}),
         )
         if warped_names:
             report.warn(
@@ -114,27 +106,6 @@ class Mosaic(Source):
         is_redundant_edge = is_same and lower_box.area <= upper_box.area / 2
         is_hidden = lower_count > 0 and hidden_count >= HIDDEN_FRACTION * lower_count
         return is_hidden and not is_redundant_edge
-
-    def read(self, window: Window) -> Pixels:
-        fill = self.profile.nodata or 0
-        values, valid = self.profile.new_array(window.shape, fill), np.zeros(window.shape, bool)
-        tops, lefts, heights, widths = self._windows.T
-        touching = (tops < window.bottom) & (tops + heights > window.row)
-        touching &= (lefts < window.right) & (lefts + widths > window.col)
-        for index in np.flatnonzero(touching):
-            tile_window = Window.from_list(self._windows[index].tolist())
-            part = tile_window.intersection(window)
-            rows, cols = part.slices_in(window)
-            to_fill = ~valid[rows, cols]
-            if not to_fill.any():
-                continue
-            pixels = self._tiles[index].read(part.shifted(-tile_window.row, -tile_window.col))
-            if pixels.valid is not None:
-                to_fill &= pixels.valid
-            where = True if to_fill.all() else to_fill  # a plain copy is faster
-            np.copyto(values[:, rows, cols], pixels.values, where=where)
-            valid[rows, cols] |= to_fill
-        return Pixels(values, none_if_all_valid(valid))
 
 
 def _recorded_grid(native: Grid, transform: Sequence[float] | None) -> Grid:

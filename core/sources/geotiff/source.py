@@ -21,7 +21,7 @@ from ...raster.warp import footprint, rectify
 from ...report import Report
 from ..base import OpenContext
 from .band_selection import BandSelector
-from .mosaic import Mosaic
+from .mosaic import FileMosaic
 from .paths import expand_path
 from .settings import RasterImagery
 
@@ -46,7 +46,7 @@ def open_rasters(settings: RasterImagery, context: OpenContext) -> Source:
     if len(tiles) > 1:
         first = settings.path[0]
         name = url_basename(first) if is_url(first) else Path(first).name
-        source = mosaic = Mosaic(tiles, name, settings, report)
+        source = mosaic = FileMosaic(tiles, name, settings, report)
         for group, end in zip(path_groups, accumulate(map(len, path_groups)), strict=True):
             mosaic.require_no_covered_tile(range(end - len(group), end), host)
     return wrap_longitudes(source, area.box, area.box_crs) if area else source

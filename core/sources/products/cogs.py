@@ -31,6 +31,7 @@ def open_cogs(settings: CogImagery, context: OpenContext) -> Source:
     versions = [file.profile.fingerprint | {"url": None} for file in files.values()]
     item = result.item
     info = ProductInfo("stac_cog", item.id, result.fingerprint, item_attribution(item), versions)
+    info = info._replace(years=(item.datetime.year,))
     return BandStack([sources[band] for band in settings.bands], mask, info, context.area)
 
 

@@ -54,7 +54,8 @@ def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
     attribution = f"{COPERNICUS_NOTICE} {year[1]}" if year else COPERNICUS_NOTICE
     files = tuple(path for band in bands.values() for path in band.array.local_files())
     version = None if files else store.version
-    info = ProductInfo("eopf_zarr", store.name, fingerprint, attribution, version, files)
+    years = (int(year[1]),) if year else ()
+    info = ProductInfo("eopf_zarr", store.name, fingerprint, attribution, version, files, years)
     stack = BandStack(layers, mask, info, context.area, math.nan)
     return _extend_to_area(context.area, stack) if context.area else stack
 

@@ -8,12 +8,10 @@ import shapely
 from shapely import Geometry
 
 from ...catalog import lonlat, stac
-from ...catalog.providers.base import FetchScope, Provider
-from ...catalog.providers.options import ProviderOptions
-from ...catalog.registry import provider_classes
+from ...catalog.providers.base import Provider
+from ...catalog.signing import signing_provider
 from ...errors import InputError, RecipeError, ServiceError, did_you_mean, error_subject, join_names
-from ...host import Host
-from ...net.client import Client, same_host
+from ...net.client import Client
 from ...net.location import RemoteAddress
 from ...net.urls import check_url, expand_variables, public_url
 from ..base import OpenContext
@@ -76,7 +74,7 @@ def choose_item(
         )
     best = min(clear, key=lambda i: (i.id != search.prefer, _cloud_percent(i), i.datetime, i.id))
     fingerprint = {"stac": {"catalog": title, "collection": search.collection, "item": best.id}}
-    return SearchResult(best, fingerprint, client, _find_provider(catalog, client, context.host))
+    return SearchResult(best, fingerprint, client, signing_provider(catalog, client, context.host))
 
 
 def item_attribution(item: stac.Item) -> str | None:
@@ -84,18 +82,6 @@ def item_attribution(item: stac.Item) -> str | None:
     if "sentinel" in f"{item.properties.get('platform')} {item.record.get('collection')}".lower():
         return f"{COPERNICUS_NOTICE} {item.datetime.year}"
     return ", ".join(entry["name"] for entry in item.properties.get("providers") or ()) or None
-
-
-def _find_provider(catalog: str, client: Client, host: Host) -> Provider | None:
-    """Return the provider that hosts a catalogue, if it signs assets without an account.
-
-    A recipe does not name a provider, so the user's login and quota must not be used implicitly.
-    """
-    for cls in provider_classes().values():
-        hosts_catalog = cls.stac_url and same_host(expand_variables(catalog), cls.stac_url)
-        if hosts_catalog and not cls.login_variables:
-            return cls(client, host, ProviderOptions(), FetchScope())
-    return None
 
 
 def _search(search: Search, catalog: str, box: Geometry, client: Client) -> list[stac.Item]:

@@ -33,6 +33,7 @@ class ProductInfo(NamedTuple):
     attribution: str | None
     versions: object  # identifies its files' contents, which can change under the same name
     local_files: tuple[Path, ...] = ()
+    years: tuple[int, ...] = ()
 
 
 class BandStack(Source):
@@ -58,6 +59,7 @@ class BandStack(Source):
             product_id=info.product_id,
             fingerprint=fingerprint,
             credit=info.attribution,
+            years=info.years,
             bands=tuple(band for profile in profiles for band in profile.bands),
             dtype=np.result_type(*(profile.dtype for profile in profiles)).name,
             nodata=nodata,
