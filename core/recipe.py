@@ -26,6 +26,7 @@ from .splits.settings import SplitSettings
 from .tasks.base import RecipeBlocks, Task, TaskOptions
 from .tasks.registry import TASKS
 from .vector.settings import Transform
+from .vector.site_settings import SITES, FeatureSites
 
 TASK = Choice(*TASKS)
 DEFAULT_TASK = next(iter(TASKS))
@@ -43,6 +44,12 @@ class Recipe:
         TASK, "The kind of dataset. Its options go in a block of that name.", DEFAULT_TASK
     )
     region: Region | None = setting(Block(Region), "The area to cut. Default: the whole image.")
+    sites: FeatureSites | str | None = setting(
+        SITES,
+        "Makes a collection with a dataset for each site. With `files`, each file of the imagery "
+        "is a site. With a block, each feature of a layer is one.",
+        patchmill_only=True,
+    )
     imagery: tuple[Imagery, ...] = required(IMAGERY, "The imagery to cut.")
     grid: TargetGrid | None = setting(
         Block(TargetGrid), "The CRS or resolution to resample the imagery to.", patchmill_only=True
@@ -75,7 +82,9 @@ class Recipe:
         has_features = labels and all(isinstance(block, VectorLabels) for block in labels)
         if self.sampler.mode == "features" and not has_features:
             raise RecipeError("sampler.mode: features needs vector labels.")
-        has_polygons = self.region and self.region.path
+        if self.region and isinstance(self.sites, FeatureSites):
+            raise RecipeError("the features of sites.path are the areas to cut. Remove region.")
+        has_polygons = self.sites or (self.region and self.region.path)
         if self.split and self.split.strategy == "region" and not has_polygons:
             raise RecipeError("split.strategy: region needs area polygons, as region.path.")
         if self.sampler.background_ratio < 1 and not labels:

@@ -31,6 +31,7 @@ class Reason(Enum):
     FEATURES_WITHOUT_OUTLINE = "features skipped for being mapped without an outline"
     AREAS_REPAIRED = "self-crossing area polygons, repaired"
     AREAS_NOT_POLYGONS = "area features skipped for not being polygons"
+    SITES_WITHOUT_SHAPE = "sites skipped for being neither a polygon nor one point"
     OBJECTS_BARELY_VISIBLE = "objects left out of a patch by min_visible"
     OBJECTS_TOO_SMALL = "objects left out of a patch by min_box_pixels or min_area"
     PATCHES_OUTSIDE_AREA = "patches dropped for lying outside the area"

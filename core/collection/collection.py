@@ -57,6 +57,7 @@ class Collection:
         """Open a finished dataset or a collection."""
         if is_collection(folder):
             listing = CollectionManifest.load(folder)
+            listing.require_complete(folder)
             manifests = load_manifests(folder, listing.sites, host or Host())
             return cls.from_sites(folder, listing, manifests)
         manifest = Manifest.load(folder)

@@ -1,6 +1,7 @@
 """collection.json: the sites of a collection, and the classes and splits that they share.
 
-A collection joins several datasets, called its sites, without copying them.
+A collection joins several datasets, called its sites. `merge` makes one from existing datasets, and
+a recipe with `sites` makes one that holds its sites.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from .. import files
 from ..errors import DatasetError
 from ..formats.json_schema import (
     INTEGER,
+    NUMBER,
     OBJECT,
     SIZE,
     TEXT,
@@ -24,8 +26,10 @@ from ..formats.json_schema import (
     check_version,
     in_range,
     list_of,
+    malformed,
     map_of,
     object_with,
+    of_type,
     optional,
     read_json,
 )
@@ -43,12 +47,27 @@ COLLECTION_RULES: dict[str, Rule] = {
     "classes": lambda value: map_of(SIZE)(value) and len(set(value.values())) == len(value),
     "ignore_index": optional(in_range(1, 255, int)),
     "dealing": optional(lambda value: SITE_SPLIT(value) and len(value) == len(SITE_SPLIT_KEYS)),
-    "sites": lambda value: list_of(OBJECT)(value) and len(value) > 0,
+    "sites": list_of(OBJECT),
+    "failed": optional(list_of(OBJECT)),
+    "job": optional(OBJECT),
 }
 SITE_RULES: dict[str, Rule] = {
     "name": lambda value: TEXT(value) and bool(SITE_NAME.fullmatch(value)),
     "path": lambda value: TEXT(value) and "\0" not in value,
     "split": lambda value: value in (None, *SPLITS),
+}
+FAILED_RULES: dict[str, Rule] = {
+    "name": SITE_RULES["name"],
+    "reason": TEXT,
+    "outline": optional(list_of(list_of(NUMBER, 2))),
+}
+STRETCH = object_with(dict.fromkeys(("percentiles", "min", "max"), list_of(NUMBER)))
+JOB_RULES: dict[str, Rule] = {
+    "complete": of_type(bool),
+    "keys": map_of(TEXT),
+    "stretch": map_of(STRETCH),
+    "classes": map_of(object_with({"ids": map_of(INTEGER), "class_map": map_of(INTEGER)})),
+    "split": optional(OBJECT),
 }
 
 
@@ -62,6 +81,26 @@ class SiteEntry:
         return Path(os.path.normpath(collection.resolve() / self.path))
 
 
+@dataclass(frozen=True)
+class FailedSite:
+    """A site of a recipe that gave no patches, and so has no dataset."""
+
+    name: str
+    reason: str
+    outline: list[list[float]] | None = None  # a closed ring of longitudes and latitudes, if known
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    """What a recipe with `sites` chose for all of them, so that later runs keep it."""
+
+    complete: bool = False
+    keys: dict[str, str] = field(default_factory=dict)  # by site name; see `unique_names`
+    stretch: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # by source name
+    classes: dict[str, dict[str, Any]] = field(default_factory=dict)  # by label block
+    split: dict[str, Any] | None = None  # the recipe's split settings
+
+
 @dataclass
 class CollectionManifest:
     """The content of collection.json."""
@@ -71,6 +110,8 @@ class CollectionManifest:
     ignore_index: int | None = None
     split_options: dict[str, Any] | None = None  # set if whole sites are assigned to splits
     sites: list[SiteEntry] = field(default_factory=list)
+    failed: list[FailedSite] = field(default_factory=list)
+    job: JobRecord | None = None  # None unless a recipe made the collection
 
     @classmethod
     def load(cls, folder: Path) -> CollectionManifest:
@@ -93,10 +134,29 @@ class CollectionManifest:
             raise DatasetError(f"{path} is damaged: two sites have the same name.")
         if values["ignore_index"] in values["classes"].values():
             raise DatasetError(f"{path} is damaged: its ignore_index is the ID of a class.")
+        values["failed"] = [
+            FailedSite(**read_fields(site, FAILED_RULES, f"failed[{index}]."))
+            for index, site in enumerate(values["failed"] or ())
+        ]
+        if values["job"] is not None:
+            values["job"] = JobRecord(**read_fields(values["job"], JOB_RULES, "job."))
         options = values.pop("dealing")
-        return cls(document["format"], **values, split_options=options, sites=sites)
+        listing = cls(document["format"], **values, split_options=options, sites=sites)
+        if listing.complete and not sites:
+            raise malformed(path, "sites")
+        return listing
+
+    @property
+    def complete(self) -> bool:
+        return self.job is None or self.job.complete
+
+    def require_complete(self, folder: Path) -> None:
+        if not self.complete:
+            raise DatasetError(f"{folder} is unfinished. Run the job that makes it again.")
 
     def save(self, folder: Path) -> None:
         document = {STORED_KEYS.get(name, name): value for name, value in asdict(self).items()}
+        if self.job is None:
+            del document["failed"], document["job"]
         text = json.dumps(document, indent=2, ensure_ascii=False)
         files.write_atomic(folder / COLLECTION_NAME, text + "\n", durable=True)

@@ -13,7 +13,7 @@ from .. import files
 from ..collection.collection import Collection, load_manifests
 from ..collection.compatibility import compatibility_warnings
 from ..dataset.collection_manifest import COLLECTION_FORMAT, SITE_SPLIT_KEYS, CollectionManifest
-from ..dataset.manifest import MANIFEST_NAME, is_collection
+from ..dataset.manifest import MANIFEST_NAME, Manifest, is_collection
 from ..dataset.split_lists import SPLITS
 from ..errors import DatasetError, RecipeError, join_names, pluralize
 from ..host import Host
@@ -55,6 +55,7 @@ def merge(
         )
     warnings: list[str] = []
     previous = _load_existing(out)
+    previous.require_complete(out)
     options = _site_split_options(previous, split_options or {}, by_site=by_site)
     datasets = find_datasets(out, folders, warnings)
     sites = remove_sites(out, add_sites(out, previous.sites, datasets), remove)
@@ -69,14 +70,7 @@ def merge(
                 "The splits have changed. A model trained earlier may have seen the new test split."
             )
     listing = replace(previous, format=COLLECTION_FORMAT, split_options=options, sites=sites)
-    manifests = load_manifests(out, sites, host)
-    collection = Collection.from_sites(out, listing, manifests)
-    if options:
-        splits = assign_sites(collection, SplitSettings(**options), host, warnings)
-        listing.sites = [replace(s, split=split) for s, split in zip(sites, splits, strict=True)]
-        collection = Collection.from_sites(out, listing, manifests)
-    listing.classes = {name: number for number, name in collection.classes.items() if number}
-    listing.ignore_index = collection.ignore_index
+    collection = join_sites(out, listing, load_manifests(out, sites, host), host, warnings)
     counts = Counter(patch.split for patch in collection.patches())
     warnings += [
         *compatibility_warnings(collection.sites),
@@ -89,6 +83,25 @@ def merge(
         listing.save(out)
     warnings += refresh_collection(out)
     return _summarize(collection, counts, new_count, warnings)
+
+
+def join_sites(
+    out: Path,
+    listing: CollectionManifest,
+    manifests: Sequence[Manifest],
+    host: Host,
+    warnings: list[str],
+) -> Collection:
+    """Return the collection, and fill in its classes and its new sites' splits in `listing`."""
+    collection = Collection.from_sites(out, listing, manifests)
+    if listing.split_options:
+        splits = assign_sites(collection, SplitSettings(**listing.split_options), host, warnings)
+        pairs = zip(listing.sites, splits, strict=True)
+        listing.sites = [replace(site, split=split) for site, split in pairs]
+        collection = Collection.from_sites(out, listing, manifests)
+    listing.classes = {name: number for number, name in collection.classes.items() if number}
+    listing.ignore_index = collection.ignore_index
+    return collection
 
 
 def _summarize(

@@ -5,8 +5,6 @@ A site is one of the datasets that a collection joins. `out` is the collection's
 
 import glob
 import os
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, count
@@ -14,9 +12,9 @@ from pathlib import Path
 
 from ..dataset.collection_manifest import CollectionManifest, SiteEntry
 from ..dataset.manifest import EXPORT_MARKER_NAME, MANIFEST_NAME, is_collection
+from ..dataset.site_names import safe_name
 from ..errors import DatasetError, did_you_mean, join_names
 
-MAX_NAME_LENGTH = 60
 DEPTHS = (1, 2, 3)  # a site's name is made of this many trailing parts of its path
 # These mark a scene archive and an export, which have a manifest.json too.
 NON_DATASET_FILES = ("items.jsonl", EXPORT_MARKER_NAME)
@@ -107,8 +105,7 @@ def _absolute(path: Path) -> Path:
 
 def _site_name(folder: Path, depth: int) -> str:
     """Join the last `depth` folder names into a name that is safe in file names and split lists."""
-    text = unicodedata.normalize("NFC", "_".join(folder.parts[-depth:]))[-MAX_NAME_LENGTH:]
-    return re.sub(r"[-_]{2,}", "_", re.sub(r"[^\w-]", "_", text)).strip("-_") or "site"
+    return safe_name("_".join(folder.parts[-depth:]))
 
 
 def _relative(folder: Path, out: Path) -> str:
