@@ -11,7 +11,7 @@ import shapely
 
 from ..catalog.providers.base import Provider
 from ..catalog.scene import Scene, parse_scene
-from ..catalog.sensors import SENSORS
+from ..catalog.sensors import MIXED_ORBITS
 from ..catalog.stac import PARSE_ERRORS
 from ..errors import EmptyError, InputError, ServiceError, join_names
 from ..report import Report
@@ -30,6 +30,7 @@ class MatchedScene:
     scene: Scene
     grid: ArchiveGrid
     window: TimeWindow
+    orbit: str | None = None  # the radar's direction, unless the request mixes the two
 
     @property
     def grid_key(self) -> str:
@@ -41,7 +42,7 @@ class MatchedScene:
 
     @property
     def composite_key(self) -> str:
-        return f"{self.grid_key}/composite/{self.window.label}"
+        return "/".join(filter(None, (self.grid_key, "composite", self.orbit, self.window.label)))
 
     @property
     def file_id(self) -> str:
@@ -104,7 +105,8 @@ def discover(
         sensor_grids = old_grids.get(settings.name, {})
         for scene, grid in assign_grids(selected, request, area, sensor_grids):
             if window := _window_of(scene, discovery.windows):
-                discovery.matches.append(MatchedScene(scene, grid, window))
+                orbit = None if settings.orbit == MIXED_ORBITS else scene.orbit_direction
+                discovery.matches.append(MatchedScene(scene, grid, window, orbit))
     ids = {match.scene.id for match in discovery.matches}
     if unknown := sorted(set(request.filters.scenes or ()) - ids):
         report.warn(f"These chosen scenes do not match the request: {join_names(unknown, 5)}.")
@@ -114,7 +116,7 @@ def discover(
 def _search_scenes(
     provider: Provider, settings: SensorSettings, discovery: Discovery, report: Report
 ) -> Iterator[Scene]:
-    sensor, malformed = SENSORS[settings.name], []
+    sensor, malformed = settings.sensor, []
     for start, end in merge_adjacent(discovery.windows):
         interval = f"{start}T00:00:00Z/{end}T23:59:59.999Z"
         for item in provider.search(sensor.name, interval, discovery.area.shape):
@@ -142,6 +144,8 @@ def _filter_scenes(
             discovery.skipped["outside the dates"] += 1
         elif settings.platforms and scene.platform_key not in settings.platforms:
             discovery.skipped["of other platforms"] += 1
+        elif not settings.allows_orbit(scene.orbit_direction, scene.extra.get("relative_orbit")):
+            discovery.skipped["of other orbits"] += 1
         elif selected_ids and scene.id not in selected_ids:
             discovery.skipped["that were not chosen"] += 1
         else:

@@ -127,7 +127,9 @@ def _assign_area_grids(
             sample = next((scene for scene in scenes if _native_crs(scene, area) == grid_crs), None)
             is_only_grid = not records and len(crs_list) == 1
             name = "aoi" if is_only_grid else f"aoi_{_grid_suffix(grid_crs, sample, len(records))}"
-            resolution = request.grid.resolution_m or scenes[0].sensor.resolution
+            resolution = request.grid.resolution_m or (sample or scenes[0]).resolution
+            if not resolution:
+                raise RecipeError("The catalogue states no pixel size. Set grid.resolution_m.")
             origin = sample.pixel_origin if sample else (0, 0)
             grid = _covering_grid(area, grid_crs, resolution, origin)
             record = {"kind": "aoi", "crs": grid_crs, "aoi": _corners_record(request, area)}

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import shapely
 
 from .. import crs, files
@@ -31,7 +32,7 @@ from .time_windows import time_windows
 # Deflated reflectance, as a fraction of its raw size.
 COMPRESSION_RATIO = {"native": 0.7, "float32": 0.75}
 # Typical figures for a provider's files, for estimating the size of a download.
-SOURCE_PIXEL_BYTES, BLOCK_SIDE, WHOLE_FILE_PIXELS = 2, 512, 5000**2
+BLOCK_SIDE, WHOLE_FILE_PIXELS = 512, 5000**2
 RETRY_OPTION = remedy(
     cli="--retry-failed", python="retry_failed=True", algorithm="RETRY_FAILED", dock="Retry Failed"
 )
@@ -150,9 +151,11 @@ def _stored_bytes(match: MatchedScene, request: Request) -> float:
 
 def _band_bytes(match: MatchedScene, provider: Provider) -> float:
     """Estimate the download for one band: whole blocks, or the file if ranges do not work."""
-    side = math.sqrt(_covered_area(match)) / match.scene.sensor.resolution + BLOCK_SIDE
+    scene = match.scene
+    metres = scene.resolution or match.grid.record["resolutionM"]
+    side = math.sqrt(_covered_area(match)) / metres + BLOCK_SIDE
     pixels = side**2 if provider.supports_ranges else WHOLE_FILE_PIXELS
-    return pixels * SOURCE_PIXEL_BYTES * COMPRESSION_RATIO["native"]
+    return float(pixels) * np.dtype(scene.sensor.dtype).itemsize * COMPRESSION_RATIO["native"]
 
 
 def _covered_area(match: MatchedScene) -> float:

@@ -87,7 +87,7 @@ def _check_provider(request: Request) -> None:
         raise RecipeError(f"aoi.tiles and grid.crs: native need the provider {names}.")
     provider.check(request.provider, request.provider_options, scope)
     for sensor in request.sensors:
-        family = provider.product_families[sensor.name]
+        family = provider.product_family(sensor.name, request.provider_options)
         if sensor.product_family not in (None, family):
             raise RecipeError(
                 f"sensors: the product_family of {sensor.name} at {request.provider} is "
@@ -126,8 +126,9 @@ def request_differences(recorded: dict[str, Any], requested: dict[str, Any]) -> 
 def _dump_request(request: Request) -> dict[str, Any]:
     """Return the request as plain keys, with the implied defaults filled in."""
     keys = _dump_block(request, request.folder)
+    provider = provider_class(request.provider)
     for sensor in keys["sensors"]:
-        sensor["product_family"] = provider_class(request.provider).product_families[sensor["name"]]
+        sensor["product_family"] = provider.product_family(sensor["name"], request.provider_options)
     keys["grid"]["crs"] = request.grid_crs
     return keys
 

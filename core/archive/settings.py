@@ -5,16 +5,18 @@ The format is that of eMapR's DataLoader, a scene downloader. `patchmill_only` m
 
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..catalog.indices import INDEX_BANDS
+from ..catalog.indices import INDEX_BANDS, input_bands
+from ..catalog.mapping import BAND_MAPPINGS, BAND_NAME, BandMapping, QualityMapping
 from ..catalog.providers.options import ProviderOptions
 from ..catalog.registry import PROVIDERS
-from ..catalog.sensors import BAND_ALIASES, BANDS, SENSORS
-from ..errors import RecipeError, join_names
+from ..catalog.sensors import BAND_ALIASES, BANDS, MIXED_ORBITS, ORBIT_DIRECTIONS, SENSORS, Sensor
+from ..errors import RecipeError, did_you_mean, join_names
 from ..host import VectorRef
-from ..settings.blocks import Block, required, setting
+from ..settings.blocks import Block, ShortBlock, required, setting
 from ..settings.kinds import (
     POSITIVE,
     Boolean,
@@ -33,8 +35,8 @@ from ..settings.text_kinds import Corner, Day, MonthDay, Pattern
 UNSUPPORTED_PROVIDERS = {"glad_ard": "usgs_ard", "usgs_m2m": "planetary_computer"}
 PERIODS = ("year", "season", "month")
 YEAR = integer(1972, 2200)
-BAND = Choice(*BANDS, aliases=BAND_ALIASES)
-SENSOR = Choice(*SENSORS, aliases={"sentinel-2": "sentinel2"})
+SENSOR = Choice(*SENSORS, aliases={"sentinel-1": "sentinel1", "sentinel-2": "sentinel2"})
+ORBIT = Choice(*ORBIT_DIRECTIONS, MIXED_ORBITS)
 PLATFORMS = dict.fromkeys(name for sensor in SENSORS.values() for name in sensor.platforms)
 PLATFORM = Choice(*PLATFORMS, aliases={name.replace("-", "_"): name for name in PLATFORMS})
 POLICY = Pattern(
@@ -45,6 +47,22 @@ GRID_CRS = Pattern(
     "auto, native or a code like EPSG:3035",
     lambda t: f"EPSG:{t}" if t.isdecimal() else t.lower().replace("epsg", "EPSG"),
 )
+
+
+class BandName(Choice):
+    """A known band, or any name that a band mapping may give. The sensor decides if it exists."""
+
+    def parse(self, value: Any, key_path: KeyPath) -> str:
+        name = value.strip().lower() if isinstance(value, str) else ""
+        if BAND_NAME.fullmatch(name):
+            return self.aliases.get(name, name)
+        return super().parse(value, key_path)
+
+    def describe(self) -> str:
+        return f"{super().describe()}, or a name from the band mapping"
+
+
+BAND = BandName(*BANDS, aliases=BAND_ALIASES)
 
 
 def _tile_id(text: str) -> str:
@@ -73,13 +91,54 @@ class SensorSettings:
         patchmill_only=True,
         title="Platforms",
     )
+    orbit: str | None = setting(
+        ORBIT,
+        "For radar, the one orbit direction to fetch. By default both are fetched, and each gets "
+        "its own composites. `mixed` joins them.",
+        patchmill_only=True,
+        title="Orbit direction",
+    )
+    relative_orbits: tuple[int, ...] | None = setting(
+        ListOf(integer(1)),
+        "For radar, the tracks to fetch. Each sees the ground at its own angle. Default: all.",
+        patchmill_only=True,
+        title="Relative orbits",
+    )
+    bands: dict[str, BandMapping] | None = setting(
+        BAND_MAPPINGS,
+        "The band mapping of the sensor `custom`: each band's name, and where it is.",
+        patchmill_only=True,
+    )
+    quality: QualityMapping | None = setting(
+        Block(QualityMapping), "The quality band of the sensor `custom`.", patchmill_only=True
+    )
 
     def __post_init__(self) -> None:
         sensor = SENSORS[self.name]
-        if not set(self.platforms or ()) <= set(sensor.platforms):
+        if sensor.takes_mapping and not self.bands:
+            raise RecipeError(
+                f"{self.name} needs a band mapping, such as bands: {{red: B04, nir: B08}}."
+            )
+        if (self.bands or self.quality) and not sensor.takes_mapping:
+            raise RecipeError(
+                "a band mapping is for the sensor custom. output.bands chooses among the bands of "
+                f"{self.name}."
+            )
+        if (self.orbit or self.relative_orbits) and not sensor.is_radar:
+            raise RecipeError(f"orbit and relative_orbits are for radar, which {self.name} is not.")
+        if sensor.platforms and not set(self.platforms or ()) <= set(sensor.platforms):
             raise RecipeError(f"the platforms of {self.name} are {join_names(sensor.platforms)}.")
         if not sensor.has_baselines and self.processing_version_policy.startswith("pinned"):
             raise RecipeError(f"{sensor.title} has no processing baseline to pin.")
+
+    def allows_orbit(self, direction: str | None, relative_orbit: object) -> bool:
+        is_on_track = not self.relative_orbits or relative_orbit in self.relative_orbits
+        return is_on_track and self.orbit in (None, MIXED_ORBITS, direction)
+
+    @cached_property
+    def sensor(self) -> Sensor:
+        sensor = SENSORS[self.name]
+        return sensor.with_mapping(self.bands, self.quality) if self.bands else sensor
 
 
 class ProviderName(Choice):
@@ -89,13 +148,6 @@ class ProviderName(Choice):
         if closest := UNSUPPORTED_PROVIDERS.get(str(value).strip().lower()):
             raise key_path.error(f"Patchmill lacks DataLoader's provider {value}. Try {closest}.")
         return super().parse(value, key_path)
-
-
-class NameOrBlock(Block):
-    """A block that may be shortened to the value of its key `name`."""
-
-    def parse(self, value: Any, key_path: KeyPath, **arguments: Any) -> Any:
-        return super().parse({"name": value} if isinstance(value, str) else value, key_path)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -224,7 +276,7 @@ class ArchiveGridSettings:
     )
     resolution_m: float | None = setting(
         POSITIVE,
-        "The pixel size in metres. Default: 30 for Landsat, 10 for Sentinel-2.",
+        "The pixel size in metres. Default: the sensor's own.",
         title="Pixel size (metres)",
     )
 
@@ -236,8 +288,8 @@ class Output:
     dir: Path = required(LocalPath(), "The archive's folder.")
     encoding: str = setting(
         Choice("float32", "native"),
-        "`float32` stores reflectance. `native` stores the provider's integers, with a scale and "
-        "offset for each file.",
+        "`float32` stores physical values, such as reflectance. `native` stores the provider's "
+        "integers, with a scale and offset for each file.",
         "float32",
     )
     bands: tuple[str, ...] = setting(
@@ -251,13 +303,45 @@ class Output:
     )
     qa_band: bool = setting(Boolean(), "Store the quality band as the last band.", False)
 
+    decibels: bool = setting(
+        Boolean(),
+        "Store radar backscatter in dB, rather than as linear power.",
+        False,
+        patchmill_only=True,
+        title="Radar in dB",
+    )
+
     def __post_init__(self) -> None:
         if not (self.bands or self.indices):
             raise RecipeError("list some bands or indices, such as bands: [red, green, blue].")
         if self.indices and self.encoding == "native":
             raise RecipeError("indices need the encoding float32.")
+        if self.decibels and self.encoding == "native":
+            raise RecipeError("decibels need the encoding float32.")
         if self.qa_band and not self.bands:
             raise RecipeError("qa_band needs bands.")
+
+    def check_sensor(self, sensor: Sensor) -> None:
+        """Raise if a sensor cannot give this output."""
+        needs = [("bands", self.bands), ("indices", input_bands(self.indices))]
+        for key, bands in needs:
+            if missing := [band for band in bands if band not in sensor.bands]:
+                hint = did_you_mean(missing[0], sensor.bands) if missing[0] not in BANDS else ""
+                raise RecipeError(
+                    f"output.{key}: {sensor.name} has no {join_names(missing)}."
+                    + (hint or f" It has {join_names(sensor.bands)}.")
+                )
+        if twice := set(self.bands) & set(self.indices):
+            raise RecipeError(f"output: {join_names(sorted(twice))} is both a band and an index.")
+        if self.decibels and not sensor.is_radar:
+            raise RecipeError(f"output.decibels is for radar, which {sensor.name} is not.")
+        if self.qa_band and not sensor.quality:
+            raise RecipeError(f"output.qa_band: {sensor.name} has no quality band.")
+        if sensor.takes_mapping and self.encoding == "native" and sensor.dtype == "float32":
+            raise RecipeError(
+                "output.encoding: native needs the same integer dtype and nodata in the mapping "
+                "of every band. Add them, or use float32."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -273,7 +357,8 @@ class Request:
         advanced=False,
     )
     sensors: tuple[SensorSettings, ...] = required(
-        ListOf(NameOrBlock(SensorSettings)), "The sensors: landsat, sentinel2 or both."
+        ListOf(ShortBlock(SensorSettings, "name"), unique=False),
+        "The sensors. Each must have all the bands.",
     )
     aoi: AoiSettings = required(Block(AoiSettings), "The area.")
     time: Time = required(Block(Time), "The dates.")
@@ -310,9 +395,10 @@ class Request:
     def __post_init__(self) -> None:
         if len({sensor.name for sensor in self.sensors}) < len(self.sensors):
             raise RecipeError("sensors: the list names one sensor twice.")
-        for sensor in (SENSORS[choice.name] for choice in self.sensors):
-            if missing := [band for band in self.output.bands if band not in sensor.assets]:
-                raise RecipeError(f"output.bands: {sensor.name} has no {join_names(missing)}.")
+        for settings in self.sensors:
+            self.output.check_sensor(settings.sensor)
+            if settings.bands and not self.provider_options.collection:
+                raise RecipeError(f"the sensor {settings.name} needs provider_options.collection.")
         if self.is_composite and (self.output.encoding == "native" or self.output.qa_band):
             raise RecipeError("a composite has the encoding float32 and no qa_band.")
         if self.aoi.tiles and self.grid_crs != "native":

@@ -1,6 +1,7 @@
 """A scene: a STAC item, normalised across catalogues."""
 
 import json
+import math
 import re
 import zlib
 from collections.abc import Iterable, Mapping
@@ -12,7 +13,7 @@ from shapely import Geometry
 
 from .. import crs
 from . import ard_tiles
-from .sensors import Sensor
+from .sensors import ORBIT_DIRECTIONS, Sensor
 from .stac import Asset, Item
 
 SIGNED_QUERY = re.compile(r"\?(.*&)?([\w-]*(sig|signature|token|key|credential))=.*", re.IGNORECASE)
@@ -40,6 +41,7 @@ class Scene:
     crs: str | None
     pixel_origin: tuple[float, float]  # a pixel corner, which fixes the grid's alignment
     transform: tuple[float, ...] | None
+    resolution: float | None  # metres; None if neither the sensor nor the item states it
     assets: dict[str, Asset]  # by band
     ard_tile: ard_tiles.Tile | None
     baseline: str | None  # Sentinel-2's processing baseline, such as 05.10
@@ -59,6 +61,12 @@ class Scene:
         """The platform as a request spells it, such as landsat-8."""
         return re.sub("[_ ]", "-", (self.platform or "").lower())
 
+    @property
+    def orbit_direction(self) -> str | None:
+        """For radar, ascending or descending."""
+        direction = str(self.extra.get("orbit_state")).lower()
+        return direction if direction in ORBIT_DIRECTIONS else None
+
 
 def parse_scene(item: Item, sensor: Sensor, asset_keys: Mapping[str, str]) -> Scene:
     """Read an item as a scene. A malformed item raises one of `PARSE_ERRORS`.
@@ -73,9 +81,17 @@ def parse_scene(item: Item, sensor: Sensor, asset_keys: Mapping[str, str]) -> Sc
             keys[band] = present_keys[0]
     band_records = {band: records[key] for band, key in keys.items()}
     # The proj: fields may be on the item or on its assets.
-    projection = properties | (band_records.get("red") or next(iter(band_records.values()), {}))
-    coefficients = projection.get("proj:transform")
-    transform = tuple(map(float, coefficients[:6])) if coefficients else None
+    finest = min(band_records.values() or [properties], key=_pixel_width)
+    projection = properties | band_records.get("red", finest)
+    scene_crs, transform = _crs(projection), _transform(projection)
+    if sensor.uses_northern_utm and (mgrs_tile := _mgrs_tile(item)):
+        # Its records may have no EPSG code, or a southern one that the files do not use.
+        scene_crs, transform = f"EPSG:326{mgrs_tile[:2]}", None
+    band_numbers = {band: mapping.band for band, mapping in sensor.mapping.items()}
+    assets = {
+        band: item.asset(key, band_numbers.get(band) or 1)._replace(name=band)
+        for band, key in keys.items()
+    }
     tile = ard_tiles.from_properties(properties)
     platform = _first_value(properties, "platform")
     product_id, generation_time = _product_id_and_time(
@@ -86,15 +102,16 @@ def parse_scene(item: Item, sensor: Sensor, asset_keys: Mapping[str, str]) -> Sc
         id=item.id,
         sensor=sensor,
         collection=item.record.get("collection"),
-        datetime=item.timestamp,
+        datetime=item.timestamp.replace(" ", "T"),
         date=item.datetime.date(),
         platform=platform.lower().replace("_", "-") if tile and platform else platform,
         cloud=item.cloud,
         footprint=item.footprint or (tile.outline if tile else None),
-        crs=_crs(projection) or (tile.region.crs if tile else None),
+        crs=scene_crs or (tile.region.crs if tile else None),
         pixel_origin=(transform[2], transform[5]) if transform else sensor.pixel_origin,
         transform=transform,
-        assets={band: item.asset(key)._replace(name=band) for band, key in keys.items()},
+        resolution=sensor.resolution or _resolution(scene_crs, transform, assets.values()),
+        assets=assets,
         ard_tile=tile,
         baseline=_baseline(properties) if sensor.has_baselines else None,
         generation_time=generation_time,
@@ -113,6 +130,25 @@ def _crs(projection: dict[str, Any]) -> str | None:
     code = projection.get("proj:epsg")
     text = f"EPSG:{code}" if code else _first_value(projection, "proj:code", "proj:wkt2")
     return crs.canonical(text) if text else None
+
+
+def _transform(projection: dict[str, Any]) -> tuple[float, ...] | None:
+    coefficients = projection.get("proj:transform")
+    return tuple(map(float, coefficients[:6])) if coefficients else None
+
+
+def _pixel_width(projection: dict[str, Any]) -> float:
+    transform = _transform(projection)
+    return abs(transform[0]) if transform else math.inf
+
+
+def _resolution(
+    scene_crs: str | None, transform: tuple[float, ...] | None, assets: Iterable[Asset]
+) -> float | None:
+    """Return the finest pixel size in metres that an item states."""
+    if scene_crs and transform:
+        return abs(transform[4]) * crs.metres_per_unit(scene_crs, 0)[1]
+    return min((float(asset.metres) for asset in assets if asset.metres), default=None)
 
 
 def _baseline(properties: dict[str, Any]) -> str | None:
@@ -148,7 +184,7 @@ def _mgrs_tile(item: Item) -> str | None:
     parts = (properties.get(f"mgrs:{key}") for key in ("utm_zone", "latitude_band", "grid_square"))
     code = _first_value(properties, "s2:mgrs_tile", "grid:code") or ""
     for text in (code, "".join(map(str, parts)), item.id):
-        if match := re.search(r"(?:^|[-_])T?(\d\d?[C-X][A-Z]{2})(?:$|_)", text):
+        if match := re.search(r"(?:^|[-_.])T?(\d\d?[C-X][A-Z]{2})(?:$|[_.])", text):
             return match[1].zfill(5)
     return None
 

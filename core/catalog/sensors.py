@@ -5,9 +5,11 @@ Other code reads a sensor's fields, and never tests its name.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from .mapping import BandMapping, QualityMapping
 from .quality import FMASK, QA_PIXEL, SCL, Quality
 
 if TYPE_CHECKING:
@@ -17,6 +19,9 @@ AssetKeys = dict[str, tuple[str, ...]]  # each band's asset keys in various cata
 
 DEFAULT_BANDS = ("blue", "green", "red", "nir", "swir1", "swir2")
 BAND_ALIASES = {"swir16": "swir1", "swir22": "swir2"}
+# A radar sees the ground from the west when ascending, and from the east when descending.
+ORBIT_DIRECTIONS = ("ascending", "descending")
+MIXED_ORBITS = "mixed"  # the setting that treats both directions as one
 # Band numbers on Landsat 4 to 7 (TM and ETM+). OLI, on 8 and 9, puts a coastal band first.
 TM_BAND_NUMBERS = {"blue": 1, "green": 2, "red": 3, "nir": 4, "nir08": 4, "swir1": 5, "swir2": 7}
 OLI_BAND_NUMBERS = {band: n + 1 for band, n in TM_BAND_NUMBERS.items()} | {"coastal": 1, "swir2": 7}
@@ -28,7 +33,7 @@ class Sensor:
 
     name: str
     title: str
-    resolution: float  # metres
+    resolution: float  # metres, or 0 if each item states its own
     pixel_origin: tuple[float, float] = (0.0, 0.0)  # used if an item has no transform
     platforms: tuple[str, ...] = ()
     assets: AssetKeys  # by common name, with the quality band
@@ -44,6 +49,9 @@ class Sensor:
     quality: Quality | None = None
     has_baselines: bool = False  # ESA's processing baselines, on which the offset depends
     is_radar: bool = False  # its values are linear power, and depend on the orbit's direction
+    uses_northern_utm: bool = False  # its MGRS tiles have negative northings in the south
+    takes_mapping: bool = False  # a request describes its bands
+    mapping: dict[str, BandMapping] = field(default_factory=dict)  # that description, by band
     # Provenance that an archive records: its key in the archive, and the STAC properties to try.
     provenance: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
@@ -61,6 +69,25 @@ class Sensor:
         """Return the asset keys that each band may have in an item."""
         variants = (keys for text, keys in self.asset_variants.items() if text in item_id)
         return self.assets | next(variants, {})
+
+    def with_mapping(self, bands: dict[str, BandMapping], quality: QualityMapping | None) -> Sensor:
+        """Return the sensor with a request's bands.
+
+        They are held as float32, unless all state the same integer type and NoData value.
+        """
+        bands = {BAND_ALIASES.get(name, name): band for name, band in bands.items()}
+        mapping = bands | ({quality.quality.name: quality.band_mapping} if quality else {})
+        sensor = replace(
+            self,
+            assets={name: (band.asset,) for name, band in mapping.items()},
+            default_bands=tuple(bands),
+            quality=quality.quality if quality else None,
+            mapping=mapping,
+        )
+        (dtype, nodata), *others = {(band.dtype, band.nodata) for band in bands.values()}
+        if others or dtype in (None, self.dtype) or nodata is None or math.isnan(nodata):
+            return sensor
+        return replace(sensor, dtype=str(dtype), nodata=int(nodata))
 
     def is_missing(self, stored: Array) -> Bools:
         """Return where a band's stored values are NoData or saturated."""
@@ -153,6 +180,7 @@ HLS = Sensor(
     nodata=-9999,
     scale=0.0001,
     quality=FMASK,
+    uses_northern_utm=True,
 )
 SENTINEL1 = Sensor(
     name="sentinel1",
@@ -171,6 +199,17 @@ SENTINEL1 = Sensor(
         "instrument_mode": ("sar:instrument_mode",),
     },
 )
+CUSTOM = Sensor(
+    name="custom",
+    title="Another collection",
+    resolution=0.0,
+    assets={},
+    default_bands=(),
+    dtype="float32",
+    nodata=math.nan,
+    unit="the collection's unit",
+    takes_mapping=True,
+)
 
-SENSORS = {sensor.name: sensor for sensor in (SENTINEL2, LANDSAT, HLS, SENTINEL1)}
+SENSORS = {sensor.name: sensor for sensor in (SENTINEL2, LANDSAT, HLS, SENTINEL1, CUSTOM)}
 BANDS = tuple(dict.fromkeys(band for sensor in SENSORS.values() for band in sensor.bands))

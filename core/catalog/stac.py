@@ -37,6 +37,8 @@ class Asset(NamedTuple):
     media_type: str
     scale: float | None
     offset: float | None
+    nodata: float | None = None
+    metres: float | None = None  # the pixel size that it states
 
 
 @dataclass(frozen=True)
@@ -77,10 +79,17 @@ class Item:
         footprint = lonlat.from_polygons(np.array([polygon]))
         return None if footprint.is_empty else footprint
 
-    def asset(self, key: str) -> Asset:
+    def asset(self, key: str, band: int = 1) -> Asset:
+        """Return a file, with what the item declares of one of its bands."""
         asset = self.record["assets"][key]
-        band = (asset.get("raster:bands") or [{}])[0]
-        scale, offset = (asset.get(f"raster:{x}", band.get(x)) for x in ("scale", "offset"))
+        # STAC 1.0 describes a band in raster:bands; 1.1 in bands, or for all bands on the asset.
+        bands = asset.get("raster:bands") or asset.get("bands") or ()
+        fields = asset | (bands[band - 1] if band <= len(bands) else {})
+
+        def number(name: str) -> float | None:
+            value = fields.get(f"raster:{name}", fields.get(name))
+            return None if value is None else float(value)
+
         checksum = asset.get("file:checksum")
         return Asset(
             item_id=self.id,
@@ -89,8 +98,10 @@ class Item:
             https_href=asset.get("alternate", {}).get("https", {}).get("href"),
             checksum=str(checksum) if checksum else None,
             media_type=str(asset.get("type")),
-            scale=None if scale is None else float(scale),
-            offset=None if offset is None else float(offset),
+            scale=number("scale"),
+            offset=number("offset"),
+            nodata=number("nodata"),
+            metres=number("spatial_resolution") or number("gsd") or self.properties.get("gsd"),
         )
 
     @property

@@ -166,6 +166,17 @@ class Block(Kind):
         return "a block of keys"
 
 
+@dataclass(frozen=True)
+class ShortBlock(Block):
+    """A block that may be shortened to the value of its key `key`."""
+
+    key: str
+
+    def parse(self, value: Any, key_path: KeyPath, **arguments: Any) -> Any:
+        keys = {self.key: value} if isinstance(value, str) else value
+        return super().parse(keys, key_path, **arguments)
+
+
 class Variants(Kind):
     """One of several blocks, chosen by its `type` key. The first is the default."""
 

@@ -38,14 +38,16 @@ from .base import Algorithm, Outputs, PolygonLayer, Results, Work, is_headless, 
 
 TOOLBOX_GROUP = ("scenes", "Get scenes")
 EXAMPLE = "PROVIDER=aws_earth_search AOI=area.gpkg START=2023-06-01 END=2023-08-31 MAX_CLOUD=20"
-SEARCH_FIELDS = "id:string date:date platform:string cloud:double sensor:string mb_per_band:double"
+SEARCH_FIELDS = (
+    "id:string date:date platform:string cloud:double sensor:string mb_per_band:double orbit:string"
+)
 STATUSES = ("acquired", "failed", "pending", "filtered")
 
 
 class SearchScenes(Algorithm):
     key, title, toolbox_group = "searchscenes", "Search for scenes", TOOLBOX_GROUP
     help_text = (
-        "Finds Landsat or Sentinel-2 scenes, and returns their footprints. Nothing is downloaded.\n"
+        "Finds satellite scenes, and returns their footprints. Nothing is downloaded.\n"
         "Cloud cover is the catalogue's figure for the whole scene. To fetch only some scenes, "
         "select them and pass the layer to Fetch scenes."
     )
@@ -74,7 +76,7 @@ def _search_row(scene: Any, bytes_per_band: float) -> tuple[list[Any], Any]:
     """Return a scene's values for SEARCH_FIELDS, and its footprint."""
     day, megabytes = QDate(*scene.date.timetuple()[:3]), round(bytes_per_band / 1e6, 2)
     values = [scene.id, day, scene.platform_key, scene.cloud, scene.sensor.name, megabytes]
-    return values, scene.footprint or None
+    return [*values, scene.orbit_direction], scene.footprint or None
 
 
 class ArchiveAlgorithm(Algorithm):
@@ -127,7 +129,8 @@ def _max_layers_input() -> Parameter:
 class FetchScenes(ArchiveAlgorithm):
     key, title = "fetchscenes", "Fetch scenes"
     help_text = (
-        "Fetches Landsat or Sentinel-2 imagery of an area into an archive, and shows it.\n"
+        "Fetches an area from Sentinel-2, Landsat, HLS, Sentinel-1 or any other STAC collection "
+        "into an archive, and shows it.\n"
         "Cloud cover is measured over the area. Run it again to resume, or to add scenes. "
         "To cut patches, give the folder to a dataset algorithm in place of its imagery."
     )

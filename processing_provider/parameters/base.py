@@ -175,9 +175,13 @@ class ParameterValues:
 
     def overrides(self) -> Any:
         """Parse SETTINGS, whose recipe or request keys override the other parameters."""
-        value = self.raw.get("SETTINGS")
-        text = json.dumps(value) if isinstance(value, dict | list) else self.text("SETTINGS")
-        return parse_yaml(text or "", "SETTINGS") or {}
+        return self.yaml("SETTINGS") or {}
+
+    def yaml(self, name: str) -> Any:
+        """Parse a parameter that holds YAML. A script may pass a dict or a list instead."""
+        value = self.raw.get(name)
+        text = json.dumps(value) if isinstance(value, dict | list) else self.text(name)
+        return parse_yaml(text or "", name)
 
     def _value(self, parameter: SettingParameter) -> Any:
         kind = parameter.setting.kind

@@ -24,6 +24,8 @@ from ...core.catalog.registry import PROVIDERS, provider_class
 from ...core.catalog.sensors import DEFAULT_BANDS, SENSORS
 from ...core.errors import InputError, RecipeError
 from ...core.host import VectorRef
+from ...core.settings.blocks import Block
+from ...core.settings.kinds import KeyPath
 from ..host import QgisHost
 from . import define
 from .base import (
@@ -44,7 +46,12 @@ RUN_PARAMETERS = ("OUTPUT", "SCHEDULER", "AUTH", "RETRY_FAILED", "ALLOW_EMPTY", 
 
 
 def search_inputs() -> Inputs:
-    hint = "auto chooses Sentinel-2, unless the platforms or the provider require Landsat."
+    hint = (
+        "auto chooses Sentinel-2, unless the platforms, the provider or a band mapping require "
+        "another. custom is any STAC collection, with COLLECTION and BAND_MAPPING."
+    )
+    mapping_help = "For the sensor custom, such as {red: B04, nir: {asset: B08, scale: 0.0001}}."
+    quality_help = "For the sensor custom, such as {asset: qa, encoding: bitmask, cloud: [3, 4]}."
     return [
         SettingParameter("PROVIDER", Request, "provider"),
         define.choice("SENSOR", "Sensor", (AUTO, *SENSORS), hint),
@@ -58,7 +65,12 @@ def search_inputs() -> Inputs:
         SettingParameter("SEASON_END", Season, "end"),
         SettingParameter("PLATFORMS", SensorSettings, "platforms"),
         SettingParameter("MAX_CLOUD", Filters, "max_cloud_percent"),
+        SettingParameter("RESOLUTION", ArchiveGridSettings, "resolution_m"),
+        SettingParameter("ORBIT", SensorSettings, "orbit"),
+        SettingParameter("RELATIVE_ORBITS", SensorSettings, "relative_orbits"),
         *block_parameters(ProviderOptions),
+        advanced(define.text("BAND_MAPPING", "Band mapping (YAML)", mapping_help, multiLine=True)),
+        advanced(define.text("QUALITY_BAND", "Quality band (YAML)", quality_help)),
     ]
 
 
@@ -81,7 +93,7 @@ def fetch_inputs() -> Inputs:
         SettingParameter("INDICES", Output, "indices"),
         advanced(mask),
         SettingParameter("REDUCE", Request, "reduce"),
-        SettingParameter("RESOLUTION", ArchiveGridSettings, "resolution_m"),
+        SettingParameter("DECIBELS", Output, "decibels"),
         advanced(login),
     ]
 
@@ -131,39 +143,53 @@ def _check_no_conflicts(params: ParameterValues) -> None:
 
 
 def _request_keys(params: ParameterValues, host: QgisHost) -> Keys:
-    keys, sensor = params.recipe_keys(Request), params.recipe_keys(SensorSettings)
-    name = params.text("SENSOR") or AUTO
-    if name == AUTO:
-        name = _default_sensor(keys.get("provider"), sensor.get("platforms"))
-    sensor["name"] = name
+    keys = params.recipe_keys(Request)
+    sensor_keys = _sensor_keys(params, keys.get("provider"))
+    sensor = Block(SensorSettings).parse(sensor_keys, KeyPath("sensors", Path.cwd())).sensor
     if not (params.has("START") or params.has("YEARS") or params.has("SETTINGS")):
         raise RecipeError("Choose the dates: START, with an optional END, or YEARS.")
     is_composite = params.has("MODE") and params.choice("MODE") == "composite"
     mask_clouds = params.choice("MASK_CLOUDS") if params.has("MASK_CLOUDS") else AUTO
-    output = {"bands": DEFAULT_BANDS} | params.recipe_keys(Output)
-    output["bands"] = list(output["bands"])
-    if not (is_composite or output.get("indices")):
+    output = params.recipe_keys(Output)
+    bands = tuple(output.get("bands", DEFAULT_BANDS))
+    output["bands"] = list(sensor.default_bands if bands == DEFAULT_BANDS else bands)
+    is_computed = is_composite or output.get("indices") or output.get("decibels")
+    if not is_computed and sensor.dtype != "float32":
         output["encoding"] = "native"
     return keys | {
         "version": 1,
-        "sensors": [sensor],
+        "sensors": [sensor_keys],
         "aoi": _area_keys(params, host),
         "time": params.recipe_keys(Time) | {"season": params.recipe_keys(Season) or None},
         "temporal_mode": "annual_composite" if is_composite else "scene",
         "filters": params.recipe_keys(Filters)
         | {"pixel_cloud_mask": is_composite if mask_clouds == AUTO else mask_clouds},
         "grid": params.recipe_keys(ArchiveGridSettings),
-        "output": output | {"qa_band": bool(output["bands"]) and not is_composite},
+        "output": output
+        | {"qa_band": bool(output["bands"] and sensor.quality) and not is_composite},
         "provider_options": params.recipe_keys(ProviderOptions),
     }
 
 
-def _default_sensor(provider: object, platforms: object) -> str:
-    """Return the sensor that the platforms belong to, or else the provider's first."""
-    if "landsat" in str(platforms).lower():
-        return "landsat"
-    sensors = provider_class(str(provider)).collections if provider in PROVIDERS else SENSORS
-    return next(iter(sensors))
+def _sensor_keys(params: ParameterValues, provider: object) -> Keys:
+    keys = params.recipe_keys(SensorSettings)
+    keys |= {"bands": params.yaml("BAND_MAPPING"), "quality": params.yaml("QUALITY_BAND")}
+    name = params.text("SENSOR") or AUTO
+    return keys | {"name": _default_sensor(provider, keys) if name == AUTO else name}
+
+
+def _default_sensor(provider: object, keys: Keys) -> str:
+    """Return the first sensor that fits the other settings, or else the provider's first."""
+    platforms = {str(name).lower().replace("_", "-") for name in keys.get("platforms", ())}
+    offered = provider_class(str(provider)).collections if provider in PROVIDERS else SENSORS
+    names = [*offered, *SENSORS]
+    fitting = (
+        sensor.name
+        for sensor in map(SENSORS.__getitem__, names)
+        if sensor.takes_mapping == bool(keys["bands"])
+        and (platforms <= set(sensor.platforms) or sensor.takes_mapping)
+    )
+    return next(fitting, names[0])
 
 
 def _area_keys(params: ParameterValues, host: QgisHost) -> Keys:

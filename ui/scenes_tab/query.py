@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 
 from qgis.gui import QgsAuthConfigSelect
 from qgis.PyQt.QtCore import QDate
 from qgis.PyQt.QtWidgets import QComboBox
 
-from ...core.catalog.indices import INDEX_BANDS
+from ...core.catalog.indices import INDEX_BANDS, input_bands
 from ...core.catalog.registry import provider_class, provider_classes
-from ...core.catalog.sensors import BANDS, DEFAULT_BANDS, SENSORS
-from ...core.errors import InputError, error_subject
+from ...core.catalog.sensors import DEFAULT_BANDS, MIXED_ORBITS, SENSORS, Sensor
+from ...core.errors import InputError, RecipeError, error_subject
+from ...core.settings.yaml_text import parse_yaml
 from ..jobs import AlgorithmJob
 from ..widgets import controls
 from ..widgets.basic import PlainLabel, allow_shrinking, tr
 from ..widgets.controls import Control
 from ..widgets.form import Form, Group, Rows
 
-SENSOR_TITLES = {"sentinel2": "Sentinel-2", "landsat": "Landsat"}
+MAPPING_EXAMPLE = "red: B04\nnir: {asset: B08, scale: 0.0001}"
+QUALITY_EXAMPLE = "asset: qa\nencoding: bitmask\ncloud: [3, 4]"
 LEAP_YEAR = 2024  # so that a season can end on 29 February
 
 
@@ -39,7 +42,7 @@ class QueryForm:
         add("login", tr("Login"), _login_control(), tip=tip)
         tip = tr("A project that is registered for Earth Engine. Log in with Google's client.")
         add("project", tr("Cloud project"), controls.text(tr("From the login")), tip=tip)
-        add("sensor", tr("Sensor"), controls.choice(SENSOR_TITLES))
+        add("sensor", tr("Sensor"), controls.choice({n: s.title for n, s in SENSORS.items()}))
         end = form.register("end", controls.date(today))
         end.setAccessibleName(tr("Last day"))
         add("start", tr("Dates"), controls.date(today.addMonths(-3)), _inline_label(tr("to")), end)
@@ -50,9 +53,19 @@ class QueryForm:
         add("season_start", tr("Season"), season_start, _inline_label(tr("to")), season_end)
         tip = tr("The cloud cover that the catalogue reports for the whole scene.")
         add("cloud", tr("Max. cloud"), controls.number(0, 100, 30, unit="%"), tip=tip)
+        orbits = {
+            "": tr("Both, kept apart"),
+            "ascending": tr("Ascending"),
+            "descending": tr("Descending"),
+            MIXED_ORBITS: tr("Both, mixed"),
+        }
+        tip = tr("The two directions see the ground from opposite sides, so their values differ.")
+        add("orbit", tr("Orbit"), controls.choice(orbits), tip=tip)
         bands = controls.multi_choice({}, tr("Choose bands"))
         bands.set(DEFAULT_BANDS)
         add("bands", tr("Bands"), bands)
+        tip = tr("Otherwise the values are linear power. Composites average the power either way.")
+        add("decibels", None, controls.checkbox(tr("Store backscatter in dB")), tip=tip)
 
         add = partial(form.add, self.more_group.rows)
         store_titles = {
@@ -69,28 +82,65 @@ class QueryForm:
         add("resolution", tr("Pixel size"), size)
         add("catalogue", tr("Catalogue"), controls.text(tr("Provider default")))
         add("collection", tr("Collection"), controls.text(tr("Provider default")))
+        tip = tr(
+            "A line for each band: its name and its asset. Add band, scale, offset or nodata where "
+            "neither the catalogue nor the file states them."
+        )
+        add("band_mapping", tr("Band mapping"), controls.multiline_text(MAPPING_EXAMPLE), tip=tip)
+        tip = tr("The asset that marks cloud, if there is one, and the bits or classes of cloud.")
+        add("quality_band", tr("Quality band"), controls.multiline_text(QUALITY_EXAMPLE), tip=tip)
         tip = tr("Further settings, in the YAML format of a request file.")
         add("yaml", None, controls.multiline_text("grid: {crs: EPSG:3035}"), tip=tip)
 
     @property
     def band_count(self) -> int:
         """The number of bands to download, including the quality band."""
-        index_bands = {band for index in self._form["indices"] for band in INDEX_BANDS[index]}
-        return len(index_bands | {*self._form["bands"]}) + 1
+        form = self._form
+        has_quality = self._sensor.quality or form.value_if_shown("quality_band")
+        return len(input_bands([*self._bands(), *self._indices])) + bool(has_quality)
+
+    @property
+    def _sensor(self) -> Sensor:
+        return SENSORS[self._form["sensor"]]
+
+    @property
+    def _indices(self) -> list[str]:
+        return self._form.value_if_shown("indices") or []
+
+    def _bands(self) -> list[str]:
+        """Return the chosen bands, or those of the band mapping as far as it is valid."""
+        if self._form.is_shown("bands"):
+            return list(self._form["bands"])
+        with suppress(RecipeError, TypeError):
+            return list(map(str, parse_yaml(self._form["band_mapping"], "")))
+        return []
 
     def refresh(self, changed: str) -> None:
-        """Offer only the sensors, bands and login rows that the provider supports."""
+        """Offer only the sensors that the provider has, and the rows that apply to them."""
         form = self._form
         provider = provider_class(form["provider"])
-        sensors = {n: title for n, title in SENSOR_TITLES.items() if n in provider.collections}
+        sensors = {n: sensor.title for n, sensor in SENSORS.items() if n in provider.collections}
         controls.set_items(form.widget("sensor"), sensors)
-        sensor = SENSORS[form["sensor"]]
-        controls.set_items(form.widget("bands"), {n: n for n in BANDS if n in sensor.assets})
+        sensor = self._sensor
+        controls.set_items(form.widget("bands"), {n: n for n in sensor.bands})
+        if changed in ("provider", "sensor") and not form["bands"]:
+            form["bands"] = sensor.default_bands
         controls.set_items(form.widget("platforms"), {n: n.title() for n in sensor.platforms})
         form.show("login", provider.takes_login(sensor.name))
         form.show("project", "gee_project" in provider.extra_options)
         form.show("season_start", form["has_season"])
-        if changed == "provider" and not provider.stac_url:  # the user must give the catalogue
+        for name in ("orbit", "decibels"):
+            form.show(name, sensor.is_radar)
+        for name in ("cloud", "indices"):
+            form.show(name, not sensor.is_radar)
+        for name in ("band_mapping", "quality_band"):
+            form.show(name, sensor.takes_mapping)
+        for name in ("bands", "platforms"):
+            form.show(name, not sensor.takes_mapping)
+        needs_collection = not provider.collections[sensor.name]
+        hint = tr("Required") if needs_collection else tr("Provider default")
+        form.widget("collection").setPlaceholderText(hint)
+        if changed in ("provider", "sensor") and needs_collection:
             self.more_group.setCollapsed(False)
 
     def fill_search(self, job: AlgorithmJob) -> None:
@@ -98,8 +148,11 @@ class QueryForm:
         form = self._form
         if form["start"] > form["end"]:
             raise InputError(tr("The first day is later than the last."))
+        if self._sensor.takes_mapping and not (form["collection"] and form["band_mapping"].strip()):
+            raise InputError(tr("Under More, give the collection and its band mapping."))
         job.set_parameters(
             **form.parameters("provider", "sensor", "start", "end", "collection"),
+            **form.parameters("orbit", "band_mapping", "quality_band", "resolution"),
             PLATFORMS=",".join(form["platforms"]),
             STAC_URL=form["catalogue"],
             GEE_PROJECT=form.value_if_shown("project"),
@@ -113,13 +166,13 @@ class QueryForm:
     def fill_fetch(self, job: AlgorithmJob) -> None:
         """Set the parameters of a fetch job, which include those of a search."""
         form = self._form
-        if not (form["bands"] or form["indices"]):
+        if not (self._bands() or self._indices):
             raise InputError(tr("Choose some bands."))
         self.fill_search(job)
-        job.parameters["BANDS"] = ",".join(form["bands"])
+        job.parameters["BANDS"] = ",".join(self._bands())
         job.set_parameters(
-            INDICES=",".join(form["indices"]),
-            RESOLUTION=form["resolution"],
+            **form.parameters("decibels"),
+            INDICES=",".join(self._indices),
             AUTH=form.value_if_shown("login"),
         )
         if form["store"] != "scene":

@@ -81,14 +81,17 @@ class SceneList(QTreeWidget):
         for feature in layer.getFeatures():
             scene = dict(zip(field_names, map(to_python_value, feature.attributes()), strict=True))
             self.scenes[scene["id"]] = scene | {"feature": feature.id()}
-            row = QTreeWidgetItem([scene["date"], str(scene["platform"]).title()])
+            row = QTreeWidgetItem([scene["date"], (scene["platform"] or "").title()])
             rows.append(row)
             row.setData(DATE, SCENE_ID_ROLE, scene["id"])
             cloud = None if scene["cloud"] is None else round(scene["cloud"])
-            row.setData(CLOUD, Qt.ItemDataRole.DisplayRole, cloud)
+            row.setData(CLOUD, Qt.ItemDataRole.DisplayRole, scene["orbit"] or cloud)
             row.setCheckState(DATE, check_state(False))
             for column in (DATE, PLATFORM, CLOUD):
                 row.setToolTip(column, plain_tooltip(scene["id"]))
+        is_radar = any(scene["orbit"] for scene in self.scenes.values())
+        header: Any = self.headerItem()
+        header.setText(CLOUD, tr("Orbit") if is_radar else tr("Cloud %"))
         self.addTopLevelItems(rows)
         layer.setRenderer(outline_renderer())
         layer.setName(tr("Scenes found"))

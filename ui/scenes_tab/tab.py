@@ -38,7 +38,16 @@ from .query import QueryForm
 from .scene_list import SceneList
 
 MAX_LAYERS = 12  # the most layers that a fetch adds to the map
-FETCH_ONLY_CONTROLS = ("bands", "indices", "store", "resolution", "folder", "login", "project")
+FETCH_ONLY_CONTROLS = (
+    "bands",
+    "indices",
+    "store",
+    "resolution",
+    "decibels",
+    "folder",
+    "login",
+    "project",
+)
 # These may differ between the fetches into one archive.
 PER_FETCH_CONTROLS = ("start", "end", "cloud", "folder", "login", "project")
 
@@ -179,7 +188,7 @@ class ScenesTab(QWidget):
     def _search(self) -> None:
         job = self._job("searchscenes")
         self.query.fill_search(job)
-        job.set_parameters(MAX_CLOUD=self.form["cloud"], OUTPUT="memory:")
+        job.set_parameters(MAX_CLOUD=self.form.value_if_shown("cloud"), OUTPUT="memory:")
         self.runner.start(job, partial(self._on_searched, self._search_key()))
 
     def _on_searched(self, search_key: Any, result: JobResult) -> None:

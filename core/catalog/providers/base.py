@@ -21,7 +21,13 @@ from .. import stac
 from ..scene import Scene
 from .options import ProviderOptions
 
-PRODUCT_FAMILIES = {"sentinel2": "esa_s2_l2a", "landsat": "usgs_c2_l2"}
+PRODUCT_FAMILIES = {
+    "sentinel2": "esa_s2_l2a",
+    "landsat": "usgs_c2_l2",
+    "hls": "nasa_hls_v2",
+    "sentinel1": "s1_rtc",
+    "custom": "",  # the collection stands for it
+}
 COMMON_OPTIONS = ("stac_url", "collection", "scale", "offset")
 
 
@@ -45,7 +51,9 @@ class Provider:
 
     title: ClassVar[str]
     stac_url: ClassVar[str]
-    collections: ClassVar[dict[str, str]]  # by sensor; the first sensor is the default
+    # By sensor, with commas between several, or "" if the request must name it. The first sensor
+    # is the default.
+    collections: ClassVar[dict[str, str]]
     product_families: ClassVar[dict[str, str]] = PRODUCT_FAMILIES  # DataLoader's names, by sensor
     # The provider_options that it accepts, besides COMMON_OPTIONS.
     file_options: ClassVar[tuple[str, ...]] = ("bands", "files_url")
@@ -75,6 +83,11 @@ class Provider:
         if unused := [key for key in keys_set if key not in accepted]:
             raise RecipeError(f"provider_options: {name} has no use for {join_names(unused)}.")
 
+    @classmethod
+    def product_family(cls, sensor: str, options: ProviderOptions) -> str:
+        """Return what a sensor's values are. An archive never mixes two families."""
+        return cls.product_families[sensor] or str(options.collection)
+
     @property
     def catalogue_url(self) -> str:
         return self.options.stac_url or self.stac_url
@@ -84,10 +97,11 @@ class Provider:
 
     def search(self, sensor: str, interval: str, area: Geometry) -> Iterator[stac.Item]:
         """Yield a sensor's items in a `start/end` interval, over a lon/lat area."""
-        collection = self.collection(sensor)
-        return stac.search(
-            self.client, self.catalogue_url, collection, interval, area, page_size=self.page_size
-        )
+        url, page_size = self.catalogue_url, self.page_size
+        for collection in map(str.strip, self.collection(sensor).split(",")):
+            yield from stac.search(
+                self.client, url, collection, interval, area, page_size=page_size
+            )
 
     def sign(self, asset: stac.Asset, rejected: HttpRequest | None) -> HttpRequest:
         """Return an authorised request for a file.

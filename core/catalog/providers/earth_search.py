@@ -15,7 +15,11 @@ REQUESTER_PAYS_BUCKET = "s3://usgs-landsat/"
 class EarthSearch(Provider):
     title = "Earth Search"
     stac_url = "https://earth-search.aws.element84.com/v1"
-    collections: ClassVar = {"sentinel2": "sentinel-2-l2a", "landsat": "landsat-c2-l2"}
+    collections: ClassVar = {
+        "sentinel2": "sentinel-2-l2a",
+        "landsat": "landsat-c2-l2",
+        "custom": "",
+    }
     extra_options = ("auth_id",)
     login_variables = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 

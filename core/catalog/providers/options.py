@@ -26,7 +26,8 @@ class ProviderOptions:
     )
     collection: str | None = setting(
         Text(),
-        "The collection to search, such as sentinel-2-c1-l2a. The provider `stac` requires it.",
+        "The collection to search, such as sentinel-2-c1-l2a, or several with commas. The provider "
+        "`stac` and the sensor `custom` require it.",
         patchmill_only=True,
         title="Another collection",
     )

@@ -27,7 +27,13 @@ class Token(NamedTuple):
 class PlanetaryComputer(Provider):
     title = "Planetary Computer"
     stac_url = "https://planetarycomputer.microsoft.com/api/stac/v1"
-    collections: ClassVar = {"sentinel2": "sentinel-2-l2a", "landsat": "landsat-c2-l2"}
+    collections: ClassVar = {
+        "sentinel2": "sentinel-2-l2a",
+        "landsat": "landsat-c2-l2",
+        "hls": "hls2-s30, hls2-l30",
+        "sentinel1": "sentinel-1-rtc",
+        "custom": "",
+    }
     extra_options = ("token_url",)
     page_size = 250
 
