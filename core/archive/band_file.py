@@ -6,16 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-import numpy as np
-
 from ..catalog.providers.base import Provider
 from ..catalog.stac import Asset
 from ..errors import ServiceError
-from ..grid import Array, Grid, Window
+from ..grid import Grid
 from ..net.client import HttpRequest, HttpResponse, redact_urls
 from ..net.location import DENIED_STATUSES, Check, Location, SignerAuth
 from ..net.remote_file import Checksum, RemoteFile
 from ..raster.block_cache import BlockCache
+from ..raster.preview import Preview
 from ..raster.raster_file import RasterFile
 from ..raster.remote.storage import RemoteStorage, is_remote_tiff
 from ..raster.remote.tiff_band import TiffBand
@@ -26,7 +25,6 @@ from ..report import Report
 
 # If a read needs this much of a file, verifying its checksum is worth downloading the rest.
 FULL_DOWNLOAD_FRACTION = 0.5
-SAMPLE_SIDE = 1024
 # STAC gives a checksum as a multihash, whose prefix names the algorithm.
 MULTIHASH_PREFIXES = {
     "1220": "sha256",
@@ -40,7 +38,7 @@ MULTIHASH_PREFIXES = {
 class BandFile:
     """An asset that is read by byte ranges if possible, and otherwise downloaded."""
 
-    def __init__(self, provider: Provider, asset: Asset, nodata: int, scratch: Path) -> None:
+    def __init__(self, provider: Provider, asset: Asset, nodata: float, scratch: Path) -> None:
         self._file = RemoteFile(_AssetLocation(provider, asset), _parse_checksum(asset), scratch)
         self._may_use_ranges = provider.supports_ranges and "jp2" not in asset.media_type
         self._nodata = nodata
@@ -67,31 +65,17 @@ class BandFile:
                     self._file.download()
             return BlockCache(band)
         self._storage = Storage(str(self._file.download()))
-        raster = self._open_raster()
+        raster = RasterFile(self._storage, Report(), nodata=self._nodata)
         # RemoteBand decides which bands are categorical, so clear RasterFile's guess.
         raster.profile = replace(raster.profile, categorical=frozenset())
         return BlockCache(raster)
 
-    def sample(self) -> Array:
-        """Return values from all over the scene, from the smallest overview if it is a COG."""
-        with self._storage.open() as dataset:
-            block_height, block_width = dataset.block_shapes[0]
-            is_tiled_tiff = dataset.driver == "GTiff" and block_height == block_width
-            overview_count, shape = len(dataset.overviews(1)), dataset.shape
-        if is_tiled_tiff:
-            overview = self._open_raster(overview_count)
-            extent = overview.profile.grid.window
-            centre = Window(row=extent.height // 2, col=extent.width // 2, height=0, width=0)
-            return overview.read(centre.padded(SAMPLE_SIDE // 2).intersection(extent)).values
-        with Storage(str(self._file.download())).open() as dataset:
-            out_shape = 1, *(min(side, SAMPLE_SIDE) for side in shape)
-            return np.asarray(dataset.read([1], out_shape=out_shape))
+    def preview(self) -> Source:
+        """Return the whole band in coarse pixels. `open` must be called first."""
+        return Preview(self._storage)
 
     def discard(self) -> None:
         self._file.discard()
-
-    def _open_raster(self, overview: int = 0) -> RasterFile:
-        return RasterFile(self._storage, Report(), nodata=self._nodata, overview=overview)
 
 
 class _AssetLocation(Location):

@@ -6,12 +6,15 @@ A row is one line of the archive's items.jsonl: the record of one scene or compo
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ..catalog.scaling import UNSCALED, Scaling
+from ..catalog.scaling import Scaling
 from ..formats.tiled_tiff import TILE_SIZE
+from ..formats.times import parse_utc
 from ..grid import Array, Window
 from ..host import Host
 from ..parallel.threads import parallel_map
@@ -19,8 +22,7 @@ from ..raster.raster_file import RasterFile
 from ..raster.time_series import REDUCERS
 from ..report import Report
 from . import store
-from .discovery import MatchedScene
-from .download import download_scene
+from .discovery import MatchedScene, version_order
 from .downloader import UNFINISHED, SceneDownloader, attempt_record
 from .journal import ResultCache
 from .product import Product
@@ -30,6 +32,7 @@ from .store import EXTENSION_KEY, STATE_FOLDER, Row
 from .writer import EncodedTile, SceneWriter, open_scene_writer
 
 BLOCK_BYTES = 32_000_000  # how much scene data one thread reads at once
+MAX_OVERPASS = timedelta(minutes=45)  # under half an orbit
 
 
 def build_composite(
@@ -38,10 +41,15 @@ def build_composite(
     """Reduce downloaded scenes to a composite, and return the record of its files."""
     first = next(iter(sources))
     product, grid, window = Product.of(request, first.scene.sensor), first.grid, first.window
-    paths = [request.folder / row["files"][0]["path"] for row in sources.values()]
-    rasters = [RasterFile(str(path), Report()) for path in paths]
+    rasters = {
+        match: RasterFile(str(request.folder / row["files"][0]["path"]), Report())
+        for match, row in sources.items()
+    }
     # "reach" is the grid window that a scene covers.
-    extents = [Window.from_list(row[EXTENSION_KEY]["reach"]) for row in sources.values()]
+    extents = {
+        match: Window.from_list(row[EXTENSION_KEY]["reach"]) for match, row in sources.items()
+    }
+    overpasses = _by_overpass(list(sources))
     band_names = product.composite_input.bands
     tags = {
         "SEASON_YEAR": str(window.season_year),
@@ -53,39 +61,64 @@ def build_composite(
 
     def reduce_block(tiles: Sequence[Window], _stop: object) -> list[EncodedTile]:
         block = Window.union(tiles)
-        scene_blocks = [
-            (raster.profile.bands, raster.read(block).values)
-            for raster, extent in zip(rasters, extents, strict=True)
-            if extent.intersection(block).area
-        ]
+        raw = {
+            match: raster.read(block).values
+            for match, raster in rasters.items()
+            if extents[match].intersection(block).area
+        }
+
+        def reflectance(match: MatchedScene, index: int, tile: Window) -> Array:
+            scaling = Scaling(*rasters[match].profile.bands[index][1:])
+            return scaling.reflectance(raw[match][index][tile.slices_in(block)], product.sensor)
 
         def reduce_band(index: int, tile: Window) -> Array:
-            slices = tile.slices_in(block)
-            stack = [
-                Scaling(bands[index].scale, bands[index].offset).reflectance(
-                    raw[index][slices], product.sensor
-                )
-                for bands, raw in scene_blocks
-            ]
-            return REDUCERS[request.reduce](stack)
+            layers = ([reflectance(m, index, tile) for m in o if m in raw] for o in overpasses)
+            mosaics = [reduce(_fill_gaps, scenes) for scenes in layers if scenes]
+            return REDUCERS[request.reduce](mosaics)
 
         encoded = []
-        for tile in tiles if scene_blocks else ():
+        for tile in tiles if raw else ():
             values = {name: reduce_band(index, tile) for index, name in enumerate(band_names)}
             encoded.append(writer.encode(tile, product.from_bands(values)))
         return encoded
 
     stem = f"{first.grid_key}/composites/{window.label}_{request.reduce}"
     tile_bytes = (
-        len(rasters) * len(band_names) * TILE_SIZE * TILE_SIZE * np.dtype(np.uint16).itemsize
+        len(rasters)
+        * len(band_names)
+        * TILE_SIZE
+        * TILE_SIZE
+        * np.dtype(product.sensor.dtype).itemsize
     )
-    blocks = _blocks(grid.strips(Window.union(extents)), max(BLOCK_BYTES // tile_bytes, 1))
+    blocks = _blocks(grid.strips(Window.union(extents.values())), max(BLOCK_BYTES // tile_bytes, 1))
     writer: SceneWriter
-    with open_scene_writer(request.folder, stem, grid.grid, product, UNSCALED, tags) as writer:
+    with open_scene_writer(request.folder, stem, grid.grid, product, {}, tags) as writer:
         for block in parallel_map(reduce_block, blocks, host):
             for encoded in block:
                 writer.write(encoded)
     return writer.record
+
+
+def _by_overpass(matches: Sequence[MatchedScene]) -> list[list[MatchedScene]]:
+    """Group the scenes that one satellite took in one pass, with the latest processing first.
+
+    Neighbouring tiles and rows repeat an observation where they overlap. The date would not do as
+    a key: a pass can span midnight in UTC, and near the poles there are several a day.
+    """
+    times = {match: parse_utc(match.scene.datetime) for match in matches}
+    overpasses: list[list[MatchedScene]] = []
+    latest: dict[str, list[MatchedScene]] = {}  # by platform
+    for match in sorted(matches, key=times.__getitem__):
+        overpass = latest.get(match.scene.platform_key)
+        if not overpass or times[match] - times[overpass[0]] > MAX_OVERPASS:
+            overpasses.append(overpass := [])
+            latest[match.scene.platform_key] = overpass
+        overpass.append(match)
+    return [sorted(o, key=lambda m: version_order(m.scene), reverse=True) for o in overpasses]
+
+
+def _fill_gaps(values: Array, other: Array) -> Array:
+    return np.where(np.isnan(values), other, values)
 
 
 def _blocks(strips: Iterator[list[Window]], max_tiles: int) -> Iterator[list[Window]]:
@@ -128,7 +161,7 @@ class CompositeDownloader(SceneDownloader):
         def fetch(match: MatchedScene) -> None:
             stem = f"{STATE_FOLDER}/sources/{match.grid_key}/{match.file_id}"
             product = self._product(match).composite_input
-            downloads.record(match.key, self._execute(download_scene, match, product, stem))
+            downloads.record(match.key, self._download(match, product, stem))
 
         started, old_row = time.monotonic(), self.journal.rows[key]
         unit = f"scenes for {sources[0].window.label}"

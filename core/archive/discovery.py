@@ -170,7 +170,7 @@ def _choose_versions(
     selected, excluded = [], []
     for versions in acquisitions.values():
         retained: list[Scene] = []
-        for scene in sorted(versions, key=_version_order, reverse=True):
+        for scene in sorted(versions, key=version_order, reverse=True):
             if pinned and scene.baseline != pinned:
                 reason = f"its baseline is not the pinned {pinned}"
                 excluded.append(_exclusion_record(scene, reason))
@@ -193,7 +193,8 @@ def _acquisition_key(scene: Scene) -> tuple[str, ...]:
     return (scene.id,)
 
 
-def _version_order(scene: Scene) -> tuple[str, ...]:
+def version_order(scene: Scene) -> tuple[str, ...]:
+    """Return a sort key by which the latest processing of an acquisition comes last."""
     return scene.baseline or "", scene.generation_time or "", scene.id
 
 

@@ -2,27 +2,38 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from .. import files
-from ..catalog.scaling import scaling_from_pixels, scaling_from_record
+from ..catalog.offsets import Decision, UnclearOffsetError, band_scalings
+from ..catalog.scaling import Scaling, declared_scale
+from ..catalog.scene import Scene
+from ..errors import ServiceError
 from ..grid import Array, Window
+from ..raster.source import Source
 from . import store
 from .discovery import MatchedScene
-from .product import Product
+from .product import Product, bands_to_read
 from .remote_bands import FetchContext, RemoteBand, integrity_record, open_bands
 from .settings import Request
 from .writer import EncodedTile, open_scene_writer
 
 
 def download_scene(
-    match: MatchedScene, product: Product, stem: str, context: FetchContext
+    match: MatchedScene,
+    product: Product,
+    stem: str,
+    neighbours: Sequence[MatchedScene],
+    context: FetchContext,
 ) -> dict[str, Any]:
-    """Write a scene's files, and return the fields for its line in the archive's items.jsonl."""
+    """Write a scene's files, and return the fields for its line in the archive's items.jsonl.
+
+    `neighbours` are the scenes to compare it with if its offset is unclear.
+    """
     scene, grid, provider, request = match.scene, match.grid, context.provider, context.request
-    options, started = provider.options, time.monotonic()
+    started = time.monotonic()
     tags = {
         "ITEM_ID": scene.id,
         "DATE": scene.date.isoformat(),
@@ -30,19 +41,21 @@ def download_scene(
         "PROVIDER": request.provider,
         "GRID": grid.name,
     }
-    with open_bands(match, product.assets, context) as bands:
-        if catalogue_scaling := scaling_from_record(scene, options.scale, options.offset):
-            scaling, offset_decision = catalogue_scaling, None
-        else:
-            samples = _offset_samples(match, bands, context)
-            scaling, offset_decision = scaling_from_pixels(scene, samples, options.scale)
+    names = [name for name in (*bands_to_read(product), scene.sensor.qa) if name in scene.assets]
+    if scene.sensor.qa and scene.sensor.qa not in names:
+        context.report.warn(
+            f"Some scenes have no quality band ({scene.sensor.qa}), so their clouds cannot be "
+            "masked. If its asset has another key, give that in provider_options.bands."
+        )
+    with open_bands(match, names, context, masks_cloud=product.masks_cloud) as bands:
+        scalings, offset_decision = _scalings(match, bands, neighbours, context)
         read_seconds = time.monotonic() - started
         extent = Window.union(band.extent for band in bands.values())
-        with open_scene_writer(request.folder, stem, grid.grid, product, scaling, tags) as writer:
+        with open_scene_writer(request.folder, stem, grid.grid, product, scalings, tags) as writer:
 
             def encode(raw: dict[str, Array], strip: Window, tile: Window) -> EncodedTile:
                 part = {band: values[tile.slices_in(strip)] for band, values in raw.items()}
-                return writer.encode(tile, product.from_raw(part, scaling))
+                return writer.encode(tile, product.from_raw(part, scalings))
 
             for tiles in grid.strips(extent):
                 strip, read_started = Window.union(tiles), time.monotonic()
@@ -54,7 +67,7 @@ def download_scene(
     metadata_path = _save_stac_item(match, request)
     extra = dict(scene.extra)
     if scene.sensor.has_baselines:
-        extra["sr_offset"] = scaling.offset
+        extra["sr_offset"] = next(iter(scalings.values())).offset
     if offset_decision:
         extra["sr_offset_decision"] = offset_decision
     provenance = {
@@ -80,20 +93,34 @@ def download_scene(
     return writer.record | fields | integrity_record(list(bands.values()))
 
 
-def _offset_samples(
-    match: MatchedScene, bands: dict[str, RemoteBand], context: FetchContext
-) -> Iterator[Array]:
-    """Yield band samples for inferring whether the values include Sentinel-2's offset of 1000.
+def _scalings(
+    match: MatchedScene,
+    bands: dict[str, RemoteBand],
+    neighbours: Sequence[MatchedScene],
+    context: FetchContext,
+) -> tuple[dict[str, Scaling], Decision | None]:
+    """Return each band's scaling, with the request's overrides, and any evidence for the offset."""
+    scene, options = match.scene, context.provider.options
+    matches = {other.scene: other for other in (match, *neighbours)}
 
-    Red comes first, even if it was not requested, since it is dark over both plants and water.
-    """
-    scene = match.scene
-    if "red" in scene.assets and "red" not in bands:
-        with open_bands(match, ["red"], context) as red:
-            sample = red["red"].sample()
-        yield sample
-    for name in sorted(bands.keys() - {scene.sensor.qa}, key=lambda name: (name != "red", name)):
-        yield bands[name].sample()
+    def preview(of: Scene, band: str) -> Source:
+        if of is scene and band in bands:
+            return bands[band].preview()
+        with open_bands(matches[of], [band], context) as opened:
+            return opened[band].preview()
+
+    in_files = {name: bands[name].stated_scaling for name in bands if name != scene.sensor.qa}
+    if options.offset is not None:
+        scales = {name: declared_scale(scene, name, stated) for name, stated in in_files.items()}
+        return {n: Scaling(options.scale or s, options.offset) for n, s in scales.items()}, None
+    try:
+        scalings, decision = band_scalings(scene, in_files, list(matches), preview)
+    except UnclearOffsetError as error:
+        raise ServiceError(
+            f"{error}. Add more dates to compare it with, choose another provider, or set "
+            "provider_options.offset to -0.1 if they do and 0 if not"
+        ) from None
+    return {n: s._replace(scale=options.scale or s.scale) for n, s in scalings.items()}, decision
 
 
 def _save_stac_item(match: MatchedScene, request: Request) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ..catalog.offsets import neighbours
 from ..errors import join_names, pluralize
 from ..host import Host
 from ..parallel.executor import Executor
@@ -76,13 +77,19 @@ class SceneDownloader:
         return {match.key: scene_row(match) for match in self.discovery.matches}
 
     def _product(self, match: MatchedScene) -> Product:
-        return Product.of(self.request, match.scene.sensor)
+        return Product.of(self.request, match.scene.sensor, match.scene)
+
+    def _download(self, match: MatchedScene, product: Product, stem: str) -> Row:
+        matches = self.discovery.matches
+        scenes = neighbours(match.scene, (other.scene for other in matches))
+        others = [other for other in matches if other.scene in scenes] if scenes else []
+        return self._execute(download_scene, match, product, stem, others)
 
     def _fetch(self, matches: Sequence[MatchedScene]) -> None:
         def fetch(match: MatchedScene) -> None:
             day = match.scene.date
             stem = f"{match.grid_key}/{day.year}/{day}_{match.file_id}"
-            fetched = self._execute(download_scene, match, self._product(match), stem)
+            fetched = self._download(match, self._product(match), stem)
             row = self._scene_row(match)
             row |= fetched | {EXTENSION_KEY: row[EXTENSION_KEY] | fetched[EXTENSION_KEY]}
             self._mark_acquired(row, self.runner.failures[match.key] + 1)

@@ -31,7 +31,13 @@ from .downloader import SceneDownloader
 from .journal import Journal
 from .records import build_manifest, cloud_scope
 from .remote_bands import FetchContext
-from .request import fetch_scope, request_differences, request_record, request_yaml
+from .request import (
+    fetch_scope,
+    request_differences,
+    request_record,
+    request_yaml,
+    with_recorded_mask,
+)
 from .settings import Request
 from .store import Row
 from .upgrade import upgrade_row
@@ -80,7 +86,7 @@ def existing_manifest(request: Request, area: SceneArea) -> dict[str, Any]:
             )
         return {}
     manifest = store.read_manifest(folder)
-    new_record = request_record(request, area.digest)
+    new_record = request_record(with_recorded_mask(request, manifest), area.digest)
     if changed := request_differences(manifest.get("request", {}), new_record):
         if not any(row.get("files") for row in store.read_rows(folder, manifest)[0].values()):
             return {}
@@ -108,7 +114,7 @@ def fetch(
     area = read_scene_area(request.aoi, host, report)
     with _lock_folder(folder), ExitStack() as stack:
         old_manifest = existing_manifest(request, area)
-        request = with_earlier_scenes(request, old_manifest)
+        request = with_earlier_scenes(with_recorded_mask(request, old_manifest), old_manifest)
         provider = stack.enter_context(open_provider(request, host))
         provider.check_login()
         discovery = discover(request, provider, area, old_manifest.get("grids", {}), report)
@@ -232,14 +238,13 @@ def _offset_lines(rows: list[Row]) -> Iterator[str]:
     scenes = (scene for row in rows for scene in store.row_scenes(row))
     decisions = {s["itemId"]: s["provenance"]["extra"].get("sr_offset_decision") for s in scenes}
     explanations = {
-        0.0: "have dark pixels, so ESA's offset is already taken out and none is applied",
-        ESA_OFFSET: "have no dark pixels, so ESA's offset of -0.1 is applied; over bare desert, "
-        "snow or cloud that may be wrong",
+        0.0: "that ESA's offset is already taken out",
+        ESA_OFFSET: "that ESA's offset of -0.1 applies",
     }
     for offset, explanation in explanations.items():
         if ids := [item_id for item_id, d in decisions.items() if d and d["offset"] == offset]:
             names = join_names(ids, MAX_EXAMPLES)
-            yield f"The records of {names} leave the offset unclear. The scenes {explanation}."
+            yield f"The records of {names} leave the offset unclear. The pixels show {explanation}."
 
 
 def _failure_lines(rows: list[Row], attempted_keys: Collection[str]) -> Iterator[str]:

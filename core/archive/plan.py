@@ -14,7 +14,6 @@ import shapely
 from .. import crs, files
 from ..catalog import lonlat
 from ..catalog.providers.base import Provider
-from ..catalog.scaling import UNSCALED
 from ..catalog.scene import Scene
 from ..errors import RecipeError, pluralize
 from ..host import Host
@@ -25,12 +24,14 @@ from .area import read_scene_area
 from .discovery import MatchedScene, discover
 from .fetch import existing_manifest, open_provider, with_earlier_scenes
 from .product import Product
+from .request import with_recorded_mask
 from .settings import Request
 from .store import Row
 from .time_windows import time_windows
 
 # Deflated reflectance, as a fraction of its raw size.
 COMPRESSION_RATIO = {"native": 0.7, "float32": 0.75}
+QA_COMPRESSION_RATIO = 0.05
 # Typical figures for a provider's files, for estimating the size of a download.
 BLOCK_SIDE, WHOLE_FILE_PIXELS = 512, 5000**2
 RETRY_OPTION = remedy(
@@ -93,7 +94,7 @@ def plan_fetch(request: Request, host: Host) -> FetchPlan:
     report = Report()
     area = read_scene_area(request.aoi, host, report)
     old_manifest = existing_manifest(request, area)
-    request = with_earlier_scenes(request, old_manifest)
+    request = with_earlier_scenes(with_recorded_mask(request, old_manifest), old_manifest)
     with open_provider(request, host) as provider:
         discovery = discover(request, provider, area, old_manifest.get("grids", {}), report)
     if not discovery.matches:
@@ -143,10 +144,14 @@ def _needs_fetch(match: MatchedScene, row: Row, rows: dict[str, Row], request: R
 
 def _stored_bytes(match: MatchedScene, request: Request) -> float:
     """Estimate the size on disk of a scene's row."""
-    grid, product = match.grid.grid, Product.of(request, match.scene.sensor)
+    grid, product = match.grid.grid, Product.of(request, match.scene.sensor, match.scene)
     pixels = grid.window.area if request.is_composite else _covered_area(match) / grid.pixel_area
-    pixel_bytes = sum(product.fill_values(name).nbytes for name in product.file_bands(UNSCALED))
-    return float(pixels * pixel_bytes * COMPRESSION_RATIO[request.output.encoding])
+    ratios = {"qa": QA_COMPRESSION_RATIO}
+    usual = COMPRESSION_RATIO[request.output.encoding]
+    sizes = (
+        product.fill_values(name).nbytes * ratios.get(name, usual) for name in product.band_sets
+    )
+    return float(pixels * sum(sizes))
 
 
 def _band_bytes(match: MatchedScene, provider: Provider) -> float:

@@ -10,13 +10,15 @@ import numpy as np
 
 from ..catalog.indices import compute_index, input_bands
 from ..catalog.scaling import UNSCALED, Scaling
+from ..catalog.scene import Scene
 from ..catalog.sensors import Sensor
 from ..formats.tiff import Band
 from ..grid import Array
 from .settings import Output, Request
 
-BandSets = dict[str, list[Array]]  # by band set: "bands" or "indices", each of which is one file
+BandSets = dict[str, list[Array]]  # by band set: "bands", "indices" or "qa"; each is one file
 
+QA_DTYPE = "uint16"
 FLOAT_RECORD: dict[str, Any] = {"dataType": "float32", "nodata": "NaN"}
 
 
@@ -32,58 +34,80 @@ class Product:
     sensor: Sensor
     bands: tuple[str, ...]
     indices: tuple[str, ...]
-    has_qa: bool  # whether the quality band is stored
-    is_native: bool  # whether it stores the provider's integers, rather than float32 reflectance
+    qa_set: str | None  # the band set that stores the quality band: "bands", "qa" or none
+    is_native: bool  # whether it stores the provider's values, rather than float32 reflectance
     masks_cloud: bool
+    masks_defects: bool = False  # in the bands too, and not only in the indices
 
     @classmethod
-    def of(cls, request: Request, sensor: Sensor) -> Product:
-        output, masks_cloud = request.output, request.filters.pixel_cloud_mask
+    def of(cls, request: Request, sensor: Sensor, scene: Scene | None = None) -> Product:
+        """Return what a request stores for a sensor, or for one of its scenes."""
+        output, qa_set = request.output, None
+        if sensor.quality and output.qa_band:
+            qa_set = "bands"
+        elif sensor.quality and not request.is_composite:
+            qa_set = "qa" if scene is None or sensor.qa in scene.assets else None
         is_native = output.encoding == "native"
-        return cls(sensor, output.bands, output.indices, output.qa_band, is_native, masks_cloud)
+        return cls(sensor, output.bands, output.indices, qa_set, is_native, request.masks_cloud)
 
     @property
     def composite_input(self) -> Product:
         """The product that is stored for each scene until its composite is made."""
-        return replace(self, bands=bands_to_read(self), indices=(), is_native=True)
+        bands = bands_to_read(self)
+        return replace(self, bands=bands, indices=(), is_native=True, masks_defects=True)
 
     @property
     def assets(self) -> tuple[str, ...]:
-        """The names of the bands to download."""
+        """The names of the bands that a scene must have."""
         bands = bands_to_read(self)
         qa = self.sensor.qa
-        return (*bands, qa) if qa and (self.has_qa or self.masks_cloud) else bands
+        return (*bands, qa) if qa and (self.qa_set or self.masks_cloud) else bands
 
-    def file_bands(self, scaling: Scaling) -> dict[str, list[Band]]:
-        """Return the bands of each file, by band set."""
-        bands = [Band(name, *(scaling if self.is_native else UNSCALED)) for name in self.bands]
-        if self.has_qa and self.sensor.qa:
-            bands.append(Band(self.sensor.qa))
-        band_sets = {"bands": bands, "indices": [Band(name) for name in self.indices]}
-        return {band_set: members for band_set, members in band_sets.items() if members}
+    @property
+    def band_sets(self) -> dict[str, tuple[str, ...]]:
+        """The names of each file's bands, by band set, in the order of a row's files."""
+        names = {"bands": self.bands, "indices": self.indices, "qa": ()}
+        if self.qa_set and self.sensor.qa:
+            names[self.qa_set] += (self.sensor.qa,)
+        return {band_set: members for band_set, members in names.items() if members}
+
+    def file_bands(self, scalings: Mapping[str, Scaling]) -> dict[str, list[Band]]:
+        """Return the bands of each file, by band set. `scalings` are those of the raw values."""
+        stored = scalings if self.is_native else {}
+        return {
+            band_set: [Band(name, *stored.get(name, UNSCALED)) for name in names]
+            for band_set, names in self.band_sets.items()
+        }
 
     def fill_values(self, band_set: str) -> Array:
         """Return each band's fill value, for pixels outside the scene."""
-        if band_set == "indices":
-            return np.full(len(self.indices), np.nan, np.float32)
-        values = [0 if self.is_native else np.nan] * len(self.bands)
-        if self.has_qa and self.sensor.quality:
-            values.append(self.sensor.quality.fill)
-        return np.array(values, np.uint16 if self.is_native else np.float32)
+        sensor, quality = self.sensor, self.sensor.quality
+        dtype, nodata = (sensor.dtype, sensor.nodata) if self.is_native else ("float32", np.nan)
+        values = [
+            quality.fill if quality and name == quality.name else nodata
+            for name in self.band_sets[band_set]
+        ]
+        return np.array(values, QA_DTYPE if band_set == "qa" else dtype)
 
-    def from_raw(self, raw: Mapping[str, Array], scaling: Scaling) -> BandSets:
-        """Mask and scale the raw values of each band in `assets`, and compute the indices."""
+    def from_raw(self, raw: Mapping[str, Array], scalings: Mapping[str, Scaling]) -> BandSets:
+        """Mask and scale the raw bands, and compute the indices. `raw` has any quality band too."""
+        sensor, quality = self.sensor, self.sensor.quality
         values = {band: raw[band] for band in bands_to_read(self)}
-        if self.masks_cloud and (quality := self.sensor.quality):
-            is_clear = quality.masks(raw[quality.name]).clear
-            values = {band: array * is_clear for band, array in values.items()}
+        qa = raw.get(sensor.qa or "")
+        if quality and qa is not None and (self.masks_cloud or self.masks_defects):
+            masks, nodata = quality.masks(qa), np.array(sensor.nodata, sensor.dtype)
+            is_kept = masks.clear if self.masks_cloud else ~masks.missing
+            values = {band: np.where(is_kept, array, nodata) for band, array in values.items()}
         if not self.is_native:
-            values = {
-                band: scaling.reflectance(array, self.sensor) for band, array in values.items()
-            }
+            values = {band: scalings[band].reflectance(values[band], sensor) for band in values}
         band_sets = self.from_bands(values)
-        if self.has_qa and self.sensor.qa:
-            band_sets["bands"].append(raw[self.sensor.qa])
+        if quality and qa is not None:
+            if self.indices:
+                is_defective = quality.masks(qa).missing & (qa != quality.fill)
+                for index in band_sets["indices"]:
+                    index[is_defective] = np.nan
+            if self.qa_set:
+                band_sets.setdefault(self.qa_set, []).append(qa)
         return band_sets
 
     def from_bands(self, values: Mapping[str, Array]) -> BandSets:
@@ -96,19 +120,26 @@ class Product:
 
     def record(self) -> dict[str, Any]:
         """Return the manifest's band sets."""
-        sensor = self.sensor
-        dtype_fields = {"dataType": "uint16", "nodata": 0} if self.is_native else FLOAT_RECORD
-        scaling = Scaling(sensor.scale, sensor.offset) if self.is_native else UNSCALED
-        unit = "surface reflectance" + (" = value * scale + offset" if self.is_native else "")
-        common = {"role": "reflectance", **dtype_fields, **scaling._asdict(), "unit": unit}
+        sensor, quality = self.sensor, self.sensor.quality
+        stored, scaling, unit = FLOAT_RECORD, UNSCALED, sensor.unit
+        if self.is_native:
+            nodata = "NaN" if np.isnan(sensor.nodata) else sensor.nodata
+            stored = {"dataType": sensor.dtype, "nodata": nodata}
+            scaling = Scaling(sensor.scale, sensor.offset)
+            unit += " = value * scale + offset"
+        common = {"role": "reflectance", **stored, **scaling._asdict(), "unit": unit}
         if self.is_native and sensor.has_baselines:
             common["scaleOffsetVaries"] = "use each file's bandScaleOffset"
-        bands = [{"name": name, **common} for name in self.bands]
-        if self.has_qa and sensor.quality:
-            quality = {"role": "qa", **dtype_fields, **UNSCALED._asdict()}
-            bands.append({"name": sensor.qa, **quality, "qa": sensor.quality.record()})
-        indices = [{"name": name, "role": "index", **FLOAT_RECORD} for name in self.indices]
+        band_sets = {
+            "bands": [{"name": name, **common} for name in self.bands],
+            "indices": [{"name": name, "role": "index", **FLOAT_RECORD} for name in self.indices],
+        }
+        if self.qa_set and quality:
+            if self.qa_set == "qa":
+                stored = {"dataType": QA_DTYPE, "nodata": quality.fill}
+            band = {"name": quality.name, "role": "qa", **stored, **UNSCALED._asdict()}
+            band_sets.setdefault(self.qa_set, []).append(band | {"qa": quality.record()})
         return {
             band_set: [{"index": number, **band} for number, band in enumerate(records, 1)]
-            for band_set, records in (("bands", bands), ("indices", indices))
+            for band_set, records in band_sets.items()
         }

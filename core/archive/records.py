@@ -100,7 +100,7 @@ def update_totals(manifest: dict[str, Any], rows: Collection[Row]) -> None:
 def _processing_record(request: Request, provider: Provider, scope: str) -> dict[str, Any]:
     sensors = [SENSORS[sensor.name] for sensor in request.sensors]
     mask: dict[str, Any] = {"applied": False, "note": "cloud and shadow are stored as they are"}
-    if request.filters.pixel_cloud_mask:
+    if request.masks_cloud:
         rules = {s.name: s.quality.cloud_record() for s in sensors if s.quality}
         mask = {"applied": True, "rules": rules}
     resampling = {

@@ -13,15 +13,18 @@ import numpy as np
 
 from .. import crs
 from ..catalog.providers.base import Provider
+from ..catalog.scaling import Scaling
+from ..catalog.sensors import Sensor
 from ..errors import InputError, ServiceError
 from ..grid import Array, Window
 from ..raster import lattice
-from ..raster.source import Source
+from ..raster.source import Pixels, Source
 from ..raster.storage import GDAL_ERRORS
-from ..raster.warp import Warped, footprint
+from ..raster.warp import Warped, footprint, to_grid
 from ..report import Report
 from .band_file import BandFile
 from .discovery import MatchedScene
+from .product import QA_DTYPE
 from .settings import Request
 
 Item = TypeVar("Item")
@@ -50,14 +53,15 @@ class FetchContext:
 
 
 class RemoteBand:
-    """One band of a scene. `open` must be called first."""
+    """One band of a scene. `open_bands` makes it ready to read."""
 
     def __init__(self, match: MatchedScene, name: str, context: FetchContext) -> None:
         self.name, self._match, self._report = name, match, context.report
         self._provider = context.provider
-        quality = match.scene.sensor.quality
-        self._is_qa = name == match.scene.sensor.qa
-        self.fill = quality.fill if quality and self._is_qa else 0
+        sensor = match.scene.sensor
+        self._is_qa = name == sensor.qa
+        self.fill = sensor.quality.fill if sensor.quality and self._is_qa else sensor.nodata
+        self._dtype = QA_DTYPE if self._is_qa else sensor.dtype
         self.file = BandFile(context.provider, match.scene.assets[name], self.fill, context.scratch)
 
     def open(self) -> None:
@@ -69,25 +73,26 @@ class RemoteBand:
         if self._is_qa:
             self._native.profile = replace(self._native.profile, categorical=frozenset([0]))
         self.extent = footprint(self._native.profile.grid, grid)
-        self._source = self._resampled_source()
+        self.stated_scaling = Scaling(*self._native.profile.bands[0][1:])
 
     def read(self, window: Window) -> Array:
         with self._band_errors("its pixels are damaged"):
             values, valid = self._source.read(window)
         if valid is not None:
             values[0][~valid] = self.fill
-        return np.asarray(values[0], np.uint16)
+        return np.asarray(values[0], self._dtype)
 
-    def sample(self) -> Array:
-        """Return pixel values sampled from the whole scene, not only from the area."""
+    def preview(self) -> Source:
+        """Return the whole scene in coarse pixels, not only the area."""
         with self._band_errors():
-            return self.file.sample()
+            return self.file.preview()
 
-    def _resampled_source(self) -> Source:
-        """Return the band as a source on the archive's grid."""
+    def resample(self, quality: RemoteBand | None, *, masks_cloud: bool) -> None:
+        """Put the band on the archive's grid. No missing pixel is mixed into its neighbours."""
         native, target = self._native.profile.grid, self._match.grid
         if alignment := lattice.alignment(native, target.grid):
-            return lattice.Regridded(self._native, target.grid, alignment)
+            self._source: Source = lattice.Regridded(self._native, target.grid, alignment)
+            return
         native_size, size = (
             g.pixel_size[1] * crs.metres_per_unit(g.crs, 0)[1] for g in (native, target.grid)
         )
@@ -97,14 +102,19 @@ class RemoteBand:
             resampling = "nearest"
         else:
             resampling = "bilinear"
-        return Warped(self._native, target.grid, resampling)
+        source = self._native
+        if resampling != "nearest" and not self._is_qa:
+            qa = to_grid(quality._native, native, "nearest") if quality else None
+            source = _Masked(source, qa, self._match.scene.sensor, masks_cloud=masks_cloud)
+        self._source = Warped(source, target.grid, resampling)
 
     def _check_profile(self) -> None:
-        """Raise if the file is not one integer band, and warn if it contradicts the catalogue."""
+        """Raise unless the file is one band of its type. Warn if it contradicts the catalogue."""
         profile, scene = self._native.profile, self._match.scene
-        if len(profile.bands) > 1 or profile.dtype not in ("uint8", "uint16"):
+        if len(profile.bands) > 1 or not np.can_cast(profile.dtype, self._dtype):
             raise InputError(
-                f"the file holds {len(profile.bands)} bands of {profile.dtype}, not one of uint16"
+                f"the file holds {len(profile.bands)} bands of {profile.dtype}, not one of "
+                f"{self._dtype}"
             )
         size = profile.grid.pixel_size[0]
         if scene.crs and not (
@@ -136,13 +146,35 @@ class RemoteBand:
             raise ServiceError(f"band {self.name}: {problem}") from None
 
 
+class _Masked(Source):
+    """A band whose saturated, defective and, on request, cloudy pixels are invalid."""
+
+    def __init__(
+        self, band: Source, qa: Source | None, sensor: Sensor, *, masks_cloud: bool
+    ) -> None:
+        self._band, self._qa, self._sensor, self._masks_cloud = band, qa, sensor, masks_cloud
+        self.profile = band.profile
+
+    def read(self, window: Window) -> Pixels:
+        values = self._band.read(window).values
+        valid = ~self._sensor.is_missing(values[0])
+        if self._qa and self._sensor.quality:
+            masks = self._sensor.quality.masks(self._qa.read(window).values[0])
+            valid &= masks.clear if self._masks_cloud else ~masks.missing
+        return Pixels(values, valid)
+
+
 @contextmanager
 def open_bands(
-    match: MatchedScene, names: Sequence[str], context: FetchContext
+    match: MatchedScene, names: Sequence[str], context: FetchContext, *, masks_cloud: bool = False
 ) -> Iterator[dict[str, RemoteBand]]:
+    """Open bands of a scene. With `masks_cloud`, resampling leaves cloudy pixels out."""
     bands = {name: RemoteBand(match, name, context) for name in names}
     try:
         context.map(RemoteBand.open, list(bands.values()))
+        quality = bands.get(match.scene.sensor.qa or "")
+        for band in bands.values():
+            band.resample(quality, masks_cloud=masks_cloud)
         yield bands
     finally:
         for band in bands.values():

@@ -113,6 +113,15 @@ def request_record(request: Request, area_digest: str) -> dict[str, Any]:
     return keys | {"provider_options": sorted(_without_nulls(keys["provider_options"]))}
 
 
+def with_recorded_mask(request: Request, manifest: dict[str, Any]) -> Request:
+    """Return the request with an archive's own `pixel_cloud_mask`, unless it states one."""
+    filters = manifest.get("request", {}).get("filters")
+    recorded = filters.get("pixel_cloud_mask") if isinstance(filters, dict) else None
+    if request.filters.pixel_cloud_mask is not None or not isinstance(recorded, bool):
+        return request
+    return replace(request, filters=replace(request.filters, pixel_cloud_mask=recorded))
+
+
 def request_differences(recorded: dict[str, Any], requested: dict[str, Any]) -> list[str]:
     """Return a line for each difference that prevents two requests from sharing an archive."""
     old, new = dict(_flatten(recorded)), dict(_flatten(requested))
@@ -130,6 +139,7 @@ def _dump_request(request: Request) -> dict[str, Any]:
     for sensor in keys["sensors"]:
         sensor["product_family"] = provider.product_family(sensor["name"], request.provider_options)
     keys["grid"]["crs"] = request.grid_crs
+    keys["filters"]["pixel_cloud_mask"] = request.masks_cloud
     return keys
 
 

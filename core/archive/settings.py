@@ -255,7 +255,11 @@ class Filters:
         title="Keep only the clearest dates",
         advanced=False,
     )
-    pixel_cloud_mask: bool = setting(Boolean(), "Store cloud and its shadow as NoData.", False)
+    pixel_cloud_mask: bool | None = setting(
+        Boolean(),
+        "Store cloud and its shadow as NoData. Default: true for composites and false for scenes, "
+        "or what an existing archive has.",
+    )
     scenes: tuple[str, ...] | None = setting(
         ListOf(Text(), unique=False), "Fetch only the scenes with these IDs.", patchmill_only=True
     )
@@ -301,7 +305,9 @@ class Output:
         (),
         title="Indices",
     )
-    qa_band: bool = setting(Boolean(), "Store the quality band as the last band.", False)
+    qa_band: bool = setting(
+        Boolean(), "Store the quality band as the last band, not in a file of its own.", False
+    )
 
     decibels: bool = setting(
         Boolean(),
@@ -413,6 +419,11 @@ class Request:
     @property
     def is_composite(self) -> bool:
         return self.temporal_mode == "annual_composite"
+
+    @property
+    def masks_cloud(self) -> bool:
+        stated = self.filters.pixel_cloud_mask
+        return self.is_composite if stated is None else stated
 
     @property
     def grid_crs(self) -> str:

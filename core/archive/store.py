@@ -58,7 +58,7 @@ MANIFEST = {
     **dict.fromkeys(("request", "processing", "coverage"), optional(OBJECT)),
     "dataset": optional(object_with({"runs": optional(list_of(OBJECT))})),
     "products": optional(map_of(OBJECT)),
-    "bandSets": optional(map_of(object_with({"bands": BANDS, "indices": BANDS}))),
+    "bandSets": optional(map_of(object_with(dict.fromkeys(("bands", "indices", "qa"), BANDS)))),
     "grids": optional(map_of(map_of(GRID))),
     "items": optional(is_safe_path),
 }

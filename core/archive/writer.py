@@ -1,6 +1,6 @@
-"""Writing the GeoTIFFs of one scene or composite: one for its bands, one for its indices."""
+"""Writing the GeoTIFFs of one scene or composite: its bands, its indices and its quality band."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,15 +17,15 @@ from .product import BandSets, Product
 
 class EncodedTile(NamedTuple):
     tile: Window
-    data: dict[str, bytes]  # by file: "bands" or "indices"
+    data: dict[str, bytes]  # by file: "bands", "indices" or "qa"
     valid_pixels: int
 
 
 class SceneWriter:
     """Writes tiles to the files of one scene or composite."""
 
-    def __init__(self, writers: dict[str, TiledTiffWriter]) -> None:
-        self._writers = writers
+    def __init__(self, writers: dict[str, TiledTiffWriter], nodata: float) -> None:
+        self._writers, self._nodata = writers, nodata
         self.valid_pixels = 0
         self.record: dict[str, Any] = {}  # for items.jsonl; set once the files are complete
 
@@ -33,7 +33,7 @@ class SceneWriter:
         """Compress one tile. Unlike `write`, this is thread-safe."""
         data = {name: self._writers[name].compress(bands) for name, bands in band_sets.items()}
         first_band = next(iter(band_sets.values()))[0]
-        valid = has_data(first_band, None if first_band.dtype.kind == "f" else 0)
+        valid = has_data(first_band, self._nodata)
         return EncodedTile(tile, data, int(np.count_nonzero(valid)))
 
     def write(self, encoded: EncodedTile) -> None:
@@ -44,10 +44,15 @@ class SceneWriter:
 
 @contextmanager
 def open_scene_writer(
-    folder: Path, stem: str, grid: Grid, product: Product, scaling: Scaling, tags: dict[str, str]
+    folder: Path,
+    stem: str,
+    grid: Grid,
+    product: Product,
+    scalings: Mapping[str, Scaling],
+    tags: dict[str, str],
 ) -> Iterator[SceneWriter]:
     """Open a scene's files. They appear atomically when the block ends without an error."""
-    bands = product.file_bands(scaling)
+    bands = product.file_bands(scalings)
     paths = {band_set: f"{stem}_{band_set}.tif" for band_set in bands}
     metadata = {f"DATALOADER_{key}": value for key, value in tags.items()}
     with ExitStack() as stack:
@@ -56,7 +61,7 @@ def open_scene_writer(
             temporary = stack.enter_context(files.atomic_path(folder / paths[name]))
             file, fill = stack.enter_context(temporary.open("wb")), product.fill_values(name)
             writers[name] = TiledTiffWriter(file, grid, file_bands, fill, metadata)
-        scene_writer = SceneWriter(writers)
+        scene_writer = SceneWriter(writers, product.fill_values(next(iter(bands))).item(0))
         yield scene_writer
         for writer in writers.values():
             writer.finish()

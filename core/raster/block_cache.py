@@ -1,5 +1,7 @@
 """A source that decodes each block of a file only once."""
 
+import threading
+
 from ..grid import Array, Window
 from .source import Pixels, Source
 
@@ -7,14 +9,19 @@ from .source import Pixels, Source
 class BlockCache(Source):
     """Reads whole blocks of a source, and caches each until a read starts below it.
 
-    It is not thread-safe. It drops the validity mask, so NoData must mark missing pixels.
+    It drops the validity mask, so NoData must mark missing pixels.
     """
 
     def __init__(self, source: Source) -> None:
         self._source, self.profile = source, source.profile
         self._blocks: dict[Window, Array] = {}
+        self._lock = threading.Lock()
 
     def read(self, window: Window) -> Pixels:
+        with self._lock:
+            return self._read(window)
+
+    def _read(self, window: Window) -> Pixels:
         # Keep some rows above the window, since a warp's successive reads overlap.
         top = window.row - self.profile.block_shape[0] // 4
         self._blocks = {block: data for block, data in self._blocks.items() if block.bottom > top}

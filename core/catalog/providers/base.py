@@ -110,7 +110,7 @@ class Provider:
         """
         return HttpRequest(self.file_url(asset.href))
 
-    def computed_band(self, scene: Scene, band: str, fill: int) -> Source | None:
+    def computed_band(self, scene: Scene, band: str, fill: float) -> Source | None:
         """Return a band that the service computes on request, or None if the band is a file."""
         return None
 

@@ -95,7 +95,7 @@ class Gee(Provider):
                         record = {"id": image.get("id")}
                     yield Item(record, self.catalogue_url)
 
-    def computed_band(self, scene: Scene, band: str, fill: int) -> Source:
+    def computed_band(self, scene: Scene, band: str, fill: float) -> Source:
 
         return ComputedBand(self.session, scene, band, fill)
 
@@ -114,7 +114,7 @@ class Gee(Provider):
 class ComputedBand(Source):
     """One band of an image, on its native grid."""
 
-    def __init__(self, session: EarthEngineSession, scene: Scene, band: str, fill: int) -> None:
+    def __init__(self, session: EarthEngineSession, scene: Scene, band: str, fill: float) -> None:
         href = scene.assets[band].href
         asset = next(record for record in scene.record["assets"].values() if record["href"] == href)
         image_id, _, self._name = href.removeprefix(SCHEME).partition("#")

@@ -1,5 +1,7 @@
 """The first band of a remote GeoTIFF, as a source that is cheap to open."""
 
+import re
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -10,7 +12,7 @@ from ... import crs
 from ...errors import InputError
 from ...formats import tiff_tags as tags
 from ...formats.tiff import Band
-from ...formats.tiff_tags import Tag
+from ...formats.tiff_tags import Tag, Tags
 from ...grid import Grid, Transform, Window
 from ..source import Pixels, Profile, Source
 from ..storage import ReadRequest, UngeoreferencedReader
@@ -20,6 +22,7 @@ BITS_PER_SAMPLE, PHOTOMETRIC, SAMPLE_FORMAT = 258, 262, 339
 GEO_KEY_TAGS = (34735, 34736, 34737)
 POSITION_TAGS = (tags.TIE_POINT, tags.TRANSFORMATION)
 PROFILE_TAGS = (BITS_PER_SAMPLE, SAMPLE_FORMAT, tags.PIXEL_SCALE, *POSITION_TAGS, *GEO_KEY_TAGS)
+SCALING_ITEM = re.compile(rb'<Item name="\w+" sample="0" role="(scale|offset)">([^<]+)<')
 
 
 class TiffBand(Source):
@@ -29,13 +32,15 @@ class TiffBand(Source):
     hundreds of files with a few CRSs, so each CRS is parsed once and files are opened without one.
     """
 
-    def __init__(self, storage: RemoteStorage, nodata: int) -> None:
+    def __init__(self, storage: RemoteStorage, nodata: float) -> None:
         self._storage, image = storage, storage.full_image
         profile_tags = tuple((n, tag) for n, tag in image.tags.items() if n in PROFILE_TAGS)
         crs_name, transform, dtype = _parse_tags(profile_tags)
         grid = Grid(crs_name, transform, *image.shape)
         band_count = image.tags.get(tags.SAMPLES, Tag.from_number(1)).numbers[0]
-        bands = tuple(Band(f"b{index + 1}") for index in range(band_count))
+        bands = tuple(
+            Band(f"b{index + 1}", **_stated_scaling(image.tags)) for index in range(band_count)
+        )
         self.profile = Profile(grid, bands, dtype, nodata, storage.name, {}, image.block_shape)
 
     def read(self, window: Window) -> Pixels:
@@ -47,6 +52,14 @@ class TiffBand(Source):
             UngeoreferencedReader(path, driver="GTiff", GEOREF_SOURCES="NONE") as dataset,
         ):
             return Pixels(np.asarray(dataset.read([1], window=ranges)), None)
+
+
+def _stated_scaling(image: Tags) -> dict[str, float]:
+    """Return the `scale` and `offset` that GDAL has stored for the first band, if any."""
+    with suppress(KeyError, ValueError):
+        items = SCALING_ITEM.findall(image[tags.GDAL_METADATA].data)
+        return {role.decode(): float(number) for role, number in items}
+    return {}
 
 
 @lru_cache(maxsize=256)

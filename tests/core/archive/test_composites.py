@@ -15,7 +15,7 @@ from support.stac_server import paths, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:All-NaN slice", "ignore:Mean of empty slice")
 
-COMPOSITE = {"temporal_mode": "annual_composite", "filters": {"pixel_cloud_mask": True}}
+COMPOSITE = {"temporal_mode": "annual_composite"}
 
 
 def read(path):
@@ -23,10 +23,10 @@ def read(path):
         return dataset.read()
 
 
-def masked(scene, path, offset=0.0):
+def masked(scene, path, offset=0):
     raw = np.array([scene.values_on(path, key) for key in ("red", "nir")], "float32")
     return np.where(
-        scene.values_on(path, "scl") == CLEAR, raw * np.float32(1e-4) + np.float32(offset), np.nan
+        scene.values_on(path, "scl") == CLEAR, (raw + offset) * np.float32(1e-4), np.nan
     )
 
 
@@ -57,15 +57,13 @@ def test_composite_reduces_masked_reflectance_across_baselines(stac, reduce):
     fetched = stac.fetch(**COMPOSITE, reduce=reduce, output={"indices": ["ndvi"]})
 
     (path,), (row,) = paths(fetched), rows(fetched)
-    stack = [*(masked(scene, path) for scene in scenes), masked(shifted, path, -0.1)]
-    red, nir = expected = getattr(np, f"nan{reduce}")(stack, axis=0)
+    stack = [*(masked(scene, path) for scene in scenes), masked(shifted, path, -1000)]
+    expected = getattr(np, f"nan{reduce}")(stack, axis=0)
     np.testing.assert_allclose(read(path), expected, atol=0 if reduce == "median" else 1e-7, rtol=0)
-    assert np.isnan(red).sum() == 400
-    is_stable = np.abs(nir + red) > 0.01
+    assert np.isnan(expected[0]).sum() == 400
+    red, nir = expected.clip(min=0.0001)
     np.testing.assert_allclose(
-        read(paths(fetched, "indices")[0])[0][is_stable],
-        ((nir - red) / (nir + red))[is_stable],
-        atol=1e-4,
+        read(paths(fetched, "indices")[0])[0], (nir - red) / (nir + red), atol=1e-4
     )
     assert (row["key"], path.name) == ("sentinel2/aoi/composite/2023", f"2023_{reduce}_bands.tif")
     assert (

@@ -131,7 +131,7 @@ def test_index_downloads_only_the_bands_it_needs(stac):
     sentinel(stac, "2023-08-13")
     fetched = stac.fetch(output={"bands": [], "indices": ["ndvi"]})
     assert (paths(fetched), len(paths(fetched, "indices"))) == ([], 1)
-    assert {request.path.rpartition("/")[2] for request in stac.log} == {"red.tif", "nir.tif"}
+    assert {request.path.rpartition("/")[2][:3] for request in stac.log} == {"red", "nir", "scl"}
 
 
 def test_each_sensor_keeps_its_native_grid(stac):

@@ -118,7 +118,7 @@ def test_small_scene_in_a_large_area_gives_a_small_file(stac):
 def test_only_the_part_of_a_file_under_the_area_is_fetched(stac):
     scene = sentinel(stac, "2023-08-13", side=1200, bands=["red"])
     stac.fetch(aoi=corners(pixels(700, 700, 750, 750)), output={"bands": ["red"]})
-    spans = [request.headers["Range"][6:].split("-") for request in stac.log]
+    spans = [request.headers["Range"][6:].split("-") for request in stac.requests("red")]
     assert len(spans) == 2
     assert (
         sum(int(last) - int(first) for first, last in spans)

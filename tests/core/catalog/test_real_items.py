@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from patchmill.core.archive.remote_bands import integrity_record
-from patchmill.core.catalog.scaling import scaling_from_record
+from patchmill.core.catalog.scaling import declared_offset, declared_scale
 from patchmill.core.catalog.scene import parse_scene
 from patchmill.core.catalog.sensors import SENSORS
 from patchmill.core.catalog.stac import Item
@@ -70,7 +70,7 @@ def test_every_recorded_item_of_a_supported_sensor_is_covered(data):
 def test_sentinel_item_is_parsed(data, name):
     found, (tile, code, baseline, offset) = scene(data, name, "sentinel2"), SENTINEL[name]
     assert (found.extra["mgrs_tile"], found.crs, found.baseline) == (tile, f"EPSG:{code}", baseline)
-    assert scaling_from_record(found) == (0.0001, offset)
+    assert (declared_scale(found, "red"), declared_offset(found, "red")) == (0.0001, offset)
     assert found.platform_key in SENSORS["sentinel2"].platforms
     for band, band_code in SENTINEL_CODES.items():
         assert band_code in found.assets[band].href.rpartition("/")[2].upper()
@@ -85,7 +85,7 @@ def test_landsat_item_is_parsed(data, name):
         path_and_row,
         processed,
     )
-    assert scaling_from_record(found) == (2.75e-05, -0.2)
+    assert (declared_scale(found, "red"), declared_offset(found, "red")) == (2.75e-05, -0.2)
     assert [edge % 30 for edge in found.pixel_origin] == [15, 15]
     bands = ("blue", "green", "red", "nir", "swir1", "swir2")
     expected = [f"_SR_B{n}.TIF" for n in ("123457" if number == 7 else "234567")]
