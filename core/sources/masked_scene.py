@@ -25,6 +25,7 @@ class StoredBand(NamedTuple):
     scale: float = 1.0
     offset: float = 0.0
     missing_values: tuple[float, ...] = ()  # such as NoData, and the value of a saturated pixel
+    limits: tuple[float, float] | None = None  # the converted values are clipped to these
 
     def convert(self, pixels: Pixels) -> Array:
         """Return this band of its source's pixels as float32, with NaN where it is missing."""
@@ -36,7 +37,7 @@ class StoredBand(NamedTuple):
             values[stored == missing] = np.nan
         if pixels.valid is not None:
             values[~pixels.valid] = np.nan
-        return values
+        return values.clip(*self.limits) if self.limits else values
 
 
 class MaskedScene(Source):
@@ -70,7 +71,7 @@ class MaskedScene(Source):
             nodata=np.nan,
             product_id=title,
             categorical=frozenset(),
-            notes=settings.masking_notes() if self._quality else {},
+            notes={"nodata": "nan"} | (settings.masking_notes() if self._quality else {}),
         )
         self._buffer = np.zeros(1, int)
         if settings.cloud_buffer:

@@ -85,7 +85,7 @@ SHOWN_WHEN: dict[str, tuple[str, Collection[Any]]] = {
     "writer.jpg_quality": ("format", ["jpg"]),
     "writer.jpg_subsampling": ("format", ["jpg"]),
     **dict.fromkeys(
-        ("archive.min_valid_steps", "archive.fill", "archive.mark_gaps"),
+        ("archive.min_valid_steps", "archive.fill", "archive.max_gap_days", "archive.mark_gaps"),
         ("archive.step", ["year", "season", "month", "week"]),
     ),
 }
@@ -138,11 +138,13 @@ class SettingControls:
 
     def set_algorithm(self, algorithm: Any, *, keep_values: bool = False) -> None:
         """Switch to an algorithm's defaults, in the controls that the user has not changed."""
-        by_key = {(item.block, item.key): item for item in algorithm.setting_parameters}
         previous, self._parameters = self._parameters, {}
         for name, field in self.fields.items():
-            if parameter := by_key.get((BLOCKS[field.block][1], field.key)):
-                self._parameters[name] = parameter
+            for parameter in algorithm.setting_parameters:
+                if parameter.key == field.key and issubclass(
+                    BLOCKS[field.block][1], parameter.block
+                ):
+                    self._parameters[name] = parameter
         for name, parameter in (previous | self._parameters).items():
             if parameter.default is None:
                 continue

@@ -6,9 +6,9 @@ and describes one scene or one composite. A step is one period of a time stack, 
 
 import json
 from collections import defaultdict
-from datetime import date, timedelta
+from collections.abc import Iterable
+from datetime import date
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import shapely
@@ -17,7 +17,6 @@ from ... import crs
 from ...archive.grids import grid_from_record
 from ...archive.reader import Archive
 from ...archive.store import AREA_NAME, EXTENSION_KEY, Row, failed_sources, row_date
-from ...archive.time_windows import period_start, split_by_period
 from ...catalog import lonlat
 from ...catalog.sensors import SENSORS, Sensor
 from ...catalog.stac import PARSE_ERRORS
@@ -25,10 +24,12 @@ from ...errors import InputError, RecipeError, join_names
 from ...formats.tiff import Band
 from ...grid import Array, Grid, Window
 from ...raster.source import Profile
+from ...raster.time_series import Step
 from ...remedies import remedy, setting_name
 from ...report import Report
 from ..masked_scene import require_bands
 from .settings import CLEAREST, ArchiveImagery
+from .steps import fetched_windows, make_steps
 
 MAX_STEPS = 1000
 MIN_AREA_PIXELS = 4
@@ -46,11 +47,6 @@ class ArchiveSelection:
         self.sensor = self._choose_sensor()
         self.bands = self._choose_bands()
         self.dates = self._rows_by_date()
-        if settings.mask_clouds and not self.is_cloud_masked:
-            report.warn(
-                f"{self.name} has neither a cloud mask nor a quality band, so its clouds count as "
-                "ground. Fetch it with filters.pixel_cloud_mask, or scenes with output.qa_band."
-            )
 
     @cached_property
     def profile(self) -> Profile:
@@ -83,26 +79,22 @@ class ArchiveSelection:
             )
         return matches
 
-    def steps(self) -> dict[str, list[str]]:
-        """Return the dates in each step of a time stack, for the periods that were fetched."""
-        settings = self.settings
+    @cached_property
+    def steps(self) -> dict[Step, list[str]]:
+        """The dates in each step of a time stack, for the periods that were fetched."""
+        settings, length = self.settings, self.settings.step or ""
         days = {label: date.fromisoformat(row_date(rows[0])) for label, rows in self.dates.items()}
-        full_range = min(days.values()), max(days.values())
-        fetched = _time_windows(self._archive.manifest) or [full_range]
-        start = max(settings.start or date.min, fetched[0][0])
-        end = min(settings.end or date.max, fetched[-1][1])
-        step = settings.step or ""
-        ranges = _step_ranges(start, end, step)
+        windows = fetched_windows(self._archive.manifest, list(days.values()))
+        end = min(settings.end or date.max, windows[-1].end)
         steps = {
-            name: [label for label, day in days.items() if first <= day <= last]
-            for name, (first, last) in ranges.items()
-            if any(since <= last and first <= until for since, until in fetched)
+            step: [label for label, day in days.items() if step.first_day <= day <= step.last_day]
+            for step in make_steps(windows, settings.start or date.min, end, length)
         }
-        for label, (row, *_) in self.dates.items():
-            row_end = min(date.fromisoformat(row.get("windowEnd") or row_date(row)), end)
-            if any(first <= days[label] <= last < row_end for first, last in ranges.values()):
+        for step, label in ((step, label) for step, labels in steps.items() for label in labels):
+            row = self.dates[label][0]
+            if step.last_day < min(date.fromisoformat(row.get("windowEnd") or row_date(row)), end):
                 raise RecipeError(
-                    f"The composite {label} of {self.name} spans more than one {step}. Choose a "
+                    f"The composite {label} of {self.name} spans more than one {length}. Choose a "
                     "longer imagery.step, or fetch scenes."
                 )
         if self._archive.manifest.get("coverage", {}).get("openEnded") and not settings.end:
@@ -133,7 +125,7 @@ class ArchiveSelection:
 
     def metadata_clear_fraction(self, label: str) -> float:
         """Return a date's clear fraction from its metadata, or 1 if clouds are masked anyway."""
-        if self.is_cloud_masked:
+        if self.is_cloud_masked(label):
             return 1.0
         values = [
             (row.get(EXTENSION_KEY) or {}).get("areaCloudPercent", row.get("eo:cloud_cover"))
@@ -189,31 +181,21 @@ class ArchiveSelection:
             )
         return dates
 
-    @cached_property
-    def is_cloud_masked(self) -> bool:
-        """Whether clouds are masked, either on reading or already in the archive's files."""
+    def is_cloud_masked(self, label: str) -> bool:
+        """Return whether a date's clouds are masked, on reading or already in its files."""
         rule = self._archive.manifest.get("processing", {}).get("pixelCloudMask")
-        can_mask = self.settings.mask_clouds and self.sensor.qa in self._stored_bands
-        return can_mask or (isinstance(rule, dict) and bool(rule.get("applied")))
+        if isinstance(rule, dict) and rule.get("applied"):
+            return True
+        band_sets = ([file.get("bandSet") for file in row["files"]] for row in self.dates[label])
+        has_quality = self.sensor.qa in self._stored_bands or all("qa" in s for s in band_sets)
+        return self.settings.mask_clouds and has_quality
 
-
-def _step_ranges(start: date, end: date, step: str) -> dict[str, tuple[date, date]]:
-    """Return the first and last day of each step, by its name."""
-    if step == "week":
-        starts = (start + timedelta(days) for days in range(0, (end - start).days + 1, 7))
-        return {str(first): (first, first + timedelta(6)) for first in starts}
-    name_length = len("2000" if step == "year" else "2000-01")
-    return {
-        str(period_start(first, step))[:name_length]: (first, last)
-        for first, last in split_by_period(start, end, step)
-    }
-
-
-def _time_windows(manifest: dict[str, Any]) -> list[tuple[date, date]]:
-    try:
-        windows = manifest["coverage"]["timeWindows"]
-        return sorted(
-            (date.fromisoformat(w["start"]), date.fromisoformat(w["end"])) for w in windows
-        )
-    except (KeyError, TypeError, ValueError):
-        return []
+    def warn_of_clouds(self, labels: Iterable[str]) -> None:
+        """Warn if the clouds of some dates should be masked, but cannot be."""
+        unmasked = [label for label in labels if not self.is_cloud_masked(label)]
+        if unmasked and self.settings.mask_clouds and self.sensor.quality:
+            self._report.warn(
+                f"{self.name} has neither a cloud mask nor a quality band for "
+                f"{join_names(unmasked, 5)}, so its clouds count as ground. Fetch it again into a "
+                "new folder."
+            )

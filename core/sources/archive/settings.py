@@ -37,7 +37,8 @@ class ArchiveImagery(MaskedImagery):
     )
     bands: tuple[str, ...] | None = setting(
         ListOf(Choice(*BANDS, *INDEX_BANDS, aliases=BAND_ALIASES)),
-        "The bands and indices, in output order. Default: all.",
+        "The bands and indices, in output order. An index is computed from the archive's bands. "
+        "Default: all that the archive stores.",
     )
     date_: str | None = setting(
         DATE_CHOICE,
@@ -64,9 +65,16 @@ class ArchiveImagery(MaskedImagery):
         "linear",
         title="Fill gaps",
     )
+    max_gap_days: int = setting(
+        integer(0, 366),
+        "The longest gap that is filled. A month counts as 30 days. A gap is never filled from "
+        "another year's season.",
+        60,
+        title="Longest gap to fill (days)",
+    )
     mark_gaps: bool = setting(
         Boolean(),
-        "Add to each step a band that is 1 where observed and 0 where filled.",
+        "Add to each step a band that is 1 where observed and 0 in a gap.",
         False,
         title="Add bands that mark the gaps",
     )

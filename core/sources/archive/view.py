@@ -16,7 +16,7 @@ import numpy as np
 
 from ... import crs
 from ...archive.store import Row, row_date
-from ...catalog.indices import INDEX_BANDS
+from ...catalog.indices import INDEX_BANDS, NORMALISED_DIFFERENCES
 from ...errors import InputError, RecipeError, join_names, pluralize
 from ...grid import Array, Bools, Grid, Window
 from ...host import Host
@@ -24,13 +24,14 @@ from ...raster.band_contents import require_data_in_every_band
 from ...raster.raster_file import RasterFile
 from ...raster.sampling import sample_windows, sample_windows_in_area
 from ...raster.source import Pixels, Profile, Source, none_if_all_valid
-from ...raster.time_series import TimeStack, median
+from ...raster.time_series import GapRules, Step, TimeStack, median
 from ...raster.warp import footprint, to_grid
 from ...remedies import setting_name
 from ...report import Report
 from ..masked_scene import MaskedScene, StoredBand
 from .selection import ArchiveSelection
 from .settings import ArchiveImagery
+from .steps import STEP_DAYS
 
 MAX_SAMPLE_WINDOWS = 36  # a large area's clear fraction is estimated from this many windows
 LOW_VALID_FRACTION = 0.5
@@ -76,8 +77,7 @@ class ArchiveView:
             among = f", the clearest of {len(fractions):,}," if len(fractions) > 1 else ""
             coverage = f"it covers {fractions[label]:.0%} of the area"
             self._report.warn(f"From {self._name}, {label}{among} is used: {coverage}.")
-        self._dates = [label]
-        self._notes = {"date": label, "valid_share": round(fractions[label], 4)}
+        self._use([label], {"date": label, "valid_share": round(fractions[label], 4)})
         return self.on_other_grid(grid)
 
     def on_other_grid(self, grid: Grid) -> Source:
@@ -88,7 +88,7 @@ class ArchiveView:
 
     def _checked_stack(self, grid: Grid, samples: list[tuple[Window, Bools]]) -> Source:
         """Return the time stack, after checking and recording each step's valid fraction."""
-        settings, step_dates = self._settings, self._selection.steps()
+        settings, step_dates = self._settings, self._selection.steps
         if (step_count := sum(map(bool, step_dates.values()))) < settings.min_valid_steps:
             raise RecipeError(
                 f"imagery.min_valid_steps is {settings.min_valid_steps}, but {self._name} has "
@@ -96,28 +96,38 @@ class ArchiveView:
             )
         steps = self._all_steps(grid)
         fractions = {
-            name: round(self._valid_fraction(step, samples), 4) for name, step in steps.items()
+            step: round(self._valid_fraction(source, samples), 4) for step, source in steps.items()
         }
         if not any(fractions.values()):
             self._check_every_band(list(self._selection.dates), grid)
-        if empty := [name for name, fraction in fractions.items() if not fraction]:
+        if empty := [step.name for step, fraction in fractions.items() if not fraction]:
             self._report.warn(
-                f"These steps have no clear pixel in the area (fill: {settings.fill}): "
-                f"{join_names(empty, 12)}."
+                f"These steps of {self._name} have no clear pixel in the area: "
+                f"{join_names(empty, 12)}. Where they cannot be filled, they are NaN."
             )
-        records = [{"step": n, "dates": step_dates[n], "valid_share": fractions[n]} for n in steps]
-        self._dates, self._notes = list(self._selection.dates), {"steps": records}
+        records = [
+            {"step": step.name, "dates": dates, "valid_share": fractions[step]}
+            for step, dates in step_dates.items()
+        ]
+        self._use([label for dates in step_dates.values() for label in dates], {"steps": records})
         return self._time_stack(steps)
 
-    def _all_steps(self, grid: Grid) -> dict[str, Source]:
-        return {
-            name: self._composite(dates, grid) for name, dates in self._selection.steps().items()
-        }
+    def _use(self, dates: list[str], notes: dict[str, Any]) -> None:
+        self._dates, self._notes = dates, notes
+        self._selection.warn_of_clouds(dates)
 
-    def _time_stack(self, steps: dict[str, Source]) -> Source:
+    def _all_steps(self, grid: Grid) -> dict[Step, Source]:
+        return {step: self._composite(dates, grid) for step, dates in self._selection.steps.items()}
+
+    def _time_stack(self, steps: dict[Step, Source]) -> Source:
         settings = self._settings
-        stack = TimeStack(steps, settings.fill, settings.min_valid_steps, settings.mark_gaps)
-        return self._with_provenance(stack)
+        rules = GapRules(
+            fill=settings.fill,
+            max_gap_steps=settings.max_gap_days // STEP_DAYS[settings.step or ""],
+            min_valid_steps=settings.min_valid_steps,
+            mark_gaps=settings.mark_gaps,
+        )
+        return self._with_provenance(TimeStack(steps, rules))
 
     def _check_every_band(self, dates: list[str], grid: Grid) -> None:
         scenes = (scene for label in dates for scene in self._scenes(label))
@@ -154,7 +164,7 @@ class ArchiveView:
         }
         notes = {
             "unit": "surface reflectance",
-            "clouds_masked": self._selection.is_cloud_masked,
+            "clouds_masked": all(map(self._selection.is_cloud_masked, self._dates)),
             "resampling": self._settings.resampling,
             "items": [row["key"] for row in rows],
         }
@@ -192,6 +202,8 @@ def _open_scene(row: Row, selection: ArchiveSelection) -> MaskedScene:
     for name in stored.keys() & INDEX_BANDS.keys():
         if stored.keys() >= {*INDEX_BANDS[name]}:
             del stored[name]
+        elif name in NORMALISED_DIFFERENCES:
+            stored[name] = stored[name]._replace(limits=(-1, 1))
     return MaskedScene(stored, selection.bands, sensor.quality, settings, row["key"])
 
 

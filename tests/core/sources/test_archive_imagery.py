@@ -169,6 +169,7 @@ def test_every_task_takes_an_archive(stac, add_scene, task):
     [
         ({"date": "2023-08-12"}, "has nothing for 2023-08-12. It has: 2023-08-11"),
         ({"bands": ["blue"]}, "has no blue. It has red, nir"),
+        ({"bands": ["evi"]}, "has no blue, which evi needs"),
         ({}, "no clear pixel in the area"),
         ({"step": "month", "min_valid_steps": 2}, r"imagery for only 1 step\."),
         ({"type": "geotiff"}, "is a scene archive. Set imagery.type"),
@@ -221,3 +222,59 @@ def test_an_empty_band_is_refused_by_name(stac, add_scene, keys):
     add_scene("2023-08-11", empty_band="nir")
     with pytest.raises(core.InputError, match=r"Band nir of .* is empty"):
         cut(stac, archive(stac) | keys)
+
+
+def by_step(patch):
+    return patch["image"].reshape(-1, 2, SIDE, SIDE)
+
+
+def test_a_gap_is_filled_only_from_its_own_season(stac, add_scene):
+    july = reflectance(add_scene("2019-07-10"))
+    add_scene("2019-08-10", clouds=[TOP])
+    add_scene("2023-07-10", clouds=[LEFT])
+    add_scene("2023-08-10", clouds=[LEFT])
+    time = {"years": [2019, 2023], "season": {"start": "07-01", "end": "08-31"}}
+    imagery = archive(stac, time=time) | {"max_gap_days": 366}
+    _, patch = cut(stac, imagery | {"step": "month"})
+    assert_close(by_step(patch)[1, :, :40], july[:, :40])
+    assert np.isnan(by_step(patch)[2:, ..., :60]).all()
+    assert (patch["target"] == 1).all()
+    assert np.isnan(by_step(cut(stac, imagery | {"step": "year"})[1])[1, ..., :60]).all()
+
+
+def test_a_gap_longer_than_the_limit_stays_missing(stac, add_scene):
+    march = reflectance(add_scene("2023-03-10"))
+    add_scene("2023-04-10", clouds=[TOP])
+    july = reflectance(add_scene("2023-07-10"))
+    time = {"start_date": "2023-03-01", "end_date": "2023-07-31"}
+    imagery = archive(stac, time=time) | {"step": "month"}
+    steps = by_step(cut(stac, imagery)[1])
+    assert np.isnan(steps[1:4, :, :40]).all()
+    assert np.isfinite(steps[:, :, 40:]).all()
+    steps = by_step(cut(stac, imagery | {"max_gap_days": 90})[1])
+    assert_close(steps[2, :, :40], ((march + july) / 2)[:, :40])
+
+
+@pytest.mark.parametrize("mode", ["scene", "annual_composite"])
+def test_a_season_over_new_year_is_one_step(stac, add_scene, mode):
+    days = "2021-12-10", "2022-02-10", "2022-12-10", "2023-02-10"
+    first, second, third, fourth = (reflectance(add_scene(day)) for day in days)
+    time = {"years": [2021, 2022], "season": {"start": "12-01", "end": "02-28"}}
+    imagery = archive(stac, time=time, temporal_mode=mode, output={})
+    outcome, patch = cut(stac, imagery | {"step": "year"})
+    assert [step["step"] for step in notes(outcome)["steps"]] == ["2021", "2022"]
+    assert_close(by_step(patch), [(first + second) / 2, (third + fourth) / 2])
+    if mode == "scene":  # January lies between December and February
+        assert_close(by_step(cut(stac, imagery | {"step": "month"})[1])[1], (first + second) / 2)
+
+
+def test_indices_and_a_cloud_buffer_are_computed_when_cutting(stac, add_scene):
+    red, nir = reflectance(add_scene("2023-08-11", clouds=[TOP]))
+    imagery = archive(stac) | {"bands": ["ndvi", "red"]}
+    expected = np.array([(nir - red) / (nir + red), red])
+    assert_close(cut(stac, imagery)[1]["image"], expected)
+
+    keys = {"labels": {"path": stac.folder / "all.gpkg"}, "sampler": {"patch_size": SIDE}}
+    outcome = make(stac.folder, imagery=imagery | {"cloud_buffer": 30}, update=True, **keys)
+    expected[:, :43] = np.nan
+    assert_close(core.open_dataset(outcome.folder)[0]["image"], expected)
