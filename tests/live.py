@@ -13,10 +13,22 @@ from patchmill import core
 from patchmill.core.catalog.registry import provider_class
 
 EARTH_SEARCH = provider_class("aws_earth_search").stac_url
+# Landsat once more, as a collection that Patchmill does not know. Its items declare the scaling.
+MAPPED = {
+    "name": "custom",
+    "bands": {"red": "red", "nir": "nir08"},
+    "quality": {"asset": "qa_pixel", "encoding": "bitmask", "cloud": [1, 3, 4], "missing": [0]},
+}
+# The median that a forest has in each band. A wrong offset would move red by 0.1.
+OPTICAL, RADAR_DB = {"red": (0, 0.08), "nir": (0.1, 0.5)}, {"vv": (-14, -3), "vh": (-20, -9)}
 # The provider, the sensor, its options, and whether it needs a login.
 CHECKS = (
     ("planetary_computer", "sentinel2", {}, False),
     ("planetary_computer", "landsat", {}, False),
+    ("planetary_computer", "hls", {"collection": "hls2-s30"}, False),
+    ("planetary_computer", "hls", {"collection": "hls2-l30"}, False),
+    ("planetary_computer", "sentinel1", {}, False),
+    ("planetary_computer", MAPPED, {"collection": "landsat-c2-l2"}, False),
     ("aws_earth_search", "sentinel2", {}, False),
     ("aws_earth_search", "landsat", {}, True),
     ("usgs_ard", "landsat", {}, True),
@@ -29,6 +41,7 @@ CHECKS = (
 
 def request(folder, provider, sensor, options):
     """Conifer forest in Oregon, in a dry month."""
+    output = {"bands": [*RADAR_DB], "decibels": True} if sensor == "sentinel1" else {}
     keys = {
         "version": 1,
         "provider": provider,
@@ -36,7 +49,7 @@ def request(folder, provider, sensor, options):
         "aoi": {"upper_left": [-122.26, 44.23], "lower_right": [-122.24, 44.22]},
         "time": {"start_date": "2023-07-01", "end_date": "2023-07-31"},
         "filters": {"clearest": 1, "cloud_over": "scene", "pixel_cloud_mask": True},
-        "output": {"dir": "scenes", "bands": ["red", "nir"]},
+        "output": {"dir": "scenes", "bands": [*OPTICAL]} | output,
         "provider_options": options,
     }
     (folder / "request.json").write_text(json.dumps(keys))
@@ -48,9 +61,10 @@ def check(request):
     assert fetched.complete, fetched.warnings
     path, _, _ = max(core.open_archive(fetched.folder).files(), key=lambda f: f[1]["validFraction"])
     with rasterio.open(path) as file:
-        red, nir = np.nanmedian(file.read(), axis=(1, 2))
-    # A wrong offset would move red by 0.1.
-    assert 0 < red < 0.08 and 0.1 < nir < 0.5, f"forest with red {red:.3f} and nir {nir:.3f}"  # noqa: PT018
+        medians = np.nanmedian(file.read(), axis=(1, 2))
+    for band, median in zip(request.output.bands, medians, strict=True):
+        low, high = (OPTICAL | RADAR_DB)[band]
+        assert low < median < high, f"forest with {band} {median:.3f}"
 
 
 def main():
@@ -65,7 +79,7 @@ def main():
                     outcome = "ok"
                 except (core.PatchmillError, AssertionError) as error:
                     outcome, failures = f"FAILED: {error}", failures + 1
-        print(f"{provider}, {sensor}: {outcome}")
+        print(f"{provider}, {options.get('collection', sensor)}: {outcome}")
     sys.exit(bool(failures))
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..grid import Array
 
-DECIBEL_UNIT = "gamma-0 backscatter, dB"
 MIN_POWER = 1e-5  # -50 dB, far below the noise; removing the noise leaves zeros over calm water
 
 

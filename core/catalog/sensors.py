@@ -22,6 +22,7 @@ BAND_ALIASES = {"swir16": "swir1", "swir22": "swir2"}
 # A radar sees the ground from the west when ascending, and from the east when descending.
 ORBIT_DIRECTIONS = ("ascending", "descending")
 MIXED_ORBITS = "mixed"  # the setting that treats both directions as one
+DECIBEL_UNIT = "gamma-0 backscatter, dB"
 # Band numbers on Landsat 4 to 7 (TM and ETM+). OLI, on 8 and 9, puts a coastal band first.
 TM_BAND_NUMBERS = {"blue": 1, "green": 2, "red": 3, "nir": 4, "nir08": 4, "swir1": 5, "swir2": 7}
 OLI_BAND_NUMBERS = {band: n + 1 for band, n in TM_BAND_NUMBERS.items()} | {"coastal": 1, "swir2": 7}
@@ -46,6 +47,7 @@ class Sensor:
     scale: float = 1.0
     offset: float = 0.0
     unit: str = "surface reflectance"
+    role: str = "reflectance"  # what its bands measure, in a manifest
     quality: Quality | None = None
     has_baselines: bool = False  # ESA's processing baselines, on which the offset depends
     is_radar: bool = False  # its values are linear power, and depend on the orbit's direction
@@ -192,6 +194,7 @@ SENTINEL1 = Sensor(
     dtype="float32",
     nodata=-32768,
     unit="gamma-0 backscatter, linear power",
+    role="backscatter",
     is_radar=True,
     provenance={
         "orbit_state": ("sat:orbit_state",),
@@ -208,6 +211,7 @@ CUSTOM = Sensor(
     dtype="float32",
     nodata=math.nan,
     unit="the collection's unit",
+    role="data",
     takes_mapping=True,
 )
 

@@ -20,6 +20,7 @@ from qgis.core import (
 )
 from qgis.PyQt.QtCore import QDateTime, Qt
 
+from ...core.catalog.sensors import DECIBEL_UNIT
 from .footprints import find_project_layer, load_on_completion
 
 if TYPE_CHECKING:
@@ -28,7 +29,9 @@ if TYPE_CHECKING:
 TRUE_COLOUR = ("red", "green", "blue")
 # All scenes share a fixed stretch, so that dates can be compared and clouds do not skew it.
 VISIBLE_RANGE, INFRARED_RANGE, INDEX_RANGE = (0.0, 0.3), (0.0, 0.5), (-1.0, 1.0)
+POWER_RANGE, DECIBEL_RANGE = (0.0, 0.4), (-25.0, 0.0)
 GAMMA = 1.6
+SAMPLE_PIXELS = 250_000
 
 
 class SceneLayer(NamedTuple):
@@ -37,7 +40,8 @@ class SceneLayer(NamedTuple):
     path: Path
     title: str
     bands: list[str]
-    is_indices: bool  # the bands are spectral indices, such as NDVI
+    role: str  # what the bands measure, as the manifest says: reflectance, index, backscatter...
+    is_decibels: bool
     first_day: str
     last_day: str
 
@@ -54,9 +58,11 @@ def scene_layers(archive: Archive, limit: int) -> tuple[list[SceneLayer], int]:
         bands = [band["name"] for band in band_set if band.get("role") != "qa"]
         days = (date or row.get(key, "") for key in ("windowStart", "windowEnd"))
         name = row["key"].rpartition("/")[2]
-        title = f"{date} {name}" if date else f"{name} {sensor} {row.get('grid')}"
-        is_indices = file.get("bandSet") == "indices"
-        layers.append(SceneLayer(archive.folder / file["path"], title, bands, is_indices, *days))
+        parts = (date, name) if date else (name, sensor, row.get("orbitState"), row.get("grid"))
+        title, first = " ".join(filter(None, parts)), next(iter(band_set), {})
+        role, is_decibels = first.get("role", "reflectance"), first.get("unit") == DECIBEL_UNIT
+        path = archive.folder / file["path"]
+        layers.append(SceneLayer(path, title, bands, role, is_decibels, *days))
     return layers[max(len(layers) - limit, 0) :], len(layers)
 
 
@@ -76,16 +82,18 @@ def _set_renderer(layer: Any, scene: SceneLayer) -> None:
     provider, band_names = layer.dataProvider(), scene.bands
 
     def stretch(name: str) -> QgsContrastEnhancement:
-        reflectance_range = VISIBLE_RANGE if name in TRUE_COLOUR else INFRARED_RANGE
-        low, high = INDEX_RANGE if scene.is_indices else reflectance_range
-        enhancement = QgsContrastEnhancement(provider.dataType(band_names.index(name) + 1))
+        band = band_names.index(name) + 1
+        low, high = _fixed_range(scene, name) or provider.cumulativeCut(
+            band, 0.02, 0.98, sampleSize=SAMPLE_PIXELS
+        )
+        enhancement = QgsContrastEnhancement(provider.dataType(band))
         enhancement.setMinimumValue(low)
         enhancement.setMaximumValue(high)
         algorithms = QgsContrastEnhancement.ContrastEnhancementAlgorithm
         enhancement.setContrastEnhancementAlgorithm(algorithms.StretchToMinimumMaximum)
         return enhancement
 
-    if len(band_names) < 3 or scene.is_indices:
+    if len(band_names) < 3 or scene.role == "index":
         grey_renderer = QgsSingleBandGrayRenderer(provider, 1)
         grey_renderer.setContrastEnhancement(stretch(band_names[0]))
         layer.setRenderer(grey_renderer)
@@ -99,7 +107,17 @@ def _set_renderer(layer: Any, scene: SceneLayer) -> None:
         renderer.setGreenContrastEnhancement(stretch(green))
         renderer.setBlueContrastEnhancement(stretch(blue))
         layer.setRenderer(renderer)
-    layer.brightnessFilter().setGamma(1.0 if scene.is_indices else GAMMA)
+    is_linear = scene.role in ("reflectance", "backscatter") and not scene.is_decibels
+    layer.brightnessFilter().setGamma(GAMMA if is_linear else 1.0)
+
+
+def _fixed_range(scene: SceneLayer, band: str) -> tuple[float, float] | None:
+    """Return the values shown as black and white, or None if the band's unit is unknown."""
+    return {
+        "reflectance": VISIBLE_RANGE if band in TRUE_COLOUR else INFRARED_RANGE,
+        "index": INDEX_RANGE,
+        "backscatter": DECIBEL_RANGE if scene.is_decibels else POWER_RANGE,
+    }.get(scene.role)
 
 
 def _set_temporal_range(layer: Any, scene: SceneLayer) -> None:
