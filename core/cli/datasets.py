@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from ..dataset.manifest import AUDIT_REPORT_NAME
-from ..dataset.split_lists import SPLITS
+from ..dataset.split_lists import SPLITS, splits_line
 from ..errors import PatchmillError, join_names
 from ..export.registry import FORMATS, formats_by_option
 from ..settings.blocks import Block, settings_of
@@ -61,15 +61,16 @@ def split(terminal: TerminalHost, /, folder: Path, reset: bool, **flags: Any) ->
     """Assign the patches to train, val and test again.
 
     A setting that is not given keeps its current value. The defaults apply only to a dataset
-    that has no split yet.
+    that has no split yet. A collection that is split by whole site stays so, unless a setting
+    needs each site to be divided.
     """
-    from ..cut.publish import resplit
+    from ..review.resplit import resplit
 
     keys = {key: list(v) if isinstance(v, tuple) else v for key, v in flags.items() if v}
     settings = Block(SplitSettings).parse(keys, KeyPath("", Path.cwd()))
     with terminal.working():
-        result, report = resplit(folder, settings, terminal, None if reset else keys)
-    terminal.show([f"Splits: {result.counts_text()}"], report.warnings)
+        counts, report = resplit(folder, settings, terminal, None if reset else keys)
+    terminal.show([splits_line(counts)], report.warnings)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -84,6 +85,7 @@ def review(terminal: TerminalHost, folder: Path, words: tuple[str, ...], to: str
     patchmill review out --reject patch_0000003 patch_0000007
     patchmill review out --move patch_0000012 --to test
     patchmill review out --restore patch_0000003
+    patchmill review collection --reject oslo__patch_0000003
 
     The decisions go in review.json. No patch is deleted.
     """  # noqa: D301 (\b stops click from rewrapping the lines)

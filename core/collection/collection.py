@@ -6,7 +6,7 @@ A collection joins several datasets, called its sites, without copying them.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -50,7 +50,8 @@ class Collection:
     classes: dict[int, str]  # the name of each ID that a target can hold, in order
     ignore_index: int | None
     overlaps: SiteOverlaps
-    joint_splits: JointSplits | None = None
+    listing: CollectionManifest = field(default_factory=CollectionManifest)  # empty if single
+    joint_splits: JointSplits | None = None  # None if single
 
     @classmethod
     def open(cls, folder: Path, host: Host | None = None) -> Collection:
@@ -106,11 +107,16 @@ class Collection:
         backgrounds = [table[BACKGROUND] for table in class_tables if BACKGROUND in table]
         classes = {BACKGROUND: backgrounds[0]} if backgrounds else {}
         classes |= {number: name for name, number in ids.items()}
-        overlaps = SiteOverlaps(manifests)
-        joint = JointSplits(sites, overlaps) if is_current_format else None
-        for site in sites:
-            site.joint_splits = joint.site_splits if joint else None
-        return cls(folder, sites, classes, ignore_index, overlaps, joint)
+        return cls(folder, sites, classes, ignore_index, SiteOverlaps(manifests), listing).reread()
+
+    def reread(self) -> Collection:
+        """Return a collection of the same patches, which reads their splits and decisions anew."""
+        sites, joint = [replace(site) for site in self.sites], None
+        if not self.is_single:
+            joint = JointSplits(sites, self.overlaps, self.listing)
+            for site in sites:
+                site.joint_splits = joint.site_splits
+        return replace(self, sites=sites, joint_splits=joint)
 
     @property
     def task(self) -> str:
@@ -132,6 +138,10 @@ class Collection:
     @property
     def is_split(self) -> bool:
         return any(site.site_split or site.own_splits for site in self.sites)
+
+    def splits_by_name(self) -> dict[str, str]:
+        """Return the split of each patch that has one, by its name in the collection."""
+        return {s.patch_name(name): split for s in self.sites for name, split in s.splits.items()}
 
     def patches(self, split: str = ALL_PATCHES) -> list[SitePatch]:
         """Return the patches of a split list, or all, site by site. Rejected ones are left out."""

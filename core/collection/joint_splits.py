@@ -11,17 +11,19 @@ from functools import cached_property
 
 import numpy as np
 
+from ..dataset.collection_manifest import COLLECTION_FORMAT, CollectionManifest
 from ..dataset.split_lists import FOLD_LISTS, SPLITS, read_list, read_split_record
 from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array
 from ..splits.inputs import NO_SPLIT, split_indices
+from ..splits.review import conflicts_with_moves
 from ..splits.settings import MANUAL
 from ..splits.spacing import Spacing
+from ..splits.splitter import BY_PRIORITY
 from .overlaps import SiteOverlaps
 from .sites import Site
 
 SplitByName = Mapping[str, str]  # the split of each patch, by its name within the site
-TEST_FIRST = (2, 1, 0)  # indices into SPLITS
 
 
 class JointSplits:
@@ -33,11 +35,13 @@ class JointSplits:
 
     Sites assigned to a split as a whole are processed first, in the order test, val, train. In
     those sites and in manually split ones, a conflicting patch is dropped rather than moved. A
-    patch that was moved in review keeps its split.
+    patch that was moved in review keeps its split, and those that conflict with it are dropped.
     """
 
-    def __init__(self, sites: Sequence[Site], overlaps: SiteOverlaps) -> None:
-        self._sites, self._overlaps = sites, overlaps
+    def __init__(
+        self, sites: Sequence[Site], overlaps: SiteOverlaps, listing: CollectionManifest
+    ) -> None:
+        self._sites, self._overlaps, self._listing = sites, overlaps, listing
         self._folds: dict[str, dict[str, SplitByName]] = {}
 
     def site_splits(self, site: Site) -> SplitByName:
@@ -58,12 +62,46 @@ class JointSplits:
         not change the split of an overlapping patch in another site.
         """
         unreconciled = [site.own_splits | site.rejected_splits for site in self._sites]
-        rejected = {site.name: site.decisions.rejected for site in self._sites}
-        moved = [site.decisions.verdicts.keys() - rejected[site.name] for site in self._sites]
-        return {
-            site: {name: split for name, split in splits.items() if name not in rejected[site]}
-            for site, splits in self._reconcile(unreconciled, moved).items()
-        }
+        reconciled = self._reconcile(unreconciled, [site.decisions.moved for site in self._sites])
+        splits = [_without(reconciled[site.name], site.decisions.rejected) for site in self._sites]
+        left_out = self._left_out_by_moves(splits)
+        return {site.name: _without(splits[n], left_out[n]) for n, site in enumerate(self._sites)}
+
+    @cached_property
+    def _neighbours(self) -> Mapping[int, list[int]]:
+        """The sites that may overlap each site or share a feature with it, by index."""
+        neighbours = defaultdict[int, list[int]](list)
+        for first, second in self._overlaps.nearby:
+            neighbours[first].append(second)
+            neighbours[second].append(first)
+        return dict(neighbours)
+
+    def _left_out_by_moves(self, splits: Sequence[SplitByName]) -> defaultdict[int, set[str]]:
+        """Return, by site index, the patches that would leak into the split of a moved patch."""
+        sites, left_out = self._sites, defaultdict[int, set[str]](set)
+
+        def columns(index: int) -> tuple[Array, Array, Array]:
+            names, moved = sites[index].manifest.names(), sites[index].decisions.moved
+            is_moved = np.array([name in moved for name in names], bool)
+            return np.array(names, str), split_indices(names, splits[index]), is_moved
+
+        for index in (n for n, site in enumerate(sites) if site.decisions.moved):
+            names, current, is_moved = columns(index)
+            if sites[index].site_split:  # otherwise, the site's own lists leave them out
+                spacing = Spacing(self._overlaps.split_inputs(index))
+                is_left_out = conflicts_with_moves(spacing, current, is_moved)
+                left_out[index].update(names[is_left_out].tolist())
+                is_moved &= ~is_left_out
+            for other in self._neighbours.get(index, ()):
+                pairs = self._overlaps.between(index, other).pairs
+                patches, others = pairs[(is_moved & (current != NO_SPLIT))[pairs[:, 0]]].T
+                other_names, other_splits, is_fixed = (column[others] for column in columns(other))
+                # Of two moved patches, the one in test stays, or else the one in val.
+                loses = np.where(
+                    is_fixed, other_splits < current[patches], other_splits != current[patches]
+                )
+                left_out[other].update(other_names[loses].tolist())
+        return left_out
 
     def _own_fold(self, site: Site, folder: str) -> SplitByName:
         """Return one site's fold as it is stored, limited to its patches in train or val."""
@@ -76,10 +114,9 @@ class JointSplits:
         self, splits: Sequence[SplitByName], fixed: Sequence[Collection[str]]
     ) -> dict[str, SplitByName]:
         """Return the final splits by site name. The patches in `fixed` keep their split."""
-        sites, neighbours = self._sites, defaultdict[int, list[int]](list)
-        for first, second in self._overlaps.nearby if any(splits) else ():
-            neighbours[first].append(second)
-            neighbours[second].append(first)
+        # A collection of Patchmill 0.1 keeps its sites' splits until it is merged again.
+        is_needed = any(splits) and self._listing.format == COLLECTION_FORMAT
+        sites, neighbours = self._sites, self._neighbours if is_needed else {}
         result = {site.name: by_name for site, by_name in zip(sites, splits, strict=True)}
         reconciled: dict[int, Array] = {}  # each patch's index into SPLITS, by site index
         order = [*reversed(SPLITS), None]
@@ -120,4 +157,8 @@ class JointSplits:
             return np.where(proposed == current, current, NO_SPLIT)
         gap = record.get(EXTENSION_KEY, {}).get("gap", 0)
         spacing = Spacing(self._overlaps.split_inputs(index), gap)
-        return spacing.drop_conflicts(proposed, TEST_FIRST, fixed=proposed == current)
+        return spacing.drop_conflicts(proposed, BY_PRIORITY, fixed=proposed == current)
+
+
+def _without(splits: SplitByName, names: Collection[str]) -> SplitByName:
+    return {name: split for name, split in splits.items() if name not in names} if names else splits

@@ -22,11 +22,16 @@ from ..errors import DatasetError, join_names
 from ..files import safe_path
 from ..host import Host
 from ..report import Report
-from ..splits.review import apply_decisions, list_line_numbers, overlap_warning, undo_decisions
+from ..splits.review import (
+    apply_decisions,
+    left_out_by_moves,
+    left_out_warning,
+    list_line_numbers,
+    undo_decisions,
+)
 from ..splits.settings import SplitSettings
-from ..summaries.refresh import refresh_summaries, warn_of_outdated
 from ..tasks.registry import task_class
-from .splitting import split_again
+from .splitting import build_split_inputs, split_again
 
 SPLITTING_MARKER_NAME = ".splitting"  # exists while the split lists are being rewritten
 
@@ -45,14 +50,18 @@ def publish(
     Existing footprints are rewritten even without `footprints`. The caller holds the folder's lock,
     saves the manifest, and then calls `refresh_summaries`.
     """
+    task, rejected = task_class(manifest.task), decisions.rejected
+    split = unreviewed and apply_decisions(unreviewed, decisions)
+    left_out = _left_out(manifest, split, decisions)
+    split = split.without(left_out) if split and left_out else split
+
     invalidate_checksums(manifest, _rebuilt_names(manifest))
     # Save the decisions first, so that the unreviewed split can be recovered after a crash.
-    lines = list_line_numbers(unreviewed, {*decisions.original_lines, *decisions.verdicts})
+    affected = {*decisions.verdicts, *left_out}
+    lines = list_line_numbers(unreviewed, {*decisions.original_lines, *affected})
     replace(decisions, original_lines=lines, is_pending=True).save(manifest)
-    split, rejected = unreviewed and apply_decisions(unreviewed, decisions), decisions.rejected
 
     stale_paths = {str(path) for path in derived_paths(manifest)}
-    task = task_class(manifest.task)
     for relative, text in task.derived_files(manifest, split, rejected, report):
         host.stop_if_cancelled()
         path = manifest.path(relative)
@@ -70,21 +79,29 @@ def publish(
         manifest.path(SPLITTING_MARKER_NAME).touch()
         split_lists.write_split(manifest.folder, split)
     manifest.path(SPLITTING_MARKER_NAME).unlink(missing_ok=True)
-    final_lines = {name: lines[name] for name in decisions.verdicts}
+    final_lines = {name: lines[name] for name in affected}
     replace(decisions, original_lines=final_lines, is_pending=False).save(manifest)
 
     if manifest.extension:
         by_name = unreviewed.by_name() if unreviewed else {}
         for entry, name in zip(manifest.entries, manifest.names(), strict=True):
             entry.setdefault("patchmill", {})["split"] = by_name.get(name)
-    if split and (warning := overlap_warning(manifest, split, decisions, decisions.verdicts)):
-        report.warn(warning)
+    if left_out:
+        report.warn(left_out_warning(left_out))
     if decisions.unmatched:
         report.warn(
             f"Decisions in {REVIEW_NAME} that match no patch of this dataset: "
             f"{len(decisions.unmatched):,}. They are kept, for a run that cuts those patches again."
         )
     return split
+
+
+def _left_out(manifest: Manifest, split: Split | None, decisions: Decisions) -> set[str]:
+    """Return the patches that would leak into the split of a patch that review moved."""
+    if not (split and decisions.moved and manifest.patch_size):
+        return set()
+    inputs = build_split_inputs(manifest, task_class(manifest.task).load_objects(manifest))
+    return left_out_by_moves(inputs, split, decisions.moved)
 
 
 def republish(
@@ -116,24 +133,23 @@ def read_unreviewed_split(
     return split
 
 
-def resplit(
-    folder: Path, settings: SplitSettings, host: Host, keys: Collection[str] | None = None
-) -> tuple[Split, Report]:
-    """Split a dataset again. With `keys`, only those settings replace the recorded ones."""
-    Manifest.require_exists(folder)  # before the lock, which would create the folder
-    report = Report()
-    with files.lock_folder(folder):
-        manifest = Manifest.load(folder)
-        manifest.require_complete()
-        unreviewed = split_again(manifest, settings, keys, host, report)
-        decisions = Decisions.load(manifest)
-        list_paths = split_lists.generated_list_paths(folder)
-        list_names = (path.relative_to(folder).as_posix() for path in list_paths)
-        invalidate_checksums(manifest, [*list_names, split_lists.SPLIT_RECORD_PATH])
-        split = republish(manifest, unreviewed, decisions, host, report) or unreviewed
-        refresh_summaries(manifest, report)
-    warn_of_outdated(folder, report)
-    return split, report
+def resplit_dataset(
+    manifest: Manifest,
+    settings: SplitSettings,
+    keys: Collection[str] | None,
+    host: Host,
+    report: Report,
+) -> None:
+    """Split a dataset again. With `keys`, only those settings replace the recorded ones.
+
+    The caller holds the folder's lock, and then refreshes the summaries.
+    """
+    unreviewed = split_again(manifest, settings, keys, host, report)
+    decisions = Decisions.load(manifest)
+    list_paths = split_lists.generated_list_paths(manifest.folder)
+    list_names = (path.relative_to(manifest.folder).as_posix() for path in list_paths)
+    invalidate_checksums(manifest, [*list_names, split_lists.SPLIT_RECORD_PATH])
+    republish(manifest, unreviewed, decisions, host, report)
 
 
 def _rebuilt_names(manifest: Manifest) -> Iterator[str]:

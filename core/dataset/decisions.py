@@ -50,13 +50,18 @@ class Decisions:
     """The content of review.json, matched to a dataset's patches."""
 
     verdicts: dict[str, str] = field(default_factory=dict)  # by patch name: REJECTED or a split
-    original_lines: dict[str, LineNumbers] = field(default_factory=dict)  # before review
+    # Before review. It also has the patches that were left out for lying beside a moved one.
+    original_lines: dict[str, LineNumbers] = field(default_factory=dict)
     unmatched: list[dict[str, Any]] = field(default_factory=list)  # records that match no patch
     is_pending: bool = False  # the split lists may not reflect the decisions yet
 
     @property
     def rejected(self) -> frozenset[str]:
         return frozenset(name for name, verdict in self.verdicts.items() if verdict == REJECTED)
+
+    @property
+    def moved(self) -> frozenset[str]:
+        return frozenset(name for name, verdict in self.verdicts.items() if verdict != REJECTED)
 
     @classmethod
     def load(cls, manifest: Manifest, folder: Path | None = None) -> Decisions:

@@ -19,7 +19,6 @@ from .. import files
 from ..errors import DatasetError
 from ..formats.json_schema import OBJECT, check_version, compact_json, read_json
 from ..grid import Grid, Window
-from ..remedies import tool_name
 from .entries import Entry, check_entries
 from .header import Extension, Header
 from .legacy import upgrade_manifest
@@ -73,11 +72,7 @@ class Manifest(Header):
         path = folder / MANIFEST_NAME
         if is_collection(folder):
             raise DatasetError(
-                f"{folder} is a collection of datasets. Review or split its sites, which "
-                f"{COLLECTION_NAME} lists: the collection follows them. It can be "
-                "exported, audited and shown as a whole. To assign whole sites to splits, run "
-                + tool_name("merge", "Merge sites")
-                + "."
+                f"{folder} is a collection. Choose one of the sites that {COLLECTION_NAME} lists."
             )
         if (folder / EXPORT_MARKER_NAME).exists():
             raise DatasetError(f"{folder} is an export. Choose the dataset that it was made from.")

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -78,6 +78,11 @@ class Split:
             for group in (self.lists, self.subsets)
         )
         return Split(lists, self.record, subsets)
+
+
+def splits_line(counts: Mapping[Any, int]) -> str:
+    """Return the line in which a command gives the number of patches in each split."""
+    return f"Splits: {join_names(f'{split} {counts.get(split, 0):,}' for split in SPLITS)}"
 
 
 def fold_folder(index: int) -> str:

@@ -19,7 +19,7 @@ from ..cut.publish import derived_paths
 from ..dataset import split_lists
 from ..dataset.checksums import checksum_problems, write_checksums
 from ..dataset.collection_manifest import CollectionManifest
-from ..dataset.decisions import REJECTED, REVIEW_NAME, Decisions
+from ..dataset.decisions import REVIEW_NAME, Decisions
 from ..dataset.entries import Entry
 from ..dataset.footprints import CORNERS, FOOTPRINTS_NAME, can_have_footprints, footprint_rings
 from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest, is_collection
@@ -202,7 +202,8 @@ def _list_problems(manifest: Manifest) -> Iterator[str]:
     if repeated := [name for name, count in counts.items() if count > 1]:
         yield f"The split lists name {join_names(repeated, 3)} more than once."
     split_of, verdicts = split.by_name(), Decisions.load(manifest).verdicts
-    if misplaced := [n for n, target in verdicts.items() if split_of.get(n, REJECTED) != target]:
+    # A moved patch is in no list if it would leak into the split of another moved patch.
+    if misplaced := [n for n, target in verdicts.items() if split_of.get(n, target) != target]:
         yield f"The split lists do not follow {REVIEW_NAME} for {join_names(misplaced, 3)}."
     if not split.record:
         yield f"{split_lists.SPLIT_RECORD_PATH} is missing."

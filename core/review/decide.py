@@ -1,27 +1,28 @@
 """Reject, move and restore patches."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import files
+from ..collection.collection import Collection
+from ..collection.sites import Site
 from ..cut.publish import read_unreviewed_split, republish
 from ..dataset.decisions import REJECTED, Decisions
 from ..dataset.manifest import Manifest
-from ..dataset.split_lists import SPLITS, Split
+from ..dataset.split_lists import SPLITS, splits_line
 from ..errors import DatasetError, RecipeError, join_names
 from ..host import Host
 from ..report import Report
-from ..splits.review import overlap_warning
-from ..summaries.refresh import refresh_summaries
+from ..splits.review import left_out_warning
+from .editing import open_for_editing
 
 Verdicts = Mapping[str, str | None]  # by patch name: REJECTED, a split, or None to restore
 
 
 class ReviewResult(NamedTuple):
-    patches: int
-    rejected: int
-    split: Split | None
+    collection: Collection  # as it is now
+    counts: Counter[str]  # the number of patches in each split, and of REJECTED ones
     lines: list[str]
     warnings: list[str]
 
@@ -44,36 +45,63 @@ def parse_verdicts(
 
 def review(folder: Path, verdicts: Verdicts, host: Host) -> ReviewResult:
     """Record decisions, and rewrite every file that depends on them. No patch is deleted."""
-    report = Report()
-    Manifest.require_exists(folder)  # check first, since locking would create a missing folder
-    with files.lock_folder(folder):
-        manifest = Manifest.load(folder)
-        manifest.require_complete()
-        decisions, new_verdicts = Decisions.load(manifest), _by_full_name(manifest, verdicts)
-        base_split = read_unreviewed_split(manifest, decisions)
-        if base_split is None and set(new_verdicts.values()) - {None, REJECTED}:
-            raise DatasetError(f"{folder} has no splits to move patches between. Split it first.")
-        merged = {**decisions.verdicts, **new_verdicts}
-        decisions.verdicts = {name: verdict for name, verdict in merged.items() if verdict}
-        split = republish(manifest, base_split, decisions, host, Report())
-        refresh_summaries(manifest, report)
-    if split and (warning := overlap_warning(manifest, split, decisions, new_verdicts)):
-        report.warn(warning)
+    with open_for_editing(folder, host) as editor:
+        collection = editor.collection
+        by_site, before = _by_site(collection, verdicts), collection.splits_by_name()
+        for site in collection.sites:
+            # Without new decisions, the stored ones are applied again.
+            has_stored = collection.is_single or site.decisions.original_lines
+            if site in by_site or (has_stored and not verdicts):
+                with editor.changing(site) as manifest:
+                    _record(manifest, by_site.get(site, {}), host, is_whole=bool(site.site_split))
+        collection = collection.reread()
+        after = collection.splits_by_name()
+        stored = {
+            site.patch_name(name): verdict
+            for site in collection.sites
+            for name, verdict in site.decisions.verdicts.items()
+        }
+    moved = {s.patch_name(n) for s, new in by_site.items() for n in new if new[n] in SPLITS}
+    left_out = [name for name in {*before, *moved} - after.keys() if stored.get(name) != REJECTED]
+    if moved and left_out:
+        editor.report.warn(left_out_warning(left_out))
 
-    rejected_count = len(decisions.rejected)
-    lines = [f"Rejected: {rejected_count:,}. Moved: {len(decisions.verdicts) - rejected_count:,}."]
-    lines += [f"Splits: {split.counts_text()}"] if split else []
-    return ReviewResult(len(manifest.entries), rejected_count, split, lines, report.warnings)
+    counts = Counter([*after.values(), *(v for v in stored.values() if v == REJECTED)])
+    lines = [f"Rejected: {counts[REJECTED]:,}. Moved: {len(stored) - counts[REJECTED]:,}."]
+    lines += [splits_line(counts)] if collection.is_split else []
+    return ReviewResult(collection, counts, lines, editor.report.warnings)
 
 
-def _by_full_name(manifest: Manifest, verdicts: Verdicts) -> dict[str, str | None]:
-    """Return the verdicts by patch name.
+def _record(manifest: Manifest, verdicts: Verdicts, host: Host, *, is_whole: bool) -> None:
+    """Save one site's decisions. `is_whole` means that its collection assigns it to a split."""
+    decisions = Decisions.load(manifest)
+    unreviewed = read_unreviewed_split(manifest, decisions)
+    if not (unreviewed or is_whole) and set(verdicts.values()) - {None, REJECTED}:
+        raise DatasetError(
+            f"{manifest.folder} has no splits to move patches between. Split it first or, if it "
+            "is a site, move them in its collection."
+        )
+    merged = {**decisions.verdicts, **verdicts}
+    decisions.verdicts = {name: verdict for name, verdict in merged.items() if verdict}
+    republish(manifest, unreviewed, decisions, host, Report())
+
+
+def _by_site(collection: Collection, verdicts: Verdicts) -> dict[Site, dict[str, str | None]]:
+    """Return the verdicts by site, and by each patch's name within its site.
 
     The user may name a patch by any of its files, with or without the folder and extension.
     """
-    by_stem = {name.partition(".")[0]: name for name in manifest.names()}
+    by_stem = {
+        site.patch_name(name).partition(".")[0]: (index, name)
+        for index, site in enumerate(collection.sites)
+        for name in site.manifest.names()
+    }
     stems = {n: n.strip().replace("\\", "/").rpartition("/")[2].partition(".")[0] for n in verdicts}
     if unknown := [name for name, stem in stems.items() if stem not in by_stem]:
         example = f" Its names are like {next(iter(by_stem))}." if by_stem else ""
-        raise DatasetError(f"{manifest.folder} has no patch {join_names(unknown, 5)}.{example}")
-    return {by_stem[stems[name]]: verdict for name, verdict in verdicts.items()}
+        raise DatasetError(f"{collection.folder} has no patch {join_names(unknown, 5)}.{example}")
+    by_site = defaultdict[Site, dict[str, str | None]](dict)
+    for typed_name, verdict in verdicts.items():
+        index, name = by_stem[stems[typed_name]]
+        by_site[collection.sites[index]][name] = verdict
+    return by_site

@@ -4,21 +4,20 @@ In a review, the user rejects patches or moves them to another split. `decisions
 new split, or REJECTED, by patch name.
 """
 
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
-from itertools import permutations
 
 import numpy as np
-import shapely
 
-from ..dataset.decisions import REJECTED, Decisions, LineNumbers
-from ..dataset.manifest import Manifest
-from ..dataset.split_lists import Split, sync_subsets
-from ..errors import DatasetError, join_names
-from .features import SnapshotFeatures
-from .inputs import patch_positions
+from ..dataset.decisions import Decisions, LineNumbers
+from ..dataset.split_lists import SPLITS, Split, sync_subsets
+from ..errors import join_names, pluralize
+from ..formats.json_schema import EXTENSION_KEY
+from ..grid import Array, Bools
+from .inputs import NO_SPLIT, SplitInputs, split_indices
 from .settings import BALANCED, MANUAL
+from .spacing import Spacing
+from .splitter import BY_PRIORITY
 
 
 def list_line_numbers(split: Split | None, names: Collection[str]) -> dict[str, LineNumbers]:
@@ -54,13 +53,13 @@ def apply_decisions(original: Split, decisions: Decisions) -> Split:
 def undo_decisions(stored: Split, decisions: Decisions) -> Split:
     """Return the split without the decisions.
 
-    A patch that is not where its decision put it has been reassigned since, and stays there.
+    A patch in another split than its decision gave it has been reassigned since, and stays there.
     """
     split_of = stored.by_name() if decisions.original_lines else {}
     lines = {
         name: original
         for name, original in decisions.original_lines.items()
-        if decisions.is_pending or split_of.get(name, REJECTED) == decisions.verdicts.get(name)
+        if decisions.is_pending or split_of.get(name) in (None, decisions.verdicts.get(name))
     }
 
     def restore(lists: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -77,59 +76,34 @@ def undo_decisions(stored: Split, decisions: Decisions) -> Split:
     return sync_subsets(Split(restore(stored.lists), stored.record, restore(stored.subsets)))
 
 
-def overlap_warning(
-    manifest: Manifest, split: Split, decisions: Decisions, changed: Collection[str]
-) -> str | None:
-    """Return a warning if a move involving `changed` makes splits share pixels or features."""
-    moved = decisions.verdicts.keys() - decisions.rejected
-    if not (moved and manifest.patch_size):
-        return None
-    split_of, neighbours = split.by_name(), _pairs_sharing_pixels(manifest, moved)
-    overlapping = {tuple(sorted(pair)) for pair in neighbours}
-    if split.record.get("strategy_used") in (BALANCED, MANUAL):
-        neighbours += _pairs_sharing_features(manifest, moved)
-    pairs = {
-        tuple(sorted((name, other)))
-        for name, other in neighbours
-        if split_of.get(other, split_of[name]) != split_of[name]
-        and (name in changed or other in changed)
-    }
-    if not pairs:
-        return None
-    shared = "pixels" if pairs & overlapping else "a feature"
-    descriptions = (
-        " and ".join(f"{name} ({split_of[name]})" for name in pair) for pair in sorted(pairs)
+def left_out_by_moves(inputs: SplitInputs, split: Split, moved: Collection[str]) -> set[str]:
+    """Return the patches that must leave a reviewed split, so that the moved ones do not leak."""
+    names, gap = inputs.manifest.names(), split.record.get(EXTENSION_KEY, {}).get("gap", 0)
+    spacing = Spacing(
+        inputs, gap, by_objects=split.record.get("strategy_used") in (BALANCED, MANUAL)
     )
-    return (
-        f"Moved patches share {shared} with another split: {join_names(descriptions, 3)}. Move or "
-        "reject their neighbours too."
-    )
-
-
-def _pairs_sharing_pixels(manifest: Manifest, moved: Collection[str]) -> list[tuple[str, str]]:
-    """Return pairs of a moved patch and a patch that overlaps it."""
-    names, positions = manifest.names(), patch_positions(manifest)
-    max_offset = (manifest.patch_size or 1) - 1
-    patches = np.flatnonzero([name in moved for name in names])
-    boxes = shapely.box(*(positions[patches] - max_offset).T, *(positions[patches] + max_offset).T)
-    pairs = shapely.STRtree(shapely.points(positions)).query(boxes).T.tolist()
-    return [(names[patches[box]], names[other]) for box, other in pairs]
-
-
-def _pairs_sharing_features(manifest: Manifest, moved: Collection[str]) -> list[tuple[str, str]]:
-    """Return pairs of a moved patch and another patch that shares a feature with it."""
-    try:
-        features = SnapshotFeatures.from_manifest(manifest)
-    except DatasetError:  # `verify` and the audit report a missing snapshot
-        return []
-    if features is None:
-        return []
-    names, patches_of = manifest.names(), defaultdict[int, list[str]](list)
-    pairs = features.patch_pairs(manifest, patch_positions(manifest))
     is_moved = np.array([name in moved for name in names], bool)
-    patches, feature_ids = pairs.T
-    for patch, feature_id in pairs[np.isin(feature_ids, feature_ids[is_moved[patches]])].tolist():
-        patches_of[feature_id].append(names[patch])
-    return [
-        pair for group in patches_of.values() for pair in permutations(group, 2) if pair[0] in moved
-    ]
+    is_left_out = conflicts_with_moves(spacing, split_indices(names, split.by_name()), is_moved)
+    return {names[patch] for patch in np.flatnonzero(is_left_out)}
+
+
+def conflicts_with_moves(spacing: Spacing, splits: Array, is_moved: Bools) -> Bools:
+    """Return which patches conflict with a moved patch of another split.
+
+    Of two moved patches that conflict, the one in test stays, or else the one in val.
+    """
+    staying = spacing.drop_conflicts(np.where(is_moved, splits, NO_SPLIT), BY_PRIORITY)
+    has_conflict = is_moved & (staying != splits)
+    for split in range(len(SPLITS)):
+        patches = np.flatnonzero(~is_moved & (splits == split))
+        others = np.flatnonzero((staying != split) & (staying != NO_SPLIT))
+        has_conflict[patches] = spacing.conflicts(patches, others)
+    return np.asarray(has_conflict)
+
+
+def left_out_warning(names: Collection[str]) -> str:
+    return (
+        f"{pluralize(len(names), 'patch')} went to no split, for sharing ground or a feature with "
+        f"a patch that was moved to another split: {join_names(sorted(names), 3)}. Restoring the "
+        "moved patch undoes this."
+    )

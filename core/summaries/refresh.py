@@ -40,24 +40,32 @@ MANUAL_REFRESH_COMMANDS = {
 }
 
 
-def refresh_summaries(manifest: Manifest, report: Report, *, rewritten: Iterable[str] = ()) -> None:
+def refresh_summaries(
+    manifest: Manifest, report: Report, *, rewritten: Iterable[str] = (), collections: bool = True
+) -> None:
     """Update the summaries of a dataset whose manifest is saved, and those of its collections.
 
     The caller holds the folder's lock. `rewritten` names files that it wrote outside `publish`.
+    One that changes many sites sets `collections` to false, and refreshes those once at the end.
     This cannot be cancelled, since that would leave outdated figures.
     """
-    folder = manifest.folder
     invalidate_checksums(manifest, rewritten, if_intact=())
-    warnings = list(_refresh(Collection.from_manifest(manifest))) if _has_summaries(folder) else []
+    if _has_summaries(manifest.folder):
+        for warning in _refresh(Collection.from_manifest(manifest)):
+            report.warn(warning)
     if changed_files := refresh_checksums(manifest):
-        warnings.append(
+        report.warn(
             f"{CHECKSUMS_NAME} keeps the old checksums of files that were edited or damaged: "
             f"{join_names(changed_files, 5)}. Accept them with " + WRITE_CHECKSUMS
         )
-    for collection in _find_collections(folder):
-        warnings += [f"In {collection}: " + text for text in refresh_collection(collection)]
-    for warning in warnings:
-        report.warn(warning)
+    if collections:
+        refresh_collections(find_collections([manifest.folder]), report)
+
+
+def refresh_collections(folders: Iterable[Path], report: Report) -> None:
+    for folder in folders:
+        for warning in refresh_collection(folder):
+            report.warn(f"In {folder}: " + warning)
 
 
 def refresh_collection(folder: Path) -> list[str]:
@@ -144,17 +152,15 @@ def _read_backlinks(site: Path) -> list[str]:
     return []
 
 
-def _find_collections(site: Path) -> Iterator[Path]:
-    """Yield a site's collections that have summaries, found in its parents or by backlink."""
-    site = site.resolve()
-    folders = {Path(os.path.normpath(site / path)) for path in _read_backlinks(site)}
-    for parent in site.parents[:LEVELS_SEARCHED]:
+def find_collections(sites: Iterable[Path]) -> Iterator[Path]:
+    """Yield the collections that have any of these sites, found in their parents or by backlink."""
+    sites = {site.resolve() for site in sites}
+    folders = {Path(os.path.normpath(s / path)) for s in sites for path in _read_backlinks(s)}
+    for parent in {parent for site in sites for parent in site.parents[:LEVELS_SEARCHED]}:
         with suppress(OSError):
             folders |= {parent, *(path.parent for path in parent.glob(f"*/{COLLECTION_NAME}"))}
     for folder in sorted(folders):
         with suppress(DatasetError, OSError, ValueError):
-            if not (is_collection(folder) and _has_summaries(folder)):
-                continue
-            entries = CollectionManifest.load(folder).sites
-            if any(entry.folder(folder).resolve() == site for entry in entries):
+            entries = CollectionManifest.load(folder).sites if is_collection(folder) else ()
+            if any(entry.folder(folder).resolve() in sites for entry in entries):
                 yield folder

@@ -5,14 +5,15 @@ Merge joins datasets into a "collection", in which each is a "site".
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from qgis.core import QgsProcessingOutputFile, QgsProcessingParameterEnum
 
-from ...core.dataset.split_lists import SPLITS
+from ...core.dataset.split_lists import SPLITS, splits_line
 from ...core.errors import DatasetError, join_names
 from ...core.settings.blocks import Block
 from ...core.settings.kinds import KeyPath
@@ -52,7 +53,9 @@ class DatasetTool(Algorithm):
         raise NotImplementedError
 
     def inputs(self) -> Inputs:
-        folder = define.folder("DATASET", "Dataset folder", "Made by Patchmill or by mapcv.")
+        folder = define.folder(
+            "DATASET", "Dataset folder", "A dataset or a collection, made by Patchmill or by mapcv."
+        )
         return [folder, *self.tool_inputs()]
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
@@ -123,12 +126,11 @@ class Split(DatasetTool):
         changed_keys = None if params.flag("RESET") else list(keys)
 
         def work() -> Results:
-            from ...core.cut.publish import resplit
+            from ...core.review.resplit import resplit
 
-            split, report = resplit(folder, settings, host, changed_keys)
-            host.show([f"Splits: {split.counts_text()}"], report.warnings)
-            counts = split.counts()
-            return dataset_results(folder, sum(counts.values())) | _count_results(counts)
+            counts, report = resplit(folder, settings, host, changed_keys)
+            host.show([splits_line(counts)], report.warnings)
+            return dataset_results(folder, counts.total()) | _count_results(counts)
 
         return work
 
@@ -159,9 +161,8 @@ class Review(DatasetTool):
         to_split = params.choice("TO") if params.has("TO") else None
         result = review(folder, parse_verdicts(reject, restore, move, to_split), host)
         host.show(result.lines, result.warnings)
-        counts = result.split.counts() if result.split else dict.fromkeys(SPLITS, 0)
-        counts["rejected"] = result.rejected
-        return dataset_results(folder, result.patches) | _count_results(counts)
+        patches = sum(len(manifest.entries) for manifest in result.collection.manifests)
+        return dataset_results(folder, patches) | _count_results(result.counts, "rejected")
 
 
 class Stats(DatasetTool):
@@ -265,9 +266,8 @@ class Merge(Algorithm):
                 out, folders, host, by_site=by_site, split_options=options, remove=remove
             )
             host.show(merged.lines, merged.warnings)
-            counts = {split: merged.counts[split] for split in SPLITS}
-            counts["site"] = len(merged.collection.sites)
-            return _collection_results(merged.collection, host) | _count_results(counts)
+            results = _collection_results(merged.collection, host) | _count_results(merged.counts)
+            return results | {"SITE_COUNT": len(merged.collection.sites)}
 
         return work
 
@@ -295,5 +295,5 @@ def _limbo_results(folder: Path, host: QgisHost) -> Results:
     return dataset_results(folder, count, footprints)
 
 
-def _count_results(counts: dict[str, int]) -> Results:
-    return {f"{name.upper()}_COUNT": count for name, count in counts.items()}
+def _count_results(counts: Mapping[Any, int], *other_keys: str) -> Results:
+    return {f"{key.upper()}_COUNT": counts[key] for key in (*SPLITS, *other_keys)}

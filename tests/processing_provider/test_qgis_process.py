@@ -111,7 +111,7 @@ def test_a_dataset_is_split_by_hand_updated_and_audited(here):
     assert (here / "out/splits/fold_2/val.txt").read_text()
 
 
-def test_review_rejects_moves_and_warns_of_overlaps(here):
+def test_review_rejects_moves_and_leaves_overlaps_out(here):
     labels = {"path": "buildings.geojson", "label_field": "kind"}
     folder = make(here, imagery="rgb.tif", labels=labels, split={}, sampler={"stride": 16}).folder
     first, second, third = (folder / "splits/train.txt").read_text().split()[:3]
@@ -120,7 +120,7 @@ def test_review_rejects_moves_and_warns_of_overlaps(here):
         here, "review", DATASET=folder, REJECT=f"{first}, {second}", MOVE=third, TO="val"
     )
     assert (results["REJECTED_COUNT"], results["VAL_COUNT"]) == (2, val + 1)
-    assert "share pixels with another split" in patchmill("review", folder, "--move", "test", third)
+    assert "went to no split" in patchmill("review", folder, "--move", "test", third)
 
 
 def test_without_json_a_file_is_still_read_as_a_recipe_reads_it(here):

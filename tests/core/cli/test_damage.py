@@ -11,11 +11,11 @@ from patchmill import core
 from patchmill.core.archive.plan import check_request, plan_fetch
 from patchmill.core.archive.reader import scene_statuses, status_lines
 from patchmill.core.audit.run import Audit
-from patchmill.core.cut.publish import resplit
 from patchmill.core.host import Host
 from patchmill.core.inspect.describe import info_lines, write_card, write_stats
 from patchmill.core.inspect.verify import verify
 from patchmill.core.review.decide import review
+from patchmill.core.review.resplit import resplit
 from patchmill.core.splits.settings import SplitSettings
 from support.damage import assert_only_clear_errors, damaged
 from support.inputs import CRS, lon_lat_box

@@ -152,9 +152,6 @@ def test_commands_work_on_a_moved_collection(pair, tmp_path):
         run_cli("verify", moved)
     with pytest.raises(core.DatasetError, match="In the site b: "):
         core.open_dataset(moved)[5]
-    for words in (["split"], ["review", "--reject", "patch_0000001"]):
-        with pytest.raises(core.DatasetError, match="Review or split its sites"):
-            run_cli(words[0], moved, *words[1:])
 
 
 @pytest.mark.parametrize("splits", ["keep", "sites"])
@@ -238,7 +235,11 @@ def test_overlapping_sites_in_different_crs_do_not_leak(tmp_path, crs, other, co
     assign_by_hand(tmp_path / "all", "train", "test", "val", "test")
     assert run_audit(tmp_path / "all", Host()).errors == 0
     assert (len(splits_of()), "a__patch_0000003.png" in splits_of()) == (15, False)
-    run_cli("review", "a", "--move", "patch_0000003", "--to", "train")
+    run_cli("review", "all", "--move", "a__patch_0000003", "--to", "train")
+    assert (len(splits_of()), "over__patch_0000000.png" in splits_of()) == (15, False)
+    assert run_audit(tmp_path / "all", Host()).errors == 0
+    run_cli("review", "all", "--restore", "a__patch_0000003")
+    edit_json(tmp_path / "all/collection.json", lambda document: document.update(format=1))
     with pytest.raises(core.PatchmillError, match="share pixels"):
         run_cli("audit", "all", "--layer", "found.gpkg")
     meta, _, shapes, (kinds, _, _, patches) = raw.read("found.gpkg")

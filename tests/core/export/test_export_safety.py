@@ -6,7 +6,6 @@ import pytest
 from pyarrow import parquet
 
 from patchmill import core
-from patchmill.core.cut.publish import resplit
 from patchmill.core.dataset import split_lists
 from patchmill.core.export.redact import redact_location, redact_locations
 from patchmill.core.host import Host
@@ -14,6 +13,7 @@ from patchmill.core.inspect.describe import write_card, write_stats
 from patchmill.core.inspect.verify import verify
 from patchmill.core.merge.run import merge
 from patchmill.core.review.decide import review
+from patchmill.core.review.resplit import resplit
 from patchmill.core.splits.settings import SplitSettings
 from support.exports import KINDS, dataset, export, formats_for, two_sites
 from support.remote import FileServer

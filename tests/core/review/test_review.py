@@ -68,7 +68,8 @@ def test_decisions_update_derived_files_and_restoring_gives_same_bytes(here, tas
     assert (
         read_json(folder / "stats.json")["patches"]
         == read_json(folder / "splits/split.json")["train"]
-        == train - 2
+        == len(listed(folder, "train"))
+        <= train - 2  # the neighbours that share a feature with the moved patch leave too
     )
     footprints = {
         f["properties"]["filename"]: f["properties"]

@@ -10,9 +10,9 @@ from rasterio import Affine
 
 from patchmill import core
 from patchmill.core.audit.collection import run_audit
-from patchmill.core.cut.publish import resplit
 from patchmill.core.host import Host
 from patchmill.core.merge.run import merge
+from patchmill.core.review.resplit import resplit
 from patchmill.core.splits.settings import SplitSettings
 from support.inputs import (
     CRS,
@@ -273,12 +273,13 @@ def test_update_warns_about_the_reviewed_split_and_names_the_remedy(linked):
     assert any(warning in line for line in update().warnings)
 
 
-def test_move_that_divides_a_feature_warns(tmp_path):
+def test_move_that_would_divide_a_feature_leaves_the_other_patch_out(tmp_path):
     shapes = np.array([box(10, 4, 22, 10)])
     folder = make(tmp_path, **job(tmp_path / "in", "segmentation", shapes)).folder
-    to = "val" if splits(folder)["patch_0000001.png"] != "val" else "test"
-    output = patchmill("review", folder, "--move", "patch_0000000", "--to", to)
-    assert f"patch_0000000.png ({to}) and patch_0000001.png" in output
+    before, (moved, other) = splits(folder), ("patch_0000000.png", "patch_0000001.png")
+    to = "val" if before.pop(other) != "val" else "test"
+    assert f"another split: {other}" in patchmill("review", folder, "--move", moved, "--to", to)
+    assert splits(folder) == before | {moved: to}
 
 
 def test_split_without_the_snapshot_warns(linked):

@@ -8,8 +8,8 @@ import pytest
 import shapely
 
 from patchmill import core
-from patchmill.core.cut.publish import resplit
 from patchmill.core.host import Host
+from patchmill.core.review.resplit import resplit
 from patchmill.core.splits.settings import SplitSettings
 from support.inputs import (
     CRS,

@@ -255,7 +255,7 @@ def test_overlapping_move_and_failed_save_are_reported(analyst, here):
     analyst.click_row(review.browser.gallery, 5)
     analyst.click(review.browser.decision_bar.buttons["test"])
     analyst.settle()
-    assert review.message.message.startswith("Moved patches share pixels with another split")
+    assert "went to no split, for sharing ground" in review.message.message
 
     (here / "out/splits/train.txt").write_text("patch_9999999.png\n")
     analyst.click_row(review.browser.gallery, 0)
