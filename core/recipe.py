@@ -122,7 +122,7 @@ class Recipe:
         """
         labels = self.label_blocks
         for key, block in labels.items():
-            if not isinstance(block, VectorLabels):
+            if not isinstance(block, VectorLabels) and block.path:
                 labels[key] = replace(block, path=url_without_secrets(block.path, key))
         imagery = tuple(block.without_secrets() for block in self.imagery)
         recipe = replace(self.with_label_blocks(labels), imagery=imagery)

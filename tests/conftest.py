@@ -16,6 +16,7 @@ from support.earth_engine import EarthEngine  # noqa: E402
 from support.guard import Guard  # noqa: E402
 from support.inputs import write_scene  # noqa: E402
 from support.overpass import OverpassServer, town  # noqa: E402
+from support.stac_layers import LayerService  # noqa: E402
 from support.stac_server import StacServer  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -60,6 +61,12 @@ def stac(tmp_path, monkeypatch, quick_retries):
     monkeypatch.setattr(attempts, "RETRY_PASS_SECONDS", 0.01)
     with StacServer(tmp_path) as stac:
         yield stac
+
+
+@pytest.fixture
+def layers(stac, monkeypatch):
+    """Planetary Computer's tiled collections on loopback."""
+    return LayerService(stac, monkeypatch)
 
 
 @pytest.fixture

@@ -100,8 +100,8 @@ def _content_differs(plan: DatasetPlan, host: Host, inputs: Iterable[str], *, re
 
 
 def _label_rasters(recipe: Recipe) -> list[str]:
-    blocks = recipe.label_blocks.values()
-    return [b.path for b in blocks if not isinstance(b, VectorLabels) and not is_url(b.path)]
+    paths = (b.path for b in recipe.label_blocks.values() if not isinstance(b, VectorLabels))
+    return [path for path in paths if path and not is_url(path)]
 
 
 def _vector_refs(recipe: Recipe) -> list[VectorRef]:

@@ -13,7 +13,7 @@ from ..errors import DatasetError, pluralize
 from ..recipe import FORCED_UPDATE, OVERWRITE, Recipe
 from ..remedies import FORCED_UPDATE_OPTION, OVERWRITE_OPTION, UPDATE_OPTION, join_messages
 
-LOCATION_KEYS = ("path", "url_template", "source", "layer")  # they name where data comes from
+LOCATION_KEYS = ("path", "url_template", "source", "layer", "collection")  # where data comes from
 REMEDIES = {
     OVERWRITE: "replace it with " + OVERWRITE_OPTION,
     FORCED_UPDATE: "accept that with " + FORCED_UPDATE_OPTION,

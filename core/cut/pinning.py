@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..catalog.layers.settings import LayerSettings
 from ..dataset.header import ClassRecord, ImageryFingerprint
 from ..dataset.manifest import Manifest
 from ..dataset.settings import Sampler
@@ -31,7 +32,7 @@ from .recorded_transform import pin_transform
 
 def pin_recipe(recipe: Recipe, old: Manifest) -> Recipe:
     """Return the recipe with a dataset's grid, patch origin, bands, stretch, date and class IDs."""
-    recipe = pin_transform(recipe, old)
+    recipe = pin_stac_layers(pin_transform(recipe, old), old)
     sampler, classes = recipe.sampler, class_records(old)
     if sampler.mode == "grid":
         sampler = replace(sampler, origin=sampler.origin or patch_origin(old))
@@ -39,6 +40,23 @@ def pin_recipe(recipe: Recipe, old: Manifest) -> Recipe:
     imagery, grid = with_recorded_settings(recipe.imagery, recipe.grid, old)
     imagery = tuple(_pin_date(_pin_stretch(block, old), old) for block in imagery)
     return replace(recipe.with_label_blocks(labels), sampler=sampler, imagery=imagery, grid=grid)
+
+
+def pin_stac_layers(recipe: Recipe, old: Manifest | None) -> Recipe:
+    """Give each STAC layer the year and the items that a dataset was cut from."""
+    if not (old and old.extension.fingerprints):
+        return recipe
+    labels, recorded = recipe.label_blocks, old.extension.fingerprints.labels
+    for key, block in labels.items():
+        if isinstance(block, LayerSettings) and key in recorded:
+            labels[key] = block.with_record(recorded[key].stac)
+    imagery = tuple(
+        block.with_record(old.source_fingerprint(block.name or "image").get("stac"))
+        if isinstance(block, LayerSettings)
+        else block
+        for block in recipe.imagery
+    )
+    return replace(recipe.with_label_blocks(labels), imagery=imagery)
 
 
 def class_records(manifest: Manifest) -> dict[str, ClassRecord]:

@@ -16,7 +16,13 @@ from ..sources.aligned import AlignedSource
 from . import legacy
 from .fingerprints import imagery_settings_digest
 from .inputs import is_imagery_missing, snapshot_label_keys
-from .pinning import patch_origin, pin_random_positions, pin_recipe, recorded_imagery
+from .pinning import (
+    patch_origin,
+    pin_random_positions,
+    pin_recipe,
+    pin_stac_layers,
+    recorded_imagery,
+)
 from .plan import DatasetPlan, make_plan
 from .recorded_transform import pin_transform
 
@@ -35,7 +41,7 @@ def plan_run(recipe: Recipe, host: Host, if_exists: str) -> DatasetPlan:
     elif old and old.extension.fingerprints and (old.extension.updated or old.is_legacy):
         plan = _plan_pinned(pin_recipe(recipe, old), old, host)
     else:
-        return make_plan(pin_transform(recipe, old), host)
+        return make_plan(pin_stac_layers(pin_transform(recipe, old), old), host)
     if snapshot_label_keys(recipe, old):
         plan.report.warn(READS_SNAPSHOT_WARNING)
     if old.is_legacy and (warning := legacy.old_defaults_warning(recipe)):

@@ -157,6 +157,7 @@ class LabelFingerprint(ClassRecord):
 
     # The digest and the CRS of the annotated area's polygons.
     annotated = Field[list[str] | None](optional(list_of(optional(TEXT), 2)), required=True)
+    stac = Field[dict[str, Any] | None](OBJECT)  # the year and the items of a STAC layer
     # The rest are for vector labels only.
     features = Field[str | None](TEXT)  # a digest of the snapshot's rows
     ranked = Field[bool](BOOLEAN, False)  # `priority` decides which class is drawn on top

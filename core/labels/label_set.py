@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import shapely
@@ -32,6 +32,9 @@ from .classes import ClassTable
 from .rasterize import AnnotatedAreaRasterizer, LabelShapes, Rasterizer, ShapeRasterizer
 from .settings import ContinuousLabels, LabelRequirements, RasterLabels, VectorLabels
 from .snapshot import LabelDifference, match_rows
+
+if TYPE_CHECKING:
+    from .value_counts import ValueCounts
 
 Settings = TypeVar("Settings", VectorLabels, RasterLabels, ContinuousLabels)
 OFF_IMAGERY = "The labels miss the imagery or the area. If they are far apart, check both CRSs."
@@ -70,6 +73,8 @@ class LabelSet(ABC, Generic[Settings]):
     table = ClassTable({}, {})
     shapes: LabelShapes | None = None  # the features that have a class; None for a raster
     attribution: str | None = None  # the text that the provider requires
+    stac_record: dict[str, Any] | None = None  # the year and the items of a STAC layer
+    value_counts: ValueCounts | None = None  # for the dock, which cannot count a STAC layer itself
 
     def __init__(self, key: str, settings: Settings, context: LabelContext) -> None:
         self.key, self.settings, self.context = key, settings, context
@@ -186,6 +191,8 @@ class LabelSet(ABC, Generic[Settings]):
         area, fingerprint = self.annotated_area, LabelFingerprint()
         fingerprint.ids, fingerprint.class_map = self.table.ids, self.table.class_map
         fingerprint.annotated = [area.digest, area.crs] if area else None
+        if self.stac_record:
+            fingerprint.stac = self.stac_record
         return fingerprint
 
     def difference(self, previous: PreviousSnapshot) -> LabelDifference | None:

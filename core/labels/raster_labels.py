@@ -5,7 +5,7 @@ this format has, and `patchmill_values` those that Patchmill adds.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import crs
 from ..errors import InputError
-from ..grid import Array, Bools, Window
+from ..grid import Grid, Window
 from ..raster.band_contents import alpha_is_mask
 from ..raster.identity import file_identity
 from ..raster.lattice import Regridded, alignment
@@ -32,6 +32,7 @@ from .category_names import category_names
 from .colours import PackedColourSource, SnappedColourSource, main_colours
 from .label_set import OFF_IMAGERY, LabelContext, LabelSet
 from .rasterize import Rasterizer
+from .samplers import ClassSampler, ScaledSource, ValueSampler
 from .settings import ContinuousLabels, RasterLabels
 
 SCAN_SIZE = 2048  # the side, in pixels, of each read when scanning a raster for its values
@@ -41,65 +42,6 @@ UNMAPPED_SETTING = setting_name(
     "labels.unmapped", parameter="UNMAPPED", dock="'Skipped classes count as'"
 )
 BAND_SETTING = setting_name("labels.band", dock="'Band'")
-
-
-@dataclass(frozen=True)
-class _ValueSampler(Rasterizer):
-    """Reads label values from a source that is already on the imagery's grid."""
-
-    source: Source
-    unknown: float
-
-    def rasterize(self, windows: Sequence[Window]) -> list[Array]:
-        union = Window.union(windows)
-        inside = union.intersection(self.source.profile.grid.window)
-        values, valid = self.source.read(inside)
-        labels = self._convert(values[0], np.ones(inside.shape, bool) if valid is None else valid)
-        canvas = np.full(union.shape, self.unknown, labels.dtype)
-        canvas[inside.slices_in(union)] = labels
-        return [canvas[window.slices_in(union)] for window in windows]
-
-    def _convert(self, values: Array, valid: Bools) -> Array:
-        return np.where(valid, values, np.float32(np.nan))
-
-
-@dataclass(frozen=True)
-class _ClassSampler(_ValueSampler):
-    """Reads raster values and maps them to class IDs."""
-
-    ids: dict[int, float]  # by raster value
-    unmapped: float
-
-    def _convert(self, values: Array, valid: Bools) -> Array:
-        keys = np.array(sorted(self.ids))
-        ids = np.array([self.ids[key] for key in keys], np.uint8)
-        index = np.searchsorted(keys, values).clip(max=len(keys) - 1)
-        labels = np.where(keys[index] == values, ids[index], np.uint8(self.unmapped))
-        labels[~valid] = self.unknown
-        return labels
-
-
-class _ScaledSource(Source):
-    """A band scaled to target values, before resampling. Pixels without a label are NaN."""
-
-    def __init__(self, source: Source, settings: ContinuousLabels) -> None:
-        self._source, self._settings = source, settings
-        self.profile = replace(
-            source.profile, dtype="float32", nodata=np.nan, categorical=frozenset()
-        )
-
-    def read(self, window: Window) -> Pixels:
-        values, source_valid = self._source.read(window)
-        settings, numbers = self._settings, values.astype(np.float64)
-        with np.errstate(over="ignore", invalid="ignore"):
-            targets = (numbers * (settings.scale or 1) + (settings.offset or 0)).astype(np.float32)
-        valid = np.isfinite(targets[0]) & (True if source_valid is None else source_valid)
-        if settings.valid_min is not None:
-            valid &= numbers[0] >= settings.valid_min
-        if settings.valid_max is not None:
-            valid &= numbers[0] <= settings.valid_max
-        targets[:, ~valid] = np.nan
-        return Pixels(targets, valid)
 
 
 class _LabelRaster:
@@ -138,16 +80,6 @@ class _LabelRaster:
             return Regridded(source, self._grid, aligned)
         return Warped(source, self._grid, resampling, self._to_label_crs)
 
-    @property
-    def is_finer(self) -> bool:
-        """Whether an imagery pixel covers clearly more than one pixel of this raster."""
-        grid, label_grid = self._grid, self.source.profile.grid
-        middle = np.array([(0, 0), (1, 0), (0, 1)]) + np.array([grid.width, grid.height]) / 2
-        with np.errstate(invalid="ignore"):
-            points = crs.project(grid.to_world(middle), grid.crs, label_grid.crs)
-            corner, *ends = label_grid.to_pixels(points)
-            return bool(abs(np.linalg.det(np.array(ends) - corner)) > FINER_THRESHOLD)
-
     @cached_property
     def imagery_window(self) -> Window:
         """The window of this raster that lies under the imagery."""
@@ -179,7 +111,50 @@ class _LabelRaster:
         return file_identity(self.fingerprint, self.file.profile.part_files[0])
 
 
-class ClassRaster(LabelSet[RasterLabels]):
+class RasterClasses(LabelSet[RasterLabels]):
+    """The base of the label sets whose classes are the values of a raster."""
+
+    def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
+        choices = self.settings.classes
+        if choices:
+            table = classes.table_from_choices(self._named(choices), is_raster=True)
+        else:
+            values = {value for peer in peers for value in peer.values}
+            names = {value: name for peer in peers for value, name in peer.names.items()}
+            table = classes.table_from_raster(values, names, self.ignore_index)
+        keys = {str(colours.parse_key(key)): key for key in choices or ()}
+        ids = {keys.get(value) or self._class_key(int(value)): n for value, n in table.ids.items()}
+        self.table = classes.ClassTable(ids, table.class_map)
+        self.keep_ids(self.settings.class_ids, classes.explicit_ids(self.table, choices))
+        classes.check_not_ignored(self.table, self.ignore_index)
+
+    def _named(self, choices: dict[str, classes.ClassChoice]) -> dict[str, classes.ClassChoice]:
+        """Return the recipe's `classes` by raster value, with the names that the raster gives."""
+        return _by_packed_value(choices)
+
+    def _class_key(self, value: int) -> str:
+        """Return a raster value as a key of `classes`."""
+        return str(value)
+
+    def _sampler(self, source: Source, *, zero_is_background: bool = False) -> Rasterizer:
+        """Return the rasterizer for a source that is on the imagery's grid."""
+        ids: dict[int, float] = {0: 0} if zero_is_background else {}
+        ids |= {colours.parse_key(key): number for key, number in self.table.ids.items()}
+        ids |= dict.fromkeys(self.settings.ignore_values, self.unknown_value)
+        unmapped = self.unknown_value if self.settings.unmapped == "ignore" else 0
+        return ClassSampler(source, self.unknown_value, ids, unmapped)
+
+    def _classes_block(self) -> dict[str, Any]:
+        names = self.table.names
+        return {value: {"id": n, "name": names.get(n)} for value, n in self.table.ids.items()}
+
+    def _raster_block(self, band: int, fingerprint: dict[str, Any]) -> dict[str, Any]:
+        block = {"type": "raster", **mapcv_values(self.settings), "classes": self._classes_block()}
+        del block["path"], block["ignore_index"]
+        return block | {"band": band, "fingerprint": fingerprint}
+
+
+class ClassRaster(RasterClasses):
     """Labels from a raster of class values, or from an RGB mask.
 
     `values` holds the distinct pixel values as decimal strings, with each RGB colour packed into
@@ -188,7 +163,7 @@ class ClassRaster(LabelSet[RasterLabels]):
 
     def __init__(self, key: str, settings: RasterLabels, context: LabelContext) -> None:
         super().__init__(key, settings, context)
-        storage = Downloads(context.host).open_storage(settings.path)
+        storage = Downloads(context.host).open_storage(settings.path or "")
         self._band, self._zero_is_background = settings.band or 1, False
         self._is_rgb_mask = _may_be_rgb_mask(storage, settings)
         bands = [1, 2, 3] if self._is_rgb_mask else [self._band]
@@ -214,20 +189,6 @@ class ClassRaster(LabelSet[RasterLabels]):
         if self._is_binary_with_nodata_zero(values):
             self._zero_is_background = True
             file.ignore_nodata()
-
-    def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
-        choices = self.settings.classes
-        if choices:
-            table = classes.table_from_choices(_by_packed_value(choices), is_raster=True)
-        else:
-            values = {value for peer in peers for value in peer.values}
-            names = {value: name for peer in peers for value, name in peer.names.items()}
-            table = classes.table_from_raster(values, names, self.ignore_index)
-        keys = {str(colours.parse_key(key)): key for key in choices or ()}
-        ids = {keys.get(value) or self._class_key(int(value)): n for value, n in table.ids.items()}
-        self.table = classes.ClassTable(ids, table.class_map)
-        self.keep_ids(self.settings.class_ids, classes.explicit_ids(self.table, choices))
-        classes.check_not_ignored(self.table, self.ignore_index)
 
     def explain_empty(self) -> str | None:
         is_blank = not self.settings.classes and not self.table.class_map
@@ -324,12 +285,8 @@ class ClassRaster(LabelSet[RasterLabels]):
         return set(map(int, values))
 
     def _rasterizer(self) -> Rasterizer:
-        ids: dict[int, float] = {0: 0} if self._zero_is_background else {}
-        ids |= {colours.parse_key(key): number for key, number in self.table.ids.items()}
-        ids |= dict.fromkeys(self.settings.ignore_values, self.unknown_value)
-        unmapped = self.unknown_value if self.settings.unmapped == "ignore" else 0
         source = self._raster.on_grid(self._raster.source)
-        return _ClassSampler(source, self.unknown_value, ids, unmapped)
+        return self._sampler(source, zero_is_background=self._zero_is_background)
 
     def _content(self) -> dict[str, Any]:
         options = {"band": "colours" if self._is_rgb_mask else self._band}
@@ -337,14 +294,8 @@ class ClassRaster(LabelSet[RasterLabels]):
         options |= {"nodata": "background"} if self._zero_is_background else {}
         return self._raster.content(self.settings) | options | {"classes": self._classes_block()}
 
-    def _classes_block(self) -> dict[str, Any]:
-        names = self.table.names
-        return {value: {"id": n, "name": names.get(n)} for value, n in self.table.ids.items()}
-
     def _manifest_block(self) -> dict[str, Any]:
-        block = {"type": "raster", **mapcv_values(self.settings), "classes": self._classes_block()}
-        del block["path"], block["ignore_index"]
-        return block | {"band": self._band, "fingerprint": self._raster.fingerprint}
+        return self._raster_block(self._band, self._raster.fingerprint)
 
 
 def _may_be_rgb_mask(storage: Storage, settings: RasterLabels) -> bool:
@@ -376,13 +327,14 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
 
     def __init__(self, key: str, settings: ContinuousLabels, context: LabelContext) -> None:
         super().__init__(key, settings, context)
-        storage = Downloads(context.host).open_storage(settings.path)
+        storage = Downloads(context.host).open_storage(settings.path or "")
         self._raster = _LabelRaster(storage, [settings.band], settings, context)
         self.local_files = self._raster.file.profile.part_files[0]
         _, scale, offset = self._raster.file.profile.bands[0]
         if (settings.scale, settings.offset) != (None, None):
             scale, offset = settings.scale or 1.0, settings.offset or 0.0
-        is_averaged = settings.resampling == "average" and self._raster.is_finer
+        label_grid = self._raster.source.profile.grid
+        is_averaged = settings.resampling == "average" and is_finer(label_grid, context.grid)
         method = "average" if is_averaged else "nearest"
         self._effective_settings = replace(
             settings, scale=scale or 1.0, offset=offset, resampling=method
@@ -395,9 +347,9 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
         return self._raster.explain_empty()
 
     def _rasterizer(self) -> Rasterizer:
-        targets = _ScaledSource(self._raster.source, self._effective_settings)
+        targets = ScaledSource(self._raster.source, self._effective_settings)
         source = self._raster.on_grid(targets, self._effective_settings.resampling)
-        return _ValueSampler(source, self.unknown_value)
+        return ValueSampler(source, self.unknown_value)
 
     def _content(self) -> dict[str, Any]:
         options = {
@@ -407,8 +359,24 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
         return self._raster.content(self._effective_settings) | options
 
     def _manifest_block(self) -> dict[str, Any]:
-        block = {"type": "continuous", **mapcv_values(self._effective_settings)}
-        del block["path"]
-        if self.settings.nodata is not None and np.isnan(self.settings.nodata):
-            block["nodata"] = "nan"
-        return block | {"fingerprint": self._raster.fingerprint}
+        return continuous_block(self._effective_settings, self._raster.fingerprint)
+
+
+def is_finer(label_grid: Grid, grid: Grid) -> bool:
+    """Return whether a pixel of `grid` covers clearly more than one of `label_grid`."""
+    middle = np.array([(0, 0), (1, 0), (0, 1)]) + np.array([grid.width, grid.height]) / 2
+    with np.errstate(invalid="ignore"):
+        points = crs.project(grid.to_world(middle), grid.crs, label_grid.crs)
+        if crs.is_in_degrees(label_grid.crs):  # the pixel can lie across the antimeridian
+            points[:, 0] = np.unwrap(points[:, 0], period=360)
+        corner, *ends = label_grid.to_pixels(points)
+        return bool(abs(np.linalg.det(np.array(ends) - corner)) > FINER_THRESHOLD)
+
+
+def continuous_block(settings: ContinuousLabels, fingerprint: dict[str, Any]) -> dict[str, Any]:
+    """Return the manifest's `target.labels` block for a raster of measurements."""
+    block = {"type": "continuous", **mapcv_values(settings)}
+    del block["path"]
+    if settings.nodata is not None and np.isnan(settings.nodata):
+        block["nodata"] = "nan"
+    return block | {"fingerprint": fingerprint}

@@ -40,6 +40,12 @@ def _read(key: str, settings: LabelSettings, context: LabelContext) -> LabelSet[
 
             return OsmLabelSet(key, settings, settings.osm, context)
         return VectorLabelSet(key, settings, context)
+    if settings.collection:
+        from .stac_labels import StacClasses, StacValues
+
+        if isinstance(settings, RasterLabels):
+            return StacClasses(key, settings, context)
+        return StacValues(key, settings, context)
     from .raster_labels import ClassRaster, ContinuousRaster
 
     if isinstance(settings, RasterLabels):

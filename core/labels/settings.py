@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..catalog.layers.registry import label_layers
+from ..catalog.layers.settings import LayerSettings, collection_kind
 from ..errors import RecipeError
 from ..host import VectorRef
 from ..settings.blocks import Block, Variants, required, setting
@@ -126,6 +128,20 @@ def _encoding_setting() -> Any:
 def _id_field_setting() -> Any:
     text = "An integer field to write as each annotation's `source_id`. Default: the feature ID."
     return setting(Text(), text, patchmill_only=True, title="ID field")
+
+
+def _collection_setting(label_type: str) -> Any:
+    text = "A STAC collection, which is read over the imagery instead of a file."
+    kind = collection_kind(label_layers(label_type))
+    return setting(kind, text, patchmill_only=True)
+
+
+def _check_raster_source(labels: "RasterLabels | ContinuousLabels") -> None:
+    if (labels.path is None) == (labels.collection is None):
+        raise RecipeError("give either path or collection.")
+    if labels.collection and (labels.crs or labels.nodata is not None or (labels.band or 1) > 1):
+        raise RecipeError("band, nodata and crs apply to a file, not to a collection.")
+    labels.check_layer_keys()
 
 
 def _check_ignore_index(labels: "VectorLabels | RasterLabels") -> None:
@@ -303,10 +319,11 @@ class VectorLabels:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RasterLabels:
-    """A raster of class values, on any grid and in any CRS."""
+class RasterLabels(LayerSettings):
+    """A raster of class values, on any grid and in any CRS, or land cover from a catalogue."""
 
-    path: str = required(RasterPath(), "The raster file.")
+    collection: str | None = _collection_setting("raster")
+    path: str | None = setting(RasterPath(), "The raster file, unless `collection` is set.")
     band: int | None = setting(
         integer(1),
         "The band that holds the classes. By default, band 1 or the colours of an RGB file.",
@@ -341,6 +358,7 @@ class RasterLabels:
     crs: str | None = _crs_setting()
 
     def __post_init__(self) -> None:
+        _check_raster_source(self)
         if self.classes:
             table_from_choices(self.classes, is_raster=False)  # only validates; keys may be colours
             for value in (self.nodata, *self.ignore_values):
@@ -350,10 +368,11 @@ class RasterLabels:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContinuousLabels:
-    """A raster of measurements, for regression."""
+class ContinuousLabels(LayerSettings):
+    """A raster of measurements, or heights from a catalogue, for regression."""
 
-    path: str = required(RasterPath(), "The raster file.")
+    collection: str | None = _collection_setting("continuous")
+    path: str | None = setting(RasterPath(), "The raster file, unless `collection` is set.")
     band: int = setting(integer(1), "The band that holds the values.", 1, title="Band")
     nodata: float | None = setting(
         Number(nan=True), "Replaces the file's NoData value.", title="NoData"
@@ -385,6 +404,7 @@ class ContinuousLabels:
     crs: str | None = _crs_setting()
 
     def __post_init__(self) -> None:
+        _check_raster_source(self)
         if self.scale == 0:
             raise RecipeError("scale cannot be 0.")
         low, high = self.valid_min, self.valid_max

@@ -2,7 +2,9 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from itertools import islice
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +33,7 @@ class ValueCounts(NamedTuple):
     counts: Counter[str | None]  # features or pixels per value; None for a missing value
     names: dict[str, str]  # class names from the file, by value
     is_sample: bool = False
+    colours: Mapping[str, str] = MappingProxyType({})  # as #rrggbb, by value
 
 
 def count_raster_values(path: str, band: int | None, host: Host) -> ValueCounts:

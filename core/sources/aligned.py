@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import crs
 from ..dataset.settings import Sampler
-from ..errors import InputError, RecipeError
+from ..errors import InputError, RecipeError, error_subject
 from ..grid import Grid, Window
 from ..host import Host
 from ..raster import lattice
@@ -67,15 +67,19 @@ def open_imagery(
 ) -> list[AlignedSource]:
     """Open and align the sources, in order. The first one determines the grid."""
     context = OpenContext(spec.area, output, host, report)
-    first, *others = (open_source(block, context) for block in blocks)
+    if blocks[0].needs_area and spec.area is None:
+        with error_subject("region"):
+            raise InputError("This imagery needs an area (in a recipe: region).")
+    first = open_source(blocks[0], context)
     if spec.transforms:
         spec.transforms.set_imagery_crs(first.profile.grid.crs)
     source = _align_first(first, blocks[0], spec)
     aligned = [_snap_to_origin(blocks[0].name or "image", source, spec.sampler)]
     grid = aligned[0].native_grid
+    context = context._replace(years=source.profile.years)
     others = [
         wrap_longitudes(other, grid.bounds, grid.crs) if isinstance(other, Source) else other
-        for other in others
+        for other in (open_source(block, context) for block in blocks[1:])
     ]
     for block, other in zip(blocks[1:], others, strict=True):
         aligned.append(_align_other(block, other, aligned[0], spec, report))

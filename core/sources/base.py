@@ -37,6 +37,7 @@ class OpenContext(NamedTuple):
     output: Path  # the dataset's folder
     host: Host
     report: Report
+    years: tuple[int, ...] = ()  # for a later source, those of the first
 
 
 class Probe(NamedTuple):
@@ -57,6 +58,7 @@ class Imagery:
 
     can_be_mosaic: ClassVar[bool] = False  # its `path` takes a list, which is read as one image
     needs_qgis: ClassVar[bool] = False  # if true, the workers of a cluster cannot read it
+    needs_area: ClassVar[bool] = False  # it has no extent, so as the first source it needs a region
     is_slow_to_read: ClassVar[bool] = False  # if true, a size estimate samples fewer patches
     # The error if change detection gets the same image twice. If None, that is only a warning.
     identical_pair_error: ClassVar[str | None] = None

@@ -20,6 +20,7 @@ from .base import Imagery, OpenContext, Probe
 from .geotiff.settings import RasterImagery
 from .products.settings import CogImagery, ZarrImagery
 from .rendered.settings import RenderedImagery
+from .stac_layer.settings import LayerImagery
 from .xyz.settings import XyzImagery
 
 
@@ -64,6 +65,12 @@ def _open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
     return open_eopf(settings, context)
 
 
+def _open_layer(settings: LayerImagery, context: OpenContext) -> VirtualSource:
+    from .stac_layer.source import LayerSource
+
+    return LayerSource(settings, context)
+
+
 def _open_rendered(settings: RenderedImagery, context: OpenContext) -> VirtualSource:
     from .rendered.source import RenderedLayer
 
@@ -77,6 +84,7 @@ SOURCE_TYPES = {
     "xyz": SourceType("XYZ tiles", XyzImagery, _open_xyz, is_inferred=True),
     "stac_cog": SourceType("COGs from a STAC catalogue", CogImagery, _open_cogs),
     "eopf_zarr": SourceType("Sentinel-2 as EOPF Zarr", ZarrImagery, _open_eopf),
+    "stac_layer": SourceType("NAIP, elevation or land cover", LayerImagery, _open_layer),
     "rendered": SourceType("Rendered layer", RenderedImagery, _open_rendered, is_inferred=True),
 }
 

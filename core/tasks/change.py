@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..catalog.layers.registry import StacLayer, label_layers
 from ..dataset.settings import Sampler
 from ..errors import RecipeError, did_you_mean, join_names
 from ..grid import Array, Bools
@@ -120,6 +121,11 @@ class Change(Segmentation):
             )
         if len(blocks) == 2:
             _check_comparable(*blocks)
+        elif isinstance(blocks[0], RasterLabels) and blocks[0].collection:
+            raise RecipeError(
+                "one year of land cover marks no change. Give the collection as both "
+                "change.before and change.after."
+            )
 
     @classmethod
     def label_requirements(cls, options: ChangeOptions) -> LabelRequirements:
@@ -170,11 +176,24 @@ def _check_comparable(before: ClassLabels, after: ClassLabels) -> None:
         raise RecipeError("comparing label rasters needs an ignore_index for their gaps.")
     if len({block.has_classes for block in vectors}) > 1:
         raise RecipeError("give a class field for the labels before and after, or for neither.")
-    needs_classes = before.classes or after.classes or type(before) is not type(after)
+    collections = {getattr(block, "collection", None) for block in (before, after)}
+    if len(collections) == 1 and isinstance(before, RasterLabels) and before.collection:
+        _check_comparable_years(before.stac_layer)
+    has_same_codes = type(before) is type(after) and len(collections) == 1
+    needs_classes = before.classes or after.classes or not has_same_codes
     if needs_classes and not (before.classes and after.classes):
         raise RecipeError(
             "to compare these labels, give `classes` with matching IDs in both "
             "change.before and change.after."
+        )
+
+
+def _check_comparable_years(layer: StacLayer) -> None:
+    if not layer.has_comparable_years:
+        others = (item for item in label_layers("raster").values() if item.has_comparable_years)
+        raise RecipeError(
+            f"each year of {layer.title} was made by another method, so their differences are not "
+            f"changes on the ground. Use {' or '.join(item.title for item in others)}."
         )
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ...core.archive.store import MANIFEST_NAME, is_archive
+from ...core.catalog.layers.registry import STAC_LAYERS
+from ...core.catalog.layers.settings import collection_kind
 from ...core.errors import RecipeError
 from ...core.formats.encoders import PICTURE_FORMATS
 from ...core.net.urls import REMOTE
@@ -59,6 +61,16 @@ def imagery_keys(params: ParameterValues, task: str) -> list[Keys]:
         return [sources[0] | {"path": [source["path"] for source in sources]}]
     names = names or _source_names([raster.name for raster in rasters])
     return [{"name": name, **source} for name, source in zip(names, sources, strict=True)]
+
+
+def with_collections(sources: list[Keys], params: ParameterValues) -> list[Keys]:
+    """Add a source for each of MORE_COLLECTIONS, named after it."""
+    if not sources:
+        raise RecipeError("MORE_COLLECTIONS needs IMAGERY, IMAGERY_PATH or IMAGERY_TYPE.")
+    kind, key_path = collection_kind(STAC_LAYERS), KeyPath("MORE_COLLECTIONS", Path())
+    names = [kind.parse(name, key_path) for name in params.items("MORE_COLLECTIONS")]
+    layers = [{"name": name, "type": "stac_layer", "collection": name} for name in names]
+    return [{"name": "image", **source} for source in sources] + layers
 
 
 def choose_zooms(sources: list[Keys], grid: Keys, params: ParameterValues) -> None:

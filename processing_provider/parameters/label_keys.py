@@ -1,5 +1,6 @@
 """Builds a recipe's label block from the label parameters."""
 
+from ...core.catalog.layers.registry import STAC_LAYERS
 from ...core.errors import RecipeError
 from ...core.labels.settings import UNDER_FEATURES, Buffer, VectorLabels
 from ...core.raster.remote.downloads import Downloads
@@ -15,6 +16,7 @@ from .layers import (
     vector_parameter,
     vector_path,
 )
+from .task_inputs import NO_COLLECTION
 
 WIDTH_PARAMETERS = ("LINE_WIDTH", "POINT_DIAMETER", "WIDTH_FIELD")
 VECTOR_ONLY_PARAMETERS = ("CLASS_FIELD", "MORE_LABELS", "PRIORITY", *WIDTH_PARAMETERS)
@@ -23,20 +25,56 @@ VECTOR_ONLY_PARAMETERS = ("CLASS_FIELD", "MORE_LABELS", "PRIORITY", *WIDTH_PARAM
 def label_block(params: ParameterValues, host: QgisHost, task: str, suffix: str) -> Keys | None:
     """Return one label block. `suffix` is "" for LABELS, or "_AFTER" for LABELS_AFTER."""
     input_name = params.at_most_one(f"LABELS{suffix}", f"LABEL_RASTER{suffix}")
+    if params.text("LABEL_COLLECTION") not in (None, NO_COLLECTION):
+        if input_name:
+            raise RecipeError(f"Give either LABEL_COLLECTION or {input_name}, not both.")
+        return _collection_labels(params, host, task, suffix)
+    if params.has(f"LABEL_YEAR{suffix}"):
+        raise RecipeError(f"LABEL_YEAR{suffix} is given, but LABEL_COLLECTION is not.")
     if input_name is None:
         needing_labels = ("CLASS_FIELD", "MORE_LABELS", "ANNOTATED_AREA")
         if not suffix and (conflicting := next(filter(params.has, needing_labels), None)):
             raise RecipeError(f"{conflicting} is given, but LABELS is not.")
         return None
-    names = class_names(params) if input_name.startswith("LABELS") else {}
+    if input_name.startswith("LABELS"):
+        keys = _common_keys(params, host, class_names(params))
+        return keys | _vector_labels(params, host, input_name, suffix)
+    return _raster_labels(params, host, input_name, task, _common_keys(params, host, {}))
+
+
+def _common_keys(params: ParameterValues, host: QgisHost, names: dict[str, str]) -> Keys:
     keys: Keys = {"classes": _class_table(params, names)} if params.has("CLASSES") else {}
     if names and not keys.get("classes"):
         keys["names"] = names
     if params.has("ANNOTATED_AREA"):
         keys["annotated_area"] = vector_path(params, "ANNOTATED_AREA", host)
-    if input_name.startswith("LABELS"):
-        return keys | _vector_labels(params, host, input_name, suffix)
-    return _raster_labels(params, host, input_name, task, keys)
+    return keys
+
+
+def _collection_labels(
+    params: ParameterValues, host: QgisHost, task: str, suffix: str
+) -> Keys | None:
+    """Return the block of LABEL_COLLECTION. In change detection it gives both before and after."""
+    if suffix and not TASKS[task].detects_change:
+        return None
+    _check_no_vector_parameters(params)
+    collection, keys = params.choice("LABEL_COLLECTION"), _common_keys(params, host, {})
+    keys |= {"type": STAC_LAYERS[collection].label_type, "collection": collection}
+    if keys.get("classes"):
+        keys["unmapped"] = params.recipe_keys(VectorLabels).get("unmapped", "background")
+        keys["classes"] = {  # a value without a name keeps that of the catalogue
+            value: int(value) if choice == {"name": value} and value.isdecimal() else choice
+            for value, choice in keys["classes"].items()
+        }
+    return keys | {"year": params.text(f"LABEL_YEAR{suffix}")}
+
+
+def _check_no_vector_parameters(params: ParameterValues) -> None:
+    conflicting = [name for name in VECTOR_ONLY_PARAMETERS if params.has(name)]
+    conflicting += [name for name in ("ONLY_UNDER_FEATURES", "ALL_TOUCHED") if params.flag(name)]
+    has_vector_labels = params.has("LABELS") or params.has("LABELS_AFTER")
+    if conflicting and not has_vector_labels:
+        raise RecipeError(f"{conflicting[0]} is for features, but the labels are a raster.")
 
 
 def class_names(params: ParameterValues) -> dict[str, str]:
@@ -58,11 +96,7 @@ def class_names(params: ParameterValues) -> dict[str, str]:
 def _raster_labels(
     params: ParameterValues, host: QgisHost, input_name: str, task: str, keys: Keys
 ) -> Keys:
-    conflicting = [name for name in VECTOR_ONLY_PARAMETERS if params.has(name)]
-    conflicting += [name for name in ("ONLY_UNDER_FEATURES", "ALL_TOUCHED") if params.flag(name)]
-    has_vector_labels = params.has("LABELS") or params.has("LABELS_AFTER")
-    if conflicting and not has_vector_labels:
-        raise RecipeError(f"{conflicting[0]} is for features, but the labels are a raster.")
+    _check_no_vector_parameters(params)
     raster = raster_parameter(params, input_name)
     if "continuous" in TASKS[task].label_types:
         if "ignore_values" in raster.keys:

@@ -2,8 +2,9 @@
 
 from qgis.core import QgsProcessingParameterCrs, QgsProcessingParameterMatrix
 
+from ...core.catalog.layers.registry import STAC_LAYERS, label_layers
 from ...core.dataset.settings import Sampler, Writer
-from ...core.labels.settings import Buffer, VectorLabels
+from ...core.labels.settings import Buffer, RasterLabels, VectorLabels
 from ...core.settings.blocks import settings_of
 from ...core.sources.archive.settings import ArchiveImagery
 from ...core.sources.base import Imagery
@@ -18,7 +19,7 @@ from . import define
 from .base import AUTO, Inputs, SettingParameter, block_parameters
 from .define import Parameter, advanced
 
-NO_SPLIT = "none"
+NO_SPLIT = NO_COLLECTION = "none"
 ANY_LAYER_HELP = "Any vector layer, in any CRS. Its filter and unsaved edits apply."
 CLASS_FIELD_HELP = "Without it, all features are one class."
 CLASS_RASTER_HELP = "Class values on any grid and CRS. Names come from the legend or the file."
@@ -30,7 +31,7 @@ def task_inputs(task: type[Task]) -> Inputs:
     return [
         *_imagery_inputs("Imagery before" if task.detects_change else "Imagery"),
         *(_imagery_after() if task.detects_change else _more_imagery(task)),
-        *(_change_label_inputs() if task.detects_change else _label_inputs(task)),
+        *(_change_label_inputs(task) if task.detects_change else _label_inputs(task)),
         *block_parameters(task.options_class),
         *_label_options(task),
         *_unlabelled_area_inputs(task),
@@ -87,11 +88,13 @@ def _imagery_after() -> Inputs:
 def _more_imagery(task: type[Task]) -> Inputs:
     modes = ("mosaic", "separate", "stacked") if task.separate_sources else ("mosaic", "stacked")
     modes_help = "Make one mosaic (earlier layers on top), one file per layer, or one band stack."
+    stac_help = f"Any of {', '.join(STAC_LAYERS)}. They are stacked, unless COMBINE is separate."
     layers_help = "These layers are warped to the grid of the first imagery if necessary."
     return [
         SettingParameter("TIME_STEP", ArchiveImagery, "step"),
         SettingParameter("MIN_VALID_STEPS", ArchiveImagery, "min_valid_steps"),
         advanced(define.layers("MORE_IMAGERY", "More imagery", RASTERS, layers_help)),
+        advanced(define.text("MORE_COLLECTIONS", "More imagery from a catalogue", stac_help)),
         advanced(define.choice("COMBINE", "Combine the imagery as", modes, modes_help)),
     ]
 
@@ -100,6 +103,7 @@ def _label_inputs(task: type[Task]) -> Inputs:
     if not task.has_classes:
         return [
             define.raster("LABEL_RASTER", "Raster of values", "Measurements on any grid and CRS."),
+            _label_collection(task),
             define.features("LABELS", "Or features with values", ANY_LAYER_HELP),
             define.field("CLASS_FIELD", "Value field", "LABELS", "A field of numbers."),
         ]
@@ -109,6 +113,7 @@ def _label_inputs(task: type[Task]) -> Inputs:
     ]
     if "raster" in task.label_types:
         inputs.append(define.raster("LABEL_RASTER", "Or a class raster", CLASS_RASTER_HELP))
+        inputs += [_label_collection(task), SettingParameter("LABEL_YEAR", RasterLabels, "year")]
     hint = "Drawn over the labels. A layer without the class field is one class, named after it."
     inputs.append(advanced(define.layers("MORE_LABELS", "More label layers", ANY_GEOMETRY, hint)))
     if not task.has_objects:  # objects may overlap, but a pixel has only one class
@@ -116,7 +121,14 @@ def _label_inputs(task: type[Task]) -> Inputs:
     return inputs
 
 
-def _change_label_inputs() -> Inputs:
+def _label_collection(task: type[Task]) -> Parameter:
+    layers = label_layers(*task.label_types)
+    label = "Or land cover from a catalogue" if task.has_classes else "Or heights from a catalogue"
+    hint = " ".join(f"{name} is {layer.title}." for name, layer in layers.items())
+    return define.choice("LABEL_COLLECTION", label, [NO_COLLECTION, *layers], hint)
+
+
+def _change_label_inputs(task: type[Task]) -> Inputs:
     raster_label = "Or a raster of changes, or of classes before"
     after_help = "These are compared with the labels before."
     field_help = "If empty, the class field is used."
@@ -129,6 +141,9 @@ def _change_label_inputs() -> Inputs:
             define.field("CLASS_FIELD_AFTER", "Class field after", "LABELS_AFTER", field_help)
         ),
         define.raster("LABEL_RASTER_AFTER", "Or a raster of classes after", after_help),
+        _label_collection(task),
+        SettingParameter("LABEL_YEAR", RasterLabels, "year"),
+        advanced(define.text("LABEL_YEAR_AFTER", "Year after", "Default: the imagery's year.")),
         SettingParameter("FROM_CLASSES", Transition, "from"),
         SettingParameter("TO_CLASSES", Transition, "to"),
     ]

@@ -15,7 +15,7 @@ from ...core.tasks.registry import TASKS
 from ..bridge.features import crs_to_string
 from ..host import QgisHost
 from .base import Keys, ParameterValues, as_list, deep_merge
-from .imagery_keys import adapt_to_source, choose_zooms, imagery_keys
+from .imagery_keys import adapt_to_source, choose_zooms, imagery_keys, with_collections
 from .label_keys import label_block
 from .layers import extent_parameter, vector_path
 from .task_inputs import NO_SPLIT
@@ -55,6 +55,9 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
         del overrides["imagery"]
     if "imagery" not in overrides and not sources:
         raise RecipeError("Choose the imagery: IMAGERY, or IMAGERY_PATH for a folder of tiles.")
+    if params.has("MORE_COLLECTIONS"):
+        sources = with_collections(sources, params)
+        keys["writer"]["stack_sources"] = params.text("COMBINE") != "separate"
     grid = params.recipe_keys(TargetGrid) | _target_crs(params)
     override_sources = as_list(overrides.get("imagery") or [])
     with error_subject("imagery"):

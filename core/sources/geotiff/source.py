@@ -29,7 +29,7 @@ SAMPLED_FILES = 3  # how many of a mosaic's files are sampled to detect categori
 
 
 def open_rasters(settings: RasterImagery, context: OpenContext) -> Source:
-    area, output, host, report = context
+    area, output, host, report, _ = context
     path_groups = [expand_path(pattern, output) for pattern in settings.path]
     downloads, storages = Downloads(host), []
     for path in chain.from_iterable(path_groups):

@@ -1,0 +1,1 @@
+"""Imagery from a STAC layer, such as NAIP or the Copernicus DEM."""
