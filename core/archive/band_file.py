@@ -1,6 +1,6 @@
 """Opening the remote file of one band of a scene as a raster source."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from ..report import Report
 
 # If a read needs this much of a file, verifying its checksum is worth downloading the rest.
 FULL_DOWNLOAD_FRACTION = 0.5
-# STAC gives a checksum as a multihash, whose prefix names the algorithm.
+# STAC gives a checksum as a multihash, whose prefix names the algorithm and the digest's bytes.
 MULTIHASH_PREFIXES = {
     "1220": "sha256",
     "1340": "sha512",
@@ -53,18 +53,23 @@ class BandFile:
         checksum = self._file.checksum
         return checksum.algorithm if checksum and self.local_path else None
 
-    def open(self, target: Grid) -> Source:
-        """Return the band on its native grid. `target` is the extent that will be read."""
+    def open(self, target: Grid, open_band: Callable[[Storage], Source] | None = None) -> Source:
+        """Return the band on its native grid. `target` is the extent that will be read.
+
+        By default it is the file's first band, as stored. `open_band` reads it in another way.
+        """
         self._storage: Storage
         if self._may_use_ranges and is_remote_tiff(self._file):
             self._storage = storage = RemoteStorage(self._file)
-            band = TiffBand(storage, self._nodata)
+            band = open_band(storage) if open_band else TiffBand(storage, self._nodata)
             if self._file.checksum:
                 window = footprint(target, band.profile.grid)
                 if storage.fraction_needed_for(window) >= FULL_DOWNLOAD_FRACTION:
                     self._file.download()
             return BlockCache(band)
         self._storage = Storage(str(self._file.download()))
+        if open_band:
+            return BlockCache(open_band(self._storage))
         raster = RasterFile(self._storage, Report(), nodata=self._nodata)
         # RemoteBand decides which bands are categorical, so clear RasterFile's guess.
         raster.profile = replace(raster.profile, categorical=frozenset())
@@ -109,8 +114,10 @@ class _AssetLocation(Location):
 
 
 def _parse_checksum(asset: Asset) -> Checksum | None:
+    """Return an asset's checksum, or None if it is bare hex, which names no algorithm."""
     multihash = (asset.checksum or "").lower()
     for prefix, algorithm in MULTIHASH_PREFIXES.items():
-        if multihash.startswith(prefix):
-            return Checksum(algorithm, multihash.removeprefix(prefix))
+        digest, length = multihash.removeprefix(prefix), 2 * int(prefix[-2:], 16)
+        if multihash.startswith(prefix) and len(digest) == length:
+            return Checksum(algorithm, digest)
     return None

@@ -55,16 +55,18 @@ def measure(match: MatchedScene, context: FetchContext) -> dict[str, float]:
 def estimate(match: MatchedScene, area: SceneArea) -> CloudCover:
     """Estimate the cover from the catalogue alone, without reading a file."""
     cloud = match.scene.cloud
-    return CloudCover(_covered_km2([match], area), 100 if cloud is None else cloud)
+    if cloud is None:  # such a scene ranks last, unless the sensor knows no cloud
+        cloud = 100 if match.scene.sensor.quality else 0
+    return CloudCover(_covered_km2([match], area), cloud)
 
 
 def beyond_clearest_dates(
     matches: Iterable[MatchedScene], covers: Mapping[str, CloudCover], area: SceneArea, count: int
 ) -> list[MatchedScene]:
-    """Return the scenes to drop: all but those of the clearest dates per sensor and period."""
-    dates_by_window: dict[tuple[str, str], dict[date, list[MatchedScene]]] = defaultdict(dict)
+    """Return the scenes to drop: all but the clearest dates of each sensor, orbit and period."""
+    dates_by_window: dict[object, dict[date, list[MatchedScene]]] = defaultdict(dict)
     for match in matches:
-        by_date = dates_by_window[match.scene.sensor.name, match.window.label]
+        by_date = dates_by_window[match.scene.sensor.name, match.orbit, match.window.label]
         by_date.setdefault(match.scene.date, []).append(match)
 
     def clear_km2(same_day: Sequence[MatchedScene]) -> float:

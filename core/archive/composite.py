@@ -82,7 +82,8 @@ def build_composite(
             encoded.append(writer.encode(tile, product.from_bands(values)))
         return encoded
 
-    stem = f"{first.grid_key}/composites/{window.label}_{request.reduce}"
+    name = "_".join(filter(None, (window.label, first.orbit, request.reduce)))
+    stem = f"{first.grid_key}/composites/{name}"
     tile_bytes = (
         len(rasters)
         * len(band_names)

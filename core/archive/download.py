@@ -76,7 +76,7 @@ def download_scene(
         "upstream_product_id": scene.product_id,
         "acquisition_datetime": scene.datetime,
         "platform": scene.platform,
-        "product_family": provider.product_families[scene.sensor.name],
+        "product_family": provider.product_family(scene.sensor.name, provider.options),
         "collection": scene.collection or provider.collection(scene.sensor.name),
         "processing_baseline": scene.baseline,
         "generation_time": scene.generation_time,

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from ..catalog.offsets import neighbours
-from ..errors import join_names, pluralize
+from ..errors import pluralize
 from ..host import Host
 from ..parallel.executor import Executor
 from ..report import Report
@@ -108,17 +108,16 @@ class SceneDownloader:
             if reads_qa and match.scene.sensor.qa:
                 needed_bands.add(match.scene.sensor.qa)
             if missing := sorted(needed_bands - match.scene.assets.keys()):
-                self._mark_filtered(match, f"it has no band {join_names(missing)}")
+                self._mark_filtered(match, match.scene.describe_missing(missing))
             elif any("zarr" in match.scene.assets[band].media_type for band in needed_bands):
                 self._mark_filtered(match, "its bands are Zarr, not GeoTIFF or JPEG 2000")
             else:
                 usable.append(match)
         if not filters.filters_by_cloud:
             return usable
-        if reads_qa:
-            covers = self._measure_clouds(usable)
-        else:
-            covers = {match.key: clouds.estimate(match, area) for match in usable}
+        to_measure = {match: None for match in usable if reads_qa and match.scene.sensor.quality}
+        covers = self._measure_clouds(list(to_measure)) if to_measure else {}
+        covers |= {m.key: clouds.estimate(m, area) for m in usable if m not in to_measure}
         measured = [match for match in usable if match.key in covers]
         clear = [m for m in measured if self._passes_cloud_limit(m, covers[m.key], scope)]
         left_out = set(measured) - set(clear)

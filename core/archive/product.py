@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..catalog.indices import compute_index, input_bands
+from ..catalog.radar import to_decibels
 from ..catalog.scaling import UNSCALED, Scaling
 from ..catalog.scene import Scene
-from ..catalog.sensors import Sensor
+from ..catalog.sensors import DECIBEL_UNIT, Sensor
 from ..formats.tiff import Band
 from ..grid import Array
 from .settings import Output, Request
@@ -24,7 +25,7 @@ FLOAT_RECORD: dict[str, Any] = {"dataType": "float32", "nodata": "NaN"}
 
 def bands_to_read(output: Output | Product) -> tuple[str, ...]:
     """Return the output bands, plus those that the indices are computed from."""
-    return input_bands((*output.bands, *output.indices))
+    return tuple(dict.fromkeys((*output.bands, *input_bands(output.indices))))
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Product:
     qa_set: str | None  # the band set that stores the quality band: "bands", "qa" or none
     is_native: bool  # whether it stores the provider's values, rather than float32 reflectance
     masks_cloud: bool
+    in_decibels: bool
     masks_defects: bool = False  # in the bands too, and not only in the indices
 
     @classmethod
@@ -48,13 +50,23 @@ class Product:
         elif sensor.quality and not request.is_composite:
             qa_set = "qa" if scene is None or sensor.qa in scene.assets else None
         is_native = output.encoding == "native"
-        return cls(sensor, output.bands, output.indices, qa_set, is_native, request.masks_cloud)
+        return cls(
+            sensor,
+            output.bands,
+            output.indices,
+            qa_set,
+            is_native,
+            request.masks_cloud,
+            output.decibels,
+        )
 
     @property
     def composite_input(self) -> Product:
         """The product that is stored for each scene until its composite is made."""
         bands = bands_to_read(self)
-        return replace(self, bands=bands, indices=(), is_native=True, masks_defects=True)
+        return replace(
+            self, bands=bands, indices=(), is_native=True, in_decibels=False, masks_defects=True
+        )
 
     @property
     def assets(self) -> tuple[str, ...]:
@@ -112,8 +124,9 @@ class Product:
 
     def from_bands(self, values: Mapping[str, Array]) -> BandSets:
         """Arrange the bands by band set, and compute the indices."""
+        bands = [values[band] for band in self.bands]
         band_sets = {
-            "bands": [values[band] for band in self.bands],
+            "bands": list(map(to_decibels, bands)) if self.in_decibels else bands,
             "indices": [compute_index(name, values) for name in self.indices],
         }
         return {band_set: arrays for band_set, arrays in band_sets.items() if arrays}
@@ -121,14 +134,15 @@ class Product:
     def record(self) -> dict[str, Any]:
         """Return the manifest's band sets."""
         sensor, quality = self.sensor, self.sensor.quality
-        stored, scaling, unit = FLOAT_RECORD, UNSCALED, sensor.unit
+        stored, scaling = FLOAT_RECORD, UNSCALED
+        unit = DECIBEL_UNIT if self.in_decibels else sensor.unit
         if self.is_native:
             nodata = "NaN" if np.isnan(sensor.nodata) else sensor.nodata
             stored = {"dataType": sensor.dtype, "nodata": nodata}
             scaling = Scaling(sensor.scale, sensor.offset)
             unit += " = value * scale + offset"
-        common = {"role": "reflectance", **stored, **scaling._asdict(), "unit": unit}
-        if self.is_native and sensor.has_baselines:
+        common = {"role": sensor.role, **stored, **scaling._asdict(), "unit": unit}
+        if self.is_native and (sensor.has_baselines or sensor.mapping):
             common["scaleOffsetVaries"] = "use each file's bandScaleOffset"
         band_sets = {
             "bands": [{"name": name, **common} for name in self.bands],

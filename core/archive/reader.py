@@ -17,10 +17,13 @@ from shapely import Geometry
 from .. import files
 from ..catalog import lonlat
 from ..catalog.stac import PARSE_ERRORS, Item
-from ..errors import join_names
+from ..errors import DatasetError, RecipeError, join_names
 from ..host import Host
+from ..settings.blocks import Block
+from ..settings.kinds import KeyPath
 from . import store
 from .grids import grid_from_record
+from .settings import SensorSettings
 from .store import EXTENSION_KEY, Row, row_date
 
 MAX_EXAMPLES = 10
@@ -60,6 +63,18 @@ class Archive:
             for file in row.get("files") or ():
                 if band_set in (None, file.get("bandSet")):
                     yield self.folder / file["path"], row, file
+
+    def sensor_settings(self, name: str) -> SensorSettings:
+        """Return what the archive's request says of a sensor, such as its band mapping."""
+        recorded = self.manifest.get("request", {}).get("sensors")
+        blocks = (keys for keys in recorded or () if isinstance(keys, dict))
+        block = next((keys for keys in blocks if keys.get("name") == name), {})
+        keys = {"name": name} | {key: block.get(key) for key in ("orbit", "bands", "quality")}
+        try:
+            settings: SensorSettings = Block(SensorSettings).parse(keys, KeyPath("sensors", Path()))
+        except RecipeError as error:
+            raise DatasetError(f"The manifest of {self.folder} is damaged: {error}") from None
+        return settings
 
     def status(self) -> dict[str, Any]:
         """Return the number of rows by status, grid and year, with examples of failures."""

@@ -8,7 +8,6 @@ import shapely
 from shapely import Geometry
 
 from ..catalog.providers.base import Provider
-from ..catalog.sensors import SENSORS
 from . import store
 from .discovery import Discovery, MatchedScene
 from .product import Product
@@ -57,7 +56,7 @@ def build_manifest(
             sensor.name: {
                 "sensor": sensor.name,
                 "provider": request.provider,
-                "productFamily": provider.product_families[sensor.name],
+                "productFamily": provider.product_family(sensor.name, provider.options),
                 "temporalProduct": "scene",
                 "processingVersionPolicy": sensor.processing_version_policy,
             }
@@ -65,8 +64,8 @@ def build_manifest(
         },
         "processing": _processing_record(request, provider, cloud_scope(request, old_manifest)),
         "bandSets": {
-            sensor.name: Product.of(request, SENSORS[sensor.name]).record()
-            for sensor in request.sensors
+            settings.name: Product.of(request, settings.sensor).record()
+            for settings in request.sensors
         },
         "grids": grids,
         "coverage": {
@@ -98,7 +97,7 @@ def update_totals(manifest: dict[str, Any], rows: Collection[Row]) -> None:
 
 
 def _processing_record(request: Request, provider: Provider, scope: str) -> dict[str, Any]:
-    sensors = [SENSORS[sensor.name] for sensor in request.sensors]
+    sensors = [settings.sensor for settings in request.sensors]
     mask: dict[str, Any] = {"applied": False, "note": "cloud and shadow are stored as they are"}
     if request.masks_cloud:
         rules = {s.name: s.quality.cloud_record() for s in sensors if s.quality}
@@ -132,7 +131,7 @@ def _processing_record(request: Request, provider: Provider, scope: str) -> dict
                 "collection": provider.collection(sensor.name),
                 "scale": sensor.scale,
                 "offset": sensor.offset,
-                "nativeResolutionM": sensor.resolution,
+                "nativeResolutionM": sensor.resolution or None,
             }
             for sensor in sensors
         },
@@ -151,6 +150,7 @@ def scene_row(match: MatchedScene) -> Row:
         "platform": scene.platform,
         "eo:cloud_cover": scene.cloud,
         "fillPercent": scene.extra.get("fill_percent"),
+        **({"orbitState": scene.orbit_direction} if scene.orbit_direction else {}),
         EXTENSION_KEY: {"footprint": _short_wkt(scene.footprint)} if scene.footprint else {},
     }
 
@@ -165,6 +165,7 @@ def composite_row(sources: Sequence[MatchedScene]) -> Row:
         "windowEnd": window.end.isoformat(),
         "candidateItems": sorted(source.scene.id for source in sources),
         "method": "local",
+        **({"orbitState": sources[0].orbit} if sources[0].orbit else {}),
     }
 
 

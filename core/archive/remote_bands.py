@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ from ..raster.warp import Warped, footprint, to_grid
 from ..report import Report
 from .band_file import BandFile
 from .discovery import MatchedScene
+from .mapped_band import MappedBand
 from .product import QA_DTYPE
 from .settings import Request
 
@@ -65,10 +67,13 @@ class RemoteBand:
         self.file = BandFile(context.provider, match.scene.assets[name], self.fill, context.scratch)
 
     def open(self) -> None:
-        grid = self._match.grid.grid
+        scene, grid = self._match.scene, self._match.grid.grid
+        mapped = partial(MappedBand, scene=scene, name=self.name, dtype=self._dtype, fill=self.fill)
         with self._band_errors():
-            computed = self._provider.computed_band(self._match.scene, self.name, self.fill)
-            self._native = computed or self.file.open(grid)
+            computed = self._provider.computed_band(scene, self.name, self.fill)
+            self._native = computed or self.file.open(
+                grid, mapped if scene.sensor.mapping else None
+            )
             self._check_profile()
         if self._is_qa:
             self._native.profile = replace(self._native.profile, categorical=frozenset([0]))

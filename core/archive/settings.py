@@ -343,6 +343,8 @@ class Output:
             raise RecipeError(f"output.decibels is for radar, which {sensor.name} is not.")
         if self.qa_band and not sensor.quality:
             raise RecipeError(f"output.qa_band: {sensor.name} has no quality band.")
+        if self.qa_band and sensor.takes_mapping:
+            raise RecipeError("leave out output.qa_band: a mapped quality band has its own file.")
         if sensor.takes_mapping and self.encoding == "native" and sensor.dtype == "float32":
             raise RecipeError(
                 "output.encoding: native needs the same integer dtype and nodata in the mapping "
@@ -403,8 +405,8 @@ class Request:
             raise RecipeError("sensors: the list names one sensor twice.")
         for settings in self.sensors:
             self.output.check_sensor(settings.sensor)
-            if settings.bands and not self.provider_options.collection:
-                raise RecipeError(f"the sensor {settings.name} needs provider_options.collection.")
+            if settings.bands:
+                self.provider_options.check_for_mapping()
         if self.is_composite and (self.output.encoding == "native" or self.output.qa_band):
             raise RecipeError("a composite has the encoding float32 and no qa_band.")
         if self.aoi.tiles and self.grid_crs != "native":

@@ -71,7 +71,7 @@ SCENES = optional(list_of(object_with({"itemId": TEXT})))
 ROW = object_with(
     {
         **dict.fromkeys(("key", "status"), TEXT),
-        **dict.fromkeys(("sensor", "grid", "itemId", "updated"), optional(TEXT)),
+        **dict.fromkeys(("sensor", "grid", "itemId", "orbitState", "updated"), optional(TEXT)),
         **dict.fromkeys(("date", "windowStart", "windowEnd"), optional(_is_iso_date)),
         **dict.fromkeys(("attempts", "seasonYear"), optional(INTEGER)),
         **dict.fromkeys(("sources", "failedSources"), SCENES),

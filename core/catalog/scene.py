@@ -4,7 +4,7 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -12,7 +12,9 @@ from typing import Any
 from shapely import Geometry
 
 from .. import crs
+from ..errors import join_names
 from . import ard_tiles
+from .mapping import BandMapping
 from .sensors import ORBIT_DIRECTIONS, Sensor
 from .stac import Asset, Item
 
@@ -67,6 +69,14 @@ class Scene:
         direction = str(self.extra.get("orbit_state")).lower()
         return direction if direction in ORBIT_DIRECTIONS else None
 
+    def describe_missing(self, bands: Sequence[str]) -> str:
+        """Say that the scene lacks some bands, with what it has if the request could use that."""
+        if mapping := self.sensor.mapping:
+            keys = join_names(dict.fromkeys(mapping[band].asset for band in bands))
+            return f"it has no asset {keys}, only {join_names(self.record['assets'], 30)}"
+        others = f", only {join_names(self.assets)}" if self.sensor.is_radar and self.assets else ""
+        return f"it has no band {join_names(bands)}{others}"
+
 
 def parse_scene(item: Item, sensor: Sensor, asset_keys: Mapping[str, str]) -> Scene:
     """Read an item as a scene. A malformed item raises one of `PARSE_ERRORS`.
@@ -87,9 +97,8 @@ def parse_scene(item: Item, sensor: Sensor, asset_keys: Mapping[str, str]) -> Sc
     if sensor.uses_northern_utm and (mgrs_tile := _mgrs_tile(item)):
         # Its records may have no EPSG code, or a southern one that the files do not use.
         scene_crs, transform = f"EPSG:326{mgrs_tile[:2]}", None
-    band_numbers = {band: mapping.band for band, mapping in sensor.mapping.items()}
     assets = {
-        band: item.asset(key, band_numbers.get(band) or 1)._replace(name=band)
+        band: _asset(item, key, sensor.mapping.get(band))._replace(name=band)
         for band, key in keys.items()
     }
     tile = ard_tiles.from_properties(properties)
@@ -119,6 +128,18 @@ def parse_scene(item: Item, sensor: Sensor, asset_keys: Mapping[str, str]) -> Sc
         offset_removed=properties.get("earthsearch:boa_offset_applied"),
         extra=_extra_provenance(item, sensor, product_id, is_ard=tile is not None),
         compressed_record=zlib.compress(record.encode(), 1),
+    )
+
+
+def _asset(item: Item, key: str, mapping: BandMapping | None) -> Asset:
+    """Return an item's asset. What a band mapping states replaces what the item declares."""
+    if mapping is None:
+        return item.asset(key)
+    asset = item.asset(key, mapping.band or 1)
+    return asset._replace(
+        scale=mapping.scale or asset.scale,
+        offset=asset.offset if mapping.offset is None else mapping.offset,
+        nodata=asset.nodata if mapping.nodata is None else mapping.nodata,
     )
 
 

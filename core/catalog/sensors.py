@@ -94,6 +94,8 @@ class Sensor:
     def is_missing(self, stored: Array) -> Bools:
         """Return where a band's stored values are NoData or saturated."""
         mask: Bools = stored == self.nodata
+        if stored.dtype.kind == "f":
+            mask |= stored != stored  # NaN
         if self.saturated is not None:
             mask |= stored == self.saturated
         return mask

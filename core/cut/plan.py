@@ -253,6 +253,7 @@ def _check_image_pair(recipe: Recipe, imagery: list[AlignedSource], report: Repo
     """Raise if before and after are the same image; for files, only warn, as mapcv does."""
     if not recipe.task_class.source_names:
         return
+    recipe.imagery[0].check_pair(imagery[0].source.profile, imagery[1].source.profile)
     sources = zip(recipe.imagery, imagery, strict=True)
     before, after = (block.image_identity(item.source.profile) for block, item in sources)
     if before == after:

@@ -115,6 +115,9 @@ class Imagery:
         """Return a value that is equal for two sources only if they show the same image."""
         return profile.fingerprint
 
+    def check_pair(self, before: Profile, after: Profile) -> None:
+        """Raise a RecipeError if unchanged ground would differ between the images of a pair."""
+
     def with_recorded_date(self, fingerprint: dict[str, Any], notes: dict[str, Any]) -> Imagery:
         """Return the block with the date that an existing dataset used.
 

@@ -156,6 +156,7 @@ def _request_keys(params: ParameterValues, host: QgisHost) -> Keys:
     is_computed = is_composite or output.get("indices") or output.get("decibels")
     if not is_computed and sensor.dtype != "float32":
         output["encoding"] = "native"
+    has_qa_band = bool(output["bands"] and sensor.quality) and not (is_composite or sensor.mapping)
     return keys | {
         "version": 1,
         "sensors": [sensor_keys],
@@ -165,8 +166,7 @@ def _request_keys(params: ParameterValues, host: QgisHost) -> Keys:
         "filters": params.recipe_keys(Filters)
         | {"pixel_cloud_mask": is_composite if mask_clouds == AUTO else mask_clouds},
         "grid": params.recipe_keys(ArchiveGridSettings),
-        "output": output
-        | {"qa_band": bool(output["bands"] and sensor.quality) and not is_composite},
+        "output": output | {"qa_band": has_qa_band},
         "provider_options": params.recipe_keys(ProviderOptions),
     }
 

@@ -1,14 +1,19 @@
 """Synthetic scenes of Sentinel-1, HLS and a collection that needs a band mapping."""
 
 import numpy as np
+import rasterio
+import shapely
 
-from .inputs import write_raster
+from patchmill import core
+
+from .inputs import write_raster, write_vectors
+from .running import make
 from .scenes import COG, CRS, NORTH, WEST, SyntheticScene, _item, _publish, _seeded_rng, _transform
+from .stac_server import paths
 
 RADAR_NODATA, HLS_NODATA = -32768, -9999
 # Fmask values, all with some aerosol bits.
 HLS_CLEAR, HLS_WATER, HLS_CLOUD, HLS_SHADOW, HLS_FILL = 64, 96, 66, 136, 255
-HLS_RED_NIR_SWIR1 = {"S30": ("B04", "B8A", "B11"), "L30": ("B04", "B05", "B06")}
 HLS_KEYS = {"S30": ("B04", "B05", "B08", "B8A", "B11"), "L30": ("B04", "B05", "B06", "B11")}
 
 
@@ -83,3 +88,27 @@ def other(stac, day, arrays, *, in_item=None, in_file=None, grid=None, crs=CRS):
         item["assets"][key] = asset | (in_item or {}).get(key, {})
     observed = np.ones(values.shape[-2:], bool)
     return _publish(stac, SyntheticScene(item, arrays, crs, grid), observed)
+
+
+def stored(path):
+    with rasterio.open(path) as file:
+        return file.read()
+
+
+def cut_all(stac, fetched, *, pair=(), update=False, **settings):
+    """Cut an archive's first grid into one labelled patch. Return the outcome and that patch.
+
+    `settings` are keys of `imagery`. `pair` holds those of before and after, for a change task.
+    """
+    with rasterio.open(paths(fetched)[0]) as file:
+        area, crs, side = shapely.box(*file.bounds), file.crs.to_wkt(), file.width
+    labels = stac.folder / "all.gpkg"
+    if not labels.exists():
+        write_vectors(labels, [area], crs)
+    imagery = {"type": "archive", "path": fetched.folder} | settings
+    keys = {"imagery": imagery, "labels": {"path": labels}, "sampler": {"patch_size": side}}
+    if pair:
+        sides = zip(("before", "after"), pair, strict=True)
+        keys |= {"task": "change", "imagery": [imagery | {"name": n} | s for n, s in sides]}
+    outcome = make(stac.folder, overwrite=not update, update=update, **keys)
+    return outcome, core.open_dataset(outcome.folder)[0]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from qgis.PyQt.QtWidgets import QFileDialog
 
 from ...core.archive.store import ITEMS_NAME, is_archive
+from ...core.catalog.sensors import MIXED_ORBITS
 from ...core.errors import PatchmillError, error_subject
 from ...core.formats.encoders import PICTURE_FORMATS
 from ...core.raster.band_contents import alpha_is_mask
@@ -337,7 +338,7 @@ def _find_archive(source: str) -> ArchiveInfo | None:
 @lru_cache(maxsize=4)
 def _read_archive_info(folder: Path, _mtime_ns: int) -> ArchiveInfo:
     try:
-        selection = ArchiveSelection(ArchiveImagery(path=folder), Report())
+        selection = ArchiveSelection(ArchiveImagery(path=folder, orbit=MIXED_ORBITS), Report())
     except PatchmillError:
         return ArchiveInfo(str(folder), [], {})  # the preview reports the error
     scenes = ((date, scene) for date, group in selection.dates.items() for scene in group)

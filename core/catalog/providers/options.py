@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ...errors import RecipeError
 from ...settings.blocks import setting
 from ...settings.kinds import POSITIVE, MapOf, Number, Text
 from ...settings.text_kinds import Address, Pattern
@@ -67,3 +68,12 @@ class ProviderOptions:
         "Replaces the host in every file's URL. For `s3://` links, it is the S3 endpoint.",
         patchmill_only=True,
     )
+
+    def check_for_mapping(self) -> None:
+        """Raise if these options do not suit a sensor with a band mapping."""
+        if not self.collection:
+            raise RecipeError("a band mapping needs provider_options.collection.")
+        if self.bands or self.scale or self.offset is not None:
+            raise RecipeError(
+                "provider_options: give assets, scale and offset in the band mapping."
+            )

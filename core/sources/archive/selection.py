@@ -6,7 +6,7 @@ and describes one scene or one composite. A step is one period of a time stack, 
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import date
 from functools import cached_property
 
@@ -18,7 +18,7 @@ from ...archive.grids import grid_from_record
 from ...archive.reader import Archive
 from ...archive.store import AREA_NAME, EXTENSION_KEY, Row, failed_sources, row_date
 from ...catalog import lonlat
-from ...catalog.sensors import SENSORS, Sensor
+from ...catalog.sensors import DECIBEL_UNIT, MIXED_ORBITS, ORBIT_DIRECTIONS, SENSORS
 from ...catalog.stac import PARSE_ERRORS
 from ...errors import InputError, RecipeError, join_names
 from ...formats.tiff import Band
@@ -44,9 +44,25 @@ class ArchiveSelection:
     def __init__(self, settings: ArchiveImagery, report: Report) -> None:
         self.settings, self._report = settings, report
         self._archive, self.name = Archive(settings.path), settings.path.name
-        self.sensor = self._choose_sensor()
+        fetched = self._archive.sensor_settings(self._choose_sensor())
+        self.sensor = fetched.sensor
         self.bands = self._choose_bands()
+        if not self.sensor.is_radar and (
+            settings.backscatter or settings.orbit in ORBIT_DIRECTIONS
+        ):
+            raise InputError(f"{self.name} is not radar, so it has no orbit or backscatter to set.")
+        self.orbit = self._choose_orbit(fetched.orbit) if self.sensor.is_radar else None
         self.dates = self._rows_by_date()
+
+    @property
+    def stores_decibels(self) -> bool:
+        bands = self._archive.manifest["bandSets"][self.sensor.name].get("bands") or ()
+        return any(band.get("unit") == DECIBEL_UNIT for band in bands)
+
+    @property
+    def gives_decibels(self) -> bool:
+        unit = self.settings.backscatter
+        return unit == "db" if unit else self.stores_decibels
 
     @cached_property
     def profile(self) -> Profile:
@@ -135,7 +151,7 @@ class ArchiveSelection:
         # Divide by 101, so that fully cloudy dates still rank by how much of the area they cover.
         return 1 - float(cloud_percent) / 101
 
-    def _choose_sensor(self) -> Sensor:
+    def _choose_sensor(self) -> str:
         available = [name for name in self._archive.manifest.get("bandSets", {}) if name in SENSORS]
         name = self.settings.sensor or (available[0] if len(available) == 1 else None)
         if name is None or name not in available:
@@ -144,7 +160,31 @@ class ArchiveSelection:
                 + setting_name("imagery.sensor", dock="'Sensor'")
                 + "."
             )
-        return SENSORS[name]
+        return name
+
+    def _choose_orbit(self, fetched: str | None) -> str:
+        """Return the direction to use: the setting's, the request's, or the one with most imagery.
+
+        The whole archive is counted, so that the two images of a pair choose alike if they can.
+        """
+        if chosen := self.settings.orbit or fetched:
+            return chosen
+        coverage: dict[str | None, float] = defaultdict(float)
+        for row in self._archive.items(sensor=self.sensor.name):
+            fraction = row.get("validFraction")
+            coverage[row.get("orbitState")] += fraction if isinstance(fraction, int | float) else 1
+        day = (self.settings.date_ or "").removeprefix(CLEAREST)
+        offered = {r.get("orbitState") for r in self._usable_rows() if _label(r).startswith(day)}
+        directions = [direction for direction in ORBIT_DIRECTIONS if direction in offered]
+        orbit = max(directions, key=coverage.__getitem__, default=MIXED_ORBITS)
+        if len(directions) > 1:
+            self._report.warn(
+                f"{self.name} has both orbit directions, whose values differ. Only the {orbit} "
+                "one is used; "
+                + setting_name("imagery.orbit", dock="'Radar orbit direction'")
+                + " chooses another."
+            )
+        return orbit
 
     @property
     def _stored_bands(self) -> list[str]:
@@ -156,18 +196,25 @@ class ArchiveSelection:
         require_bands(self.settings.bands or (), available, self.name)
         return list(self.settings.bands or available)
 
-    def _rows_by_date(self) -> dict[str, list[Row]]:
-        """Return the usable rows by day or, for composites, by a name such as 2023-08."""
-        settings, dates = self.settings, defaultdict(list)
+    def _usable_rows(self) -> Iterator[Row]:
+        settings = self.settings
         rows = list(self._archive.items(sensor=self.sensor.name, end=settings.end))
         ids = {row.get("itemId") for row in rows}
         for row in rows:
             is_in_range = (row.get("windowEnd") or row_date(row)) >= str(settings.start or "0")
             is_superseded = str(row.get("supersededBy")) in ids
             if row.get("files") and is_in_range and not is_superseded:
-                dates[row.get("date") or row["key"].rpartition("/")[2]].append(row)
+                yield row
+
+    def _rows_by_date(self) -> dict[str, list[Row]]:
+        """Return the usable rows by day or, for composites, by a name such as 2023-08."""
+        settings, dates = self.settings, defaultdict(list)
+        for row in self._usable_rows():
+            if self.orbit in (None, MIXED_ORBITS, row.get("orbitState")):
+                dates[_label(row)].append(row)
         if not dates:
-            limits = " within imagery.start and end" if settings.start or settings.end else ""
+            limits = f" of only the {self.orbit} orbit" if self.orbit in ORBIT_DIRECTIONS else ""
+            limits += " within imagery.start and end" if settings.start or settings.end else ""
             raise InputError(f"{self.name} has no acquired scene{limits}.")
         counts = self._archive.status()["byStatus"]
         if unfinished := counts.get("failed", 0) + counts.get("pending", 0):
@@ -199,3 +246,8 @@ class ArchiveSelection:
                 f"{join_names(unmasked, 5)}, so its clouds count as ground. Fetch it again into a "
                 "new folder."
             )
+
+
+def _label(row: Row) -> str:
+    """Return a scene's day, or a composite's name."""
+    return str(row.get("date") or row["key"].rpartition("/")[2])

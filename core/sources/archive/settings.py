@@ -8,16 +8,20 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ...archive.settings import PERIODS, SENSOR
+from ...archive.settings import ORBIT, PERIODS, SENSOR, BandName
 from ...catalog.indices import INDEX_BANDS
 from ...catalog.sensors import BAND_ALIASES, BANDS
 from ...errors import RecipeError
+from ...remedies import setting_name
 from ...settings.blocks import required, setting
 from ...settings.kinds import Boolean, Choice, ListOf, LocalPath, integer
 from ...settings.text_kinds import Day, Pattern
 from ..base import MaskedImagery
+
+if TYPE_CHECKING:
+    from ...raster.source import Profile
 
 CLEAREST = "clearest"
 DATE_CHOICE = Pattern(
@@ -27,7 +31,7 @@ DATE_CHOICE = Pattern(
 
 @dataclass(frozen=True, kw_only=True)
 class ArchiveImagery(MaskedImagery):
-    """A scene archive, read as float32 reflectance with NaN for missing pixels."""
+    """A scene archive, read as float32 physical values with NaN for missing pixels."""
 
     identical_pair_error = "Before and after are the same date of the archive. Give each its own."
 
@@ -36,7 +40,7 @@ class ArchiveImagery(MaskedImagery):
         SENSOR, "The sensor to use, if the archive has more than one.", title="Sensor"
     )
     bands: tuple[str, ...] | None = setting(
-        ListOf(Choice(*BANDS, *INDEX_BANDS, aliases=BAND_ALIASES)),
+        ListOf(BandName(*BANDS, *INDEX_BANDS, aliases=BAND_ALIASES)),
         "The bands and indices, in output order. An index is computed from the archive's bands. "
         "Default: all that the archive stores.",
     )
@@ -48,6 +52,17 @@ class ArchiveImagery(MaskedImagery):
     )
     start: date | None = setting(Day(), "The first day to use.", title="Not before")
     end: date | None = setting(Day(), "The last day to use.", title="Not after")
+    orbit: str | None = setting(
+        ORBIT,
+        "For radar, the orbit direction to use. Default: the one with more imagery, or the one "
+        "of `date`. `mixed` uses both, though their values differ.",
+        title="Radar orbit direction",
+    )
+    backscatter: str | None = setting(
+        Choice("linear", "db", titles={"linear": "Linear power", "db": "dB"}),
+        "The unit of radar values. Default: as the archive stores them.",
+        title="Radar unit",
+    )
     step: str | None = setting(
         Choice(*PERIODS, "week"),
         "Make a time stack with steps of this length. Each is the median of its clear pixels.",
@@ -89,8 +104,24 @@ class ArchiveImagery(MaskedImagery):
     def with_recorded_date(
         self, fingerprint: dict[str, Any], notes: dict[str, Any]
     ) -> ArchiveImagery:
-        recorded = notes.get("archive", {}).get("date")
-        if self.step or not recorded:
+        recorded, orbit = (notes.get("archive", {}).get(key) for key in ("date", "orbit"))
+        if orbit and self.orbit not in (None, orbit):
             return self
+        if self.step or not recorded:
+            return replace(self, orbit=orbit)
         is_allowed = self.date_ in (None, CLEAREST) or recorded.startswith(self.date_)
-        return replace(self, date_=recorded) if is_allowed else self
+        return replace(self, date_=recorded, orbit=orbit) if is_allowed else self
+
+    def check_pair(self, before: Profile, after: Profile) -> None:
+        notes = [profile.notes.get("archive", {}) for profile in (before, after)]
+        remedies = {
+            "orbit": "Choose dates of one direction, or the same "
+            + setting_name("imagery.orbit", dock="'Radar orbit direction'"),
+            "unit": "Choose the same " + setting_name("imagery.backscatter", dock="'Radar unit'"),
+        }
+        for key, remedy in remedies.items() if all("orbit" in n for n in notes) else ():
+            if notes[0][key] != notes[1][key]:
+                raise RecipeError(
+                    f"The radar's {key} is '{notes[0][key]}' before and '{notes[1][key]}' after, "
+                    "which would look like change. " + remedy + " for both."
+                )

@@ -7,7 +7,7 @@ a composite. A date's `label` is a day or a composite's name, such as 2023-08, n
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -17,6 +17,8 @@ import numpy as np
 from ... import crs
 from ...archive.store import Row, row_date
 from ...catalog.indices import INDEX_BANDS, NORMALISED_DIFFERENCES
+from ...catalog.radar import to_decibels, to_power
+from ...catalog.sensors import DECIBEL_UNIT
 from ...errors import InputError, RecipeError, join_names, pluralize
 from ...grid import Array, Bools, Grid, Window
 from ...host import Host
@@ -138,12 +140,21 @@ class ArchiveView:
         self._host.stop_if_cancelled()
         return [_open_scene(row, self._selection) for row in self._selection.dates[label]]
 
-    def _composite(self, dates: list[str], grid: Grid) -> _Composite:
+    def _composite(self, dates: list[str], grid: Grid) -> Source:
+        """Return the median of some dates. Radar is warped and combined as linear power."""
         self._host.stop_if_cancelled()
-        scenes = [self._scenes(label) for label in dates]
+        selection = self._selection
+        scenes = [
+            [
+                _Converted(s, to_power) if selection.stores_decibels else s
+                for s in self._scenes(label)
+            ]
+            for label in dates
+        ]
         for day in scenes:  # pixels that need no warping come first
             day.sort(key=lambda scene: not crs.is_same(scene.profile.grid.crs, grid.crs))
-        return _Composite(scenes, replace(self.profile, grid=grid), self._settings.resampling)
+        composite = _Composite(scenes, replace(self.profile, grid=grid), self._settings.resampling)
+        return _Converted(composite, to_decibels) if selection.gives_decibels else composite
 
     def _valid_fraction(self, source: Source, samples: list[tuple[Window, Bools]]) -> float:
         valid_count = 0
@@ -162,8 +173,10 @@ class ArchiveView:
             "sha256": hashlib.sha256(repr(content).encode()).hexdigest(),
             "nodata": "nan",
         }
+        selection = self._selection
         notes = {
-            "unit": "surface reflectance",
+            "unit": DECIBEL_UNIT if selection.gives_decibels else selection.sensor.unit,
+            **({"orbit": selection.orbit} if selection.orbit else {}),
             "clouds_masked": all(map(self._selection.is_cloud_masked, self._dates)),
             "resampling": self._settings.resampling,
             "items": [row["key"] for row in rows],
@@ -199,7 +212,7 @@ def _open_scene(row: Row, selection: ArchiveSelection) -> MaskedScene:
                 missing = (sensor.nodata, sensor.saturated or sensor.nodata)
                 stored[band.name] = StoredBand(file, position, scaling[0], scaling[1], missing)
     # The indices that Patchmill 0.1 stored have no bounds, so compute them again if possible.
-    for name in stored.keys() & INDEX_BANDS.keys():
+    for name in stored.keys() & INDEX_BANDS.keys() - sensor.mapping.keys():
         if stored.keys() >= {*INDEX_BANDS[name]}:
             del stored[name]
         elif name in NORMALISED_DIFFERENCES:
@@ -214,10 +227,21 @@ def _bands_with_data(scene: MaskedScene, grid: Grid) -> Iterator[Bools]:
         yield np.asarray(np.isfinite(values).any(axis=(1, 2)))
 
 
+class _Converted(Source):
+    """A source in another unit."""
+
+    def __init__(self, source: Source, convert: Callable[[Array], Array]) -> None:
+        self._source, self._convert, self.profile = source, convert, source.profile
+
+    def read(self, window: Window) -> Pixels:
+        values, valid = self._source.read(window)
+        return Pixels(self._convert(values), valid)
+
+
 class _Composite(Source):
     """The median of some dates. Each date is a mosaic, in which the first valid pixel wins."""
 
-    def __init__(self, dates: list[list[MaskedScene]], profile: Profile, resampling: str) -> None:
+    def __init__(self, dates: list[list[Source]], profile: Profile, resampling: str) -> None:
         self.profile, grid = profile, profile.grid
         self._dates = [
             [(to_grid(s, grid, resampling), footprint(s.profile.grid, grid)) for s in scenes]
