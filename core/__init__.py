@@ -80,15 +80,31 @@ def generate(recipe: Recipe, *, overwrite: bool = False, update: bool = False) -
     return make_dataset(prepare(recipe, Host(), if_exists))
 
 
-def open_dataset(folder: str | os.PathLike[str], split: str = "all") -> Dataset | LimboDataset:
+def open_dataset(
+    folder: str | os.PathLike[str],
+    split: str = "all",
+    *,
+    time_axis: bool = False,
+    normalise: bool = False,
+) -> Dataset | LimboDataset:
     """Open a dataset, a collection of merged datasets, or a folder in the Limbo format.
 
-    `split` is `all` or a name like `train`.
+    `split` is `all` or a name like `train`. With `time_axis`, an image is (steps, bands, height,
+    width). With `normalise`, each band has the mean 0 and the standard deviation 1 over all dates
+    of train, and missing pixels are 0.
     """
+    from .collection.collection import Collection
     from .collection.reader import Dataset
     from .inspect.limbo import LimboDataset, is_limbo
+    from .summaries.stats import training_totals
 
-    return (LimboDataset if is_limbo(Path(folder)) else Dataset)(Path(folder), split)
+    if is_limbo(Path(folder)):
+        if time_axis or normalise:
+            raise DatasetError("time_axis and normalise need the dataset, not its Limbo export.")
+        return LimboDataset(Path(folder), split)
+    collection = Collection.open(Path(folder).absolute())
+    statistics = training_totals(collection, split) if normalise else None
+    return Dataset(collection, split, time_axis=time_axis, statistics=statistics)
 
 
 def load_request(path: str | os.PathLike[str]) -> Request:

@@ -17,8 +17,7 @@ from ..formats.encoders import Encoder
 from ..formats.png import RowCache
 from ..formats.tiff import Band
 from ..grid import Array, Grid, Transform, Window
-from ..raster.convert import NanForNoData, Upcast
-from ..raster.source import Profile, Source
+from ..raster.source import Profile
 from ..recipe import Recipe
 from ..remedies import join_messages, setting_name
 from ..report import Report
@@ -105,30 +104,12 @@ def choose_formats(recipe: Recipe, imagery: Sequence[AlignedSource]) -> Writer:
             + join_messages(" and ", remedies)
             + "."
         )
+    if writer.stack_sources and image_format == "npy" and len({len(p.bands) for p in profiles}) > 1:
+        raise RecipeError("A stack in npy needs as many bands from each source. Use tif.")
     task, mask_format = recipe.task_class, writer.mask_format
     if not mask_format and task.writes_masks(recipe.options):
         mask_format = task.mask_formats[0]
     return replace(writer, image_format=image_format, mask_format=mask_format)
-
-
-def with_common_dtype(imagery: Sequence[AlignedSource], writer: Writer) -> list[AlignedSource]:
-    """Convert the sources to one data type that holds them all, so that they can be stacked."""
-    profiles = [item.source.profile for item in imagery]
-    if writer.image_format == "npy" and len({len(p.bands) for p in profiles}) > 1:
-        raise RecipeError("A stack in npy needs as many bands from each source. Use tif.")
-    dtype = np.result_type(*(profile.dtype for profile in profiles)).name
-
-    def convert(source: Source) -> Source:
-        is_float = np.dtype(source.profile.dtype).kind == "f"
-        if is_float and source.profile.nodata is not None and not _have_same_nodata(profiles):
-            source = NanForNoData(source)
-        return source if source.profile.dtype == dtype else Upcast(source, dtype)
-
-    return [item.wrap(convert) for item in imagery]
-
-
-def _have_same_nodata(profiles: Sequence[Profile]) -> bool:
-    return len({str(np.float64(profile.nodata)) for profile in profiles}) == 1
 
 
 def make_layout(
@@ -215,14 +196,12 @@ def source_notes(profile: Profile) -> dict[str, Any]:
 
 
 def _stacked_profile(imagery: Sequence[AlignedSource]) -> Profile:
-    profiles = [item.source.profile for item in imagery]
     bands = tuple(
         band._replace(name=f"{item.name}_{band.name}")
         for item in imagery
         for band in item.source.profile.bands
     )
-    nodata = profiles[0].nodata if _have_same_nodata(profiles) else None
-    return replace(profiles[0], bands=bands, nodata=nodata)
+    return replace(imagery[0].source.profile, bands=bands)
 
 
 def _image_encoder(writer: Writer, profile: Profile, grid: Grid, shape: Sequence[int]) -> Encoder:

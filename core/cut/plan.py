@@ -27,7 +27,7 @@ from ..raster.identity import identity
 from ..recipe import Recipe
 from ..report import Reason, Report
 from ..settings.blocks import Redo, mapcv_values, patchmill_values
-from ..sources.aligned import AlignedSource, GridSpec, open_imagery
+from ..sources.aligned import AlignedSource, GridSpec, open_imagery, with_common_nodata
 from ..sources.area import Area, read_area
 from ..tasks.base import Task
 from ..vector.polygons import PolygonLayer
@@ -174,11 +174,12 @@ def make_plan(
         area = read_area(recipe.region, host, report, transforms) if recipe.region else None
     with error_subject("imagery"):
         spec = GridSpec(area, recipe.grid, recipe.sampler, _shows_surroundings(recipe), transforms)
-        imagery = imagery or open_imagery(recipe.imagery, spec, recipe.folder, host, report)
+        if not imagery:
+            imagery = open_imagery(recipe.imagery, spec, recipe.folder, host, report)
+            if recipe.writer.stack_sources or recipe.task_class.detects_change:
+                imagery = with_common_nodata(imagery, is_stacked=recipe.writer.stack_sources)
         writer = layout.choose_formats(recipe, imagery)
         _check_image_pair(recipe, imagery, report)
-        if writer.stack_sources:
-            imagery = layout.with_common_dtype(imagery, writer)
     grid, size = imagery[0].native_grid, recipe.sampler.patch_size
 
     task_class, clip = recipe.task_class, area.clip_polygons(grid) if area else None

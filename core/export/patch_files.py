@@ -24,7 +24,6 @@ from ..grid import Array, Bools, Grid, Window
 from ..raster.raster_file import has_data
 from ..raster.stretch import limits_from_samples, to_uint8
 from ..remedies import remedy
-from ..summaries.stats import source_nodata
 from .job import Export
 from .output import write_file
 from .patches import ExportPatch, even_sample
@@ -35,7 +34,7 @@ NO_TRANSFORM = (1, 0, 0, 0, 1, 0)
 PILLOW_LAYOUTS = ((1, "uint8"), (3, "uint8"), (1, "uint16"), (1, "float32"))  # bands, dtype
 
 CHOOSE_BANDS = "choose three with " + remedy(cli="--bands.", algorithm="BANDS.", dock="'Bands'.")
-STRETCH_NAME = "stretch.json"
+STRETCH_NAME, BANDS_NAME = "stretch.json", "bands.json"
 PERCENTILES = (2, 98)
 MAX_SAMPLED_PATCHES, MAX_SAMPLED_VALUES = 256, 16_000_000
 
@@ -58,6 +57,8 @@ class PatchFiles:
             if len(suffixes) > 1:
                 suffixes = {"png" if suffixes <= set(PICTURE_FORMATS) else "tif"}
             self.suffixes[role] = suffixes.pop().replace("npy", instead_of_npy)
+        # The names of the bands in each image file; in a collection, those of the first patch.
+        self.band_names = {role: export.patches[0].band_names(role) for role in self.image_roles}
 
     def contents(self, patch: ExportPatch) -> dict[str, bytes]:
         return {role: self.content(patch, role) for role in self.suffixes}
@@ -83,20 +84,9 @@ class PatchFiles:
 
 
 def encode_image(patch: ExportPatch, role: str | None, suffix: str) -> bytes:
-    """Encode the imagery of one role, or of all sources for None.
-
-    A file has one NoData value. If its sources differ in theirs, missing pixels become NaN or 0.
-    """
-    sources = patch.sources(role)
-    values, nodata = patch.read_bands(role), [source_nodata(patch.manifest, s) for s in sources]
-    if len(set(nodata)) > 1:
-        by_band = (n for n, s in zip(nodata, sources, strict=True) for _ in s.bands)
-        for band, band_nodata in zip(values, by_band, strict=False):
-            band[~has_data(band, band_nodata)] = np.nan if values.dtype.kind == "f" else 0
-    file_nodata = nodata[0] if len(set(nodata)) == 1 else None
-    is_npy_stack = patch.manifest.writer.stack_sources and suffix == "npy"
-    values = np.stack(list(patch.images().values())) if is_npy_stack else values
-    return _encode_array(patch, values, suffix, patch.band_names(role), file_nodata)
+    """Encode the imagery of one role, or of all sources for None."""
+    values = patch.read_array(role) if suffix == "npy" else patch.read_bands(role)
+    return _encode_array(patch, values, suffix, patch.band_names(role), patch.nodata(role))
 
 
 def _encode_array(
@@ -149,6 +139,10 @@ def object_columns(export: Export, patch: ExportPatch) -> dict[str, list[Any]]:
     return columns | ({"rle": [row[7] for row in rows]} if export.task.has_object_masks else {})
 
 
+def _write_json(path: Path, document: Any) -> None:
+    write_file(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+
+
 def _suffix(relative_path: str) -> str:
     return PurePosixPath(relative_path).suffix[1:]
 
@@ -163,7 +157,8 @@ def _tiff_encoder(
 class ImageEncoder:
     """Encodes one image per patch, or one per source if `by_source` is set.
 
-    Values are converted only if the `bands` option is given or `must_be_8_bits` is set.
+    It writes the names of their bands to bands.json. Values are converted only if the `bands`
+    option is given or `must_be_8_bits` is set.
     """
 
     def __init__(
@@ -178,6 +173,12 @@ class ImageEncoder:
             raise RecipeError(f"There is no band {max(bands)}: the patches have {len(values)}.")
         self._band_indexes = [number - 1 for number in bands] if bands else list(range(len(values)))
         self.band_count = len(self._band_indexes)
+        names_by_role = {role or "image": self._names(first, role) for role in self._roles}
+        self.band_names = {
+            role: [names[n] for n in self._band_indexes] if bands else names
+            for role, names in names_by_role.items()
+        }
+        _write_json(folder / BANDS_NAME, self.band_names)
         self.suffix = "tif" if self._roles == [None] else self.files.suffixes[roles[0]]
         self._limits: list[tuple[float, float]] = []
         is_png_or_jpeg = self.suffix in PICTURE_FORMATS
@@ -190,8 +191,7 @@ class ImageEncoder:
                 )
             return
         self.suffix = "png" if self.band_count in (1, 3) else "tif"
-        names = first.band_names(self._roles[0])
-        names += [f"b{n + 1}" for n in range(len(names), len(values))]
+        names = self._names(first, self._roles[0])
         if omitted_bands := [name for n, name in enumerate(names) if n not in self._band_indexes]:
             export.warn(f"These bands are left out: {join_names(omitted_bands)}.")
         if self.suffix == "tif":
@@ -205,6 +205,12 @@ class ImageEncoder:
             self._limits = self._compute_stretch(
                 export, folder, [names[n] for n in self._band_indexes]
             )
+
+    @staticmethod
+    def _names(patch: ExportPatch, role: str | None) -> list[str]:
+        """Return a name for every band of an image, even if the manifest has none."""
+        names = patch.band_names(role)
+        return names + [f"b{n + 1}" for n in range(len(names), len(patch.read_bands(role)))]
 
     def file_name(self, patch: ExportPatch) -> str:
         return f"{patch.stem}.{self.suffix}"
@@ -237,8 +243,7 @@ class ImageEncoder:
         samplers = (partial(self._sample, max_values, role) for role in self._roles)
         by_patch = [samples for sample in samplers for _, samples in export.map(sample, patches)]
         low, high = limits_from_samples(list(zip(*by_patch, strict=True)), PERCENTILES)
-        record = {"bands": names, "min": low, "max": high}
-        write_file(folder / STRETCH_NAME, json.dumps(record, indent=2, ensure_ascii=False) + "\n")
+        _write_json(folder / STRETCH_NAME, {"bands": names, "min": low, "max": high})
         export.warn(
             f"The values are stretched to 8 bits, between each band's percentiles "
             f"{PERCENTILES[0]} and {PERCENTILES[1]}. {STRETCH_NAME} has the limits, which "
@@ -253,9 +258,5 @@ class ImageEncoder:
 
     def _valid_masks(self, patch: ExportPatch, role: str | None, values: Array) -> list[Bools]:
         """Return the valid pixels of each exported band."""
-        manifest, sources = patch.manifest, patch.sources(role)
-        nodata = [source_nodata(manifest, s) for s in sources for _ in s.bands]
-        nodata = nodata or [None] * (max(self._band_indexes) + 1)
-        valid = patch.valid_mask()
-        bands = zip(self._band_indexes, values, strict=True)
-        return [valid & has_data(band, nodata[index]) for index, band in bands]
+        valid, nodata = patch.valid_mask(), patch.nodata(role)
+        return [valid & has_data(band, nodata) for band in values]

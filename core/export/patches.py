@@ -19,6 +19,7 @@ import numpy as np
 import shapely
 from rasterio import Affine
 
+from ..collection.bands import joined_names, source_nodata
 from ..collection.sites import Site, SitePatch
 from ..cut.folder import RECIPE_NAME
 from ..dataset.header import SourceRecord
@@ -31,9 +32,11 @@ from ..grid import Array, Bools
 from ..labels.classes import BACKGROUND
 from ..labels.settings import UNDER_FEATURES
 from ..raster import features
+from ..raster.convert import common_nodata, with_nodata
+from ..raster.raster_file import has_data
+from ..raster.source import Pixels
 from ..settings.yaml_text import parse_yaml, read_settings_file
 from ..sources.area import AREA_FILE
-from ..summaries.stats import source_nodata
 from ..vector import geometry
 
 Item = TypeVar("Item")
@@ -79,7 +82,9 @@ class ExportPatch(SitePatch):
     def is_altered(self) -> bool:
         """Whether the images may differ from the stored ones."""
         view = self.view
-        return bool(view.alpha_sources) or (view.blanks_unknown and not self.valid_mask().all())
+        if view.alpha_sources or self._must_unify_nodata(self.manifest.image_roles[0]):
+            return True
+        return view.blanks_unknown and not self.valid_mask().all()
 
     @property
     def may_be_all_unknown(self) -> bool:
@@ -115,14 +120,46 @@ class ExportPatch(SitePatch):
             source for source in self.manifest.sources if has_all_sources or source.name == role
         ]
 
+    def nodata(self, role: str | None) -> float | None:
+        """Return the one NoData value of all bands that `read_bands` gives."""
+        sources = self.sources(role)
+        values = [source_nodata(self.manifest, source) for source in sources]
+        if len(set(values)) == 1:
+            return values[0]
+        return common_nodata(values, np.result_type(*(s.dtype for s in sources)).name)
+
     def read_bands(self, role: str | None = None) -> Array:
         """Return the (bands, height, width) values of one role, or of all sources for None."""
-        images = self.images()
-        return np.concatenate([images[source.name] for source in self.sources(role)])
+        images, sources = self.images(), self.sources(role)
+        arrays = [images[source.name] for source in sources]
+        if not self._must_unify_nodata(role):
+            return np.concatenate(arrays)
+        dtype, nodata = np.result_type(*arrays).name, self.nodata(role)
+        is_valid, unified = valid_mask(self.manifest, self.entry, arrays[0].shape[1:]), []
+        for values, source in zip(arrays, sources, strict=True):
+            old, notes = (
+                source_nodata(self.manifest, source),
+                self.manifest.source_notes(source.name),
+            )
+            # Beyond the area, 0 in every band is padding, and anything else is imagery.
+            valid = is_valid | (values.any(axis=0) & has_data(values, old).any(axis=0))
+            unified.append(with_nodata(Pixels(values, valid), old, nodata, dtype, notes))
+        return np.concatenate(unified)
+
+    def read_array(self, role: str | None) -> Array:
+        """Return `read_bands` as an npy file holds it: a stack has an axis for its sources."""
+        values = self.read_bands(role)
+        return np.stack(np.split(values, len(self.sources(role)))) if self.is_npy_stack else values
+
+    def _must_unify_nodata(self, role: str | None) -> bool:
+        """Return whether the sources of an image, as stored, mark missing pixels differently."""
+        manifest, sources = self.manifest, self.sources(role)
+        values = {source_nodata(manifest, source) for source in sources}
+        is_unified = manifest.writer.stack_sources and manifest.extension and not manifest.is_legacy
+        return len(sources) > 1 and not is_unified and bool(len(values) > 1 or values.pop())
 
     def band_names(self, role: str | None) -> list[str]:
-        sources = self.sources(role)
-        return [f"{s.name}_{b}" if len(sources) > 1 else b for s in sources for b in s.bands]
+        return joined_names({source.name: source.bands for source in self.sources(role)})
 
     def stored_bytes(self, role: str) -> bytes:
         with self.site.named_errors():
@@ -195,12 +232,8 @@ def without_alpha(manifest: Manifest, alpha_sources: Set[str]) -> Manifest:
 def _blank_value(manifest: Manifest, source: SourceRecord, dtype: np.dtype[Any]) -> Any:
     """Return the fill value for missing imagery: NoData, or else 0."""
     nodata = source_nodata(manifest, source) or 0
-    if dtype.kind != "f":
-        is_storable = np.iinfo(dtype).min <= nodata <= np.iinfo(dtype).max
-        return dtype.type(nodata if is_storable else 0)
-    notes = manifest.source_notes(source.name)
-    is_nan = "nan" in (notes.get("nodata"), source.fingerprint.get("nodata"))
-    return dtype.type(np.nan if is_nan else nodata)
+    is_storable = dtype.kind == "f" or np.iinfo(dtype).min <= nodata <= np.iinfo(dtype).max
+    return dtype.type(nodata if is_storable else 0)
 
 
 class KnownGround:

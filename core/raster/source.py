@@ -65,6 +65,7 @@ class Profile:
     is_remote: bool = False  # whether it is a file on a server
     has_resolution: bool = True  # false for a vector layer, whose grid gives only the extent
     web_tiles: WebTiles | None = None
+    pads_with_nodata: bool = False  # even if it is integer data
 
     @property
     def pixel_bytes(self) -> int:
@@ -73,7 +74,8 @@ class Profile:
     @property
     def pad_value(self) -> float:
         """The fill value outside the raster. In float data, 0 would look like a measurement."""
-        return self.nodata if self.nodata is not None and np.dtype(self.dtype).kind == "f" else 0
+        uses_nodata = self.pads_with_nodata or np.dtype(self.dtype).kind == "f"
+        return self.nodata if self.nodata is not None and uses_nodata else 0
 
     def new_array(self, shape: tuple[int, int], fill: float | None = None) -> Array:
         """Return a (bands, height, width) array of this data type, uninitialised without `fill`.

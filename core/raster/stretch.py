@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 
@@ -17,26 +18,35 @@ MAX_SAMPLED_WINDOWS = 256
 
 
 class Stretched(Source):
-    """A source scaled linearly so that `low` becomes 0 and `high` 255. Invalid pixels become 0."""
+    """A source scaled linearly so that `low` becomes 0 and `high` 255. Invalid pixels become 0.
+
+    A time stack can have gaps in valid pixels, so there 0 is NoData, and the lowest value is 1.
+    """
 
     def __init__(self, source: Source, low: Sequence[float], high: Sequence[float]) -> None:
         self._source, self._limits = source, list(zip(low, high, strict=True))
         metadata, bands = {"min": list(low), "max": list(high)}, source.profile.bands
         if any((b.scale, b.offset) != (1, 0) for b in bands):  # needed to interpret the limits
             metadata |= {"scales": [b.scale for b in bands], "offsets": [b.offset for b in bands]}
+        notes = {key: note for key, note in source.profile.notes.items() if key != "nodata"}
+        if "time_stack" in notes:
+            notes["nodata"] = 0
         self.profile = replace(
             source.profile,
             bands=tuple(Band(band.name) for band in bands),
             dtype="uint8",
-            nodata=None,
-            notes=source.profile.notes | {"stretch": metadata},
+            nodata=notes.get("nodata"),
+            notes=notes | {"stretch": metadata},
         )
 
     def read(self, window: Window) -> Pixels:
         values, valid = self._source.read(window)
         stretched = self.profile.new_array(window.shape)
         for band, out, (low, high) in zip(values, stretched, self._limits, strict=True):
-            out[:] = to_uint8(band, has_data(band, self._source.profile.nodata), low, high)
+            is_data = has_data(band, self._source.profile.nodata)
+            out[:] = to_uint8(band, is_data, low, high)
+            if self.profile.nodata == 0:
+                np.maximum(out, is_data, out=out)
         if valid is not None:
             stretched[:, ~valid] = 0
         return Pixels(stretched, valid)
@@ -52,9 +62,12 @@ def percentile_limits(
 ) -> tuple[list[float], list[float]]:
     """Return each band's low and high limits over the valid pixels of sources on one grid.
 
-    `area` holds polygons in pixel coordinates. A large area is only sampled.
+    `area` holds polygons in pixel coordinates. A large area is only sampled. A band of a time stack
+    gets the same limits in every step.
     """
-    samples: list[list[Array]] = [[] for _ in sources[0].profile.bands]
+    first = sources[0].profile
+    step_bands = first.notes.get("time_stack", {}).get("bands", first.bands)
+    samples: list[list[Array]] = [[] for _ in step_bands]
     window_count = 0
     for window, inside in sample_windows_in_area(sources[0].profile.grid.window, area):
         host.stop_if_cancelled()
@@ -62,7 +75,7 @@ def percentile_limits(
         for source in sources:
             values, valid = source.read(window)
             usable = inside if valid is None else inside & valid
-            for band, band_samples in zip(values, samples, strict=True):
+            for band, band_samples in zip(values, cycle(samples)):
                 pixels = band[usable & has_data(band, source.profile.nodata)]
                 if len(pixels):
                     band_samples.append(pixels)
@@ -72,7 +85,9 @@ def percentile_limits(
             break
     if not window_count:
         raise EmptyError("The area holds no imagery to compute a stretch from.")
-    return limits_from_samples(samples, percentiles)
+    low, high = limits_from_samples(samples, percentiles)
+    step_count = len(first.bands) // len(samples)
+    return low * step_count, high * step_count
 
 
 def limits_from_samples(

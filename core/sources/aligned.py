@@ -19,6 +19,7 @@ from ..errors import InputError, RecipeError, error_subject
 from ..grid import Grid, Window
 from ..host import Host
 from ..raster import lattice
+from ..raster.convert import WithNoData, common_nodata
 from ..raster.longitudes import wrap_longitudes
 from ..raster.source import Source, VirtualSource
 from ..raster.stretch import Stretched, percentile_limits
@@ -91,6 +92,21 @@ def open_imagery(
         ]
     _apply_stretch(aligned, blocks, spec.area, host)
     return aligned
+
+
+def with_common_nodata(
+    imagery: Sequence[AlignedSource], *, is_stacked: bool
+) -> list[AlignedSource]:
+    """Give sources of one data type the same NoData value. A stack first gets one data type."""
+    profiles = [item.source.profile for item in imagery]
+    widest = np.result_type(*(profile.dtype for profile in profiles)).name
+    dtypes = [widest if is_stacked else profile.dtype for profile in profiles]
+    converted = []
+    for item, dtype in zip(imagery, dtypes, strict=True):
+        values = (p.nodata for p, other in zip(profiles, dtypes, strict=True) if other == dtype)
+        convert = partial(WithNoData, nodata=common_nodata(values, dtype), dtype=dtype)
+        converted.append(item.wrap(convert))
+    return converted
 
 
 def _with_surroundings(

@@ -30,7 +30,7 @@ class StoredBand(NamedTuple):
     def convert(self, pixels: Pixels) -> Array:
         """Return this band of its source's pixels as float32, with NaN where it is missing."""
         stored = pixels.values[self.position]
-        values = stored.astype(np.float32)
+        values: Array = stored.astype(np.float32)
         values *= np.float32(self.scale)
         values += np.float32(self.offset)
         for missing in self.missing_values:
@@ -73,7 +73,7 @@ class MaskedScene(Source):
             categorical=frozenset(),
             notes={"nodata": "nan"} | (settings.masking_notes() if self._quality else {}),
         )
-        self._buffer = np.zeros(1, int)
+        self._buffer: Array = np.zeros(1, int)
         if settings.cloud_buffer:
             pixel_size = crs.pixel_metres(first.grid, (first.grid.width / 2, first.grid.height / 2))
             self._buffer = _disc_half_widths(settings.cloud_buffer, *pixel_size)

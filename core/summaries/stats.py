@@ -19,17 +19,22 @@ from zipfile import BadZipFile
 import numpy as np
 
 from .. import files
+from ..collection.bands import (
+    BandKey,
+    band_names_or_default,
+    pooled_over_time,
+    source_bands,
+    source_nodata,
+)
 from ..collection.collection import Collection
 from ..collection.sites import SitePatch
 from ..dataset.checksums import invalidate_checksums
-from ..dataset.header import SourceRecord
 from ..dataset.manifest import STATS_NAME, Manifest
 from ..dataset.moments import STATISTICS, Moments
 from ..dataset.patch_files import read_mask, valid_mask
-from ..dataset.split_lists import ALL_PATCHES
+from ..dataset.split_lists import ALL_PATCHES, FOLD_LISTS, allowed_splits
 from ..errors import DatasetError
 from ..files import safe_path
-from ..formats.json_schema import compact_json
 from ..grid import Floats
 from ..host import Host
 from ..parallel.threads import map_with_progress
@@ -37,7 +42,6 @@ from ..raster.raster_file import has_data
 
 PATCH_STATS_NAME = ".stats.npz"
 TARGET = "mask"  # the reserved source name for a regression's target in a BandKey
-BandKey = tuple[str, int]  # the source's name and the band's index
 
 
 @dataclass
@@ -136,19 +140,10 @@ def measure_patch(patch: SitePatch) -> dict[BandKey, Moments]:
     return moments
 
 
-def source_nodata(manifest: Manifest, source: SourceRecord) -> float | None:
-    """Return the value that marks missing pixels in a source's patches, if there is one."""
-    notes = manifest.source_notes(source.name)
-    nodata = source.fingerprint.get("nodata")
-    if "stretch" in notes or "palette" in notes or not isinstance(nodata, int | float):
-        return None  # after a conversion the file's NoData value is an ordinary one
-    return nodata
-
-
 def _validity_settings(manifest: Manifest) -> str:
     """Return the manifest's settings that decide which pixels are valid, as text."""
     sources = [(s.name, s.data.get("bands"), source_nodata(manifest, s)) for s in manifest.sources]
-    return compact_json([sources, manifest.ignore_index])
+    return repr([sources, manifest.ignore_index])
 
 
 def _cache_key(patch: SitePatch, settings: str) -> str:
@@ -167,6 +162,19 @@ def compute_stats(dataset: Collection, split: str | None, host: Host) -> dict[st
     split = split_to_measure(dataset, split)
     patches = require_patches(dataset, split)
     return _stats_document(dataset, split, patches, PatchStats().totals(patches, host))
+
+
+def training_totals(dataset: Collection, split: str) -> dict[BandKey, Moments]:
+    """Return the moments of the patches that a model is trained on, if it is to see `split`.
+
+    A fold has its own train list. Saved statistics are used where they are current.
+    """
+    dataset.patches(split)  # a mistyped name fails before any pixel is read
+    is_fold = allowed_splits(split) == FOLD_LISTS
+    train = f"{split.partition('/')[0]}/train" if is_fold else split_to_measure(dataset, None)
+    if not (patches := dataset.patches(train)):
+        raise DatasetError(f"The split '{train}' holds no patches to normalise by.")
+    return PatchStats.load(dataset.folder).totals(patches, Host())
 
 
 def save_stats(dataset: Collection, split: str, cache: PatchStats, host: Host) -> dict[str, Any]:
@@ -200,12 +208,6 @@ def patches_with_rejected(dataset: Collection) -> list[SitePatch]:
     return [site.patch(entry) for site in dataset.sites for entry in site.manifest.entries]
 
 
-def band_names_or_default(source: SourceRecord, count: int) -> list[str]:
-    """Return the manifest's band names, or b1, b2 and so on if their number is not `count`."""
-    names = source.bands
-    return list(names) if len(names) == count else [f"b{n + 1}" for n in range(count)]
-
-
 def _stats_document(
     dataset: Collection, split: str, patches: list[SitePatch], totals: dict[BandKey, Moments]
 ) -> dict[str, Any]:
@@ -215,7 +217,7 @@ def _stats_document(
         "task": manifest.task,
         "split": split,
         "patches": len(patches),
-        "sources": {source.name: _source_block(source, totals) for source in manifest.sources},
+        "sources": _source_blocks(manifest, totals),
     }
     if (TARGET, 0) in totals:
         stats["targets"] = totals[TARGET, 0].statistics()
@@ -224,7 +226,20 @@ def _stats_document(
     return stats
 
 
-def _source_block(source: SourceRecord, totals: dict[BandKey, Moments]) -> dict[str, Any]:
-    bands = [moments.statistics() for (name, _), moments in totals.items() if name == source.name]
-    names = band_names_or_default(source, len(bands))
-    return {"bands": names, **{key: [band[key] for band in bands] for key in STATISTICS}}
+def _source_blocks(manifest: Manifest, totals: dict[BandKey, Moments]) -> dict[str, Any]:
+    """Return the figures of each source. Those of a time stack are also pooled over its steps."""
+    blocks, layouts = {}, source_bands(manifest)
+    pooled = pooled_over_time(manifest, totals)
+    for source in manifest.sources:
+        keys, layout = [key for key in totals if key[0] == source.name], layouts[source.name]
+        names = band_names_or_default(source, len(keys))
+        blocks[source.name] = _figures(names, [totals[key] for key in keys])
+        if layout.is_time_stack:
+            first_step = keys[: len(layout.bands)]
+            blocks[source.name]["pooled"] = _figures(layout.bands, [pooled[k] for k in first_step])
+    return blocks
+
+
+def _figures(names: list[str], bands: Sequence[Moments]) -> dict[str, Any]:
+    figures = [moments.statistics() for moments in bands]
+    return {"bands": names, **{key: [band[key] for band in figures] for key in STATISTICS}}

@@ -42,9 +42,10 @@ def summary_lines(facts: Iterable[tuple[str, str]], *tables: Table | None) -> li
 
 
 def band_table(stats: Mapping[str, Any]) -> Table:
-    """Return a row of statistics for each band in stats.json."""
+    """Return a row of statistics for each band in stats.json, pooled over a stack's steps."""
     rows = [["band", *STATISTICS]]
-    for name, source in stats["sources"].items():
+    for name, block in stats["sources"].items():
+        source = block.get("pooled", block)
         prefix = f"{name} " if len(stats["sources"]) > 1 else ""
         for index, band in enumerate(source["bands"]):
             rows.append([prefix + band, *(_format_number(source[k][index]) for k in STATISTICS)])

@@ -6,6 +6,7 @@ satellite scenes, with a manifest that lists them.
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from ...core.net.urls import REMOTE
 from ...core.settings.blocks import settings_of
 from ...core.settings.kinds import KeyPath
 from ...core.sources.archive.settings import ArchiveImagery
-from ...core.sources.base import Imagery
+from ...core.sources.base import Imagery, MaskedImagery
 from ...core.sources.registry import IMAGERY, probe_source
 from ...core.sources.settings import TargetGrid
 from ...core.sources.xyz.settings import XyzImagery
@@ -47,6 +48,7 @@ def imagery_keys(params: ParameterValues, task: str) -> list[Keys]:
     _check_date_parameters(params, rasters[0].keys)
     if names := TASKS[task].source_names:  # change detection has a before and an after
         rasters.append(_imagery_after(params, rasters[0]))
+    rasters = [_with_masking(raster, params) for raster in rasters]
     rasters += [imagery_input(layer, params) for layer in params.layers("MORE_IMAGERY")]
     sources = [raster.keys for raster in rasters]
     if bands := params.items("BANDS"):
@@ -104,6 +106,14 @@ def _check_date_parameters(params: ParameterValues, source: Keys) -> None:
     for name, key in (("DATE", "date"), ("DATE_AFTER", "date"), ("TIME_STEP", "step")):
         if params.text(name) not in (None, AUTO) and not _accepts(source, key):
             raise RecipeError(f"{name} needs a scene archive, as IMAGERY_PATH.")
+
+
+def _with_masking(raster: RasterInput, params: ParameterValues) -> RasterInput:
+    """Add the settings for cloud and snow that differ from their defaults."""
+    keys = MaskedImagery(**params.recipe_keys(MaskedImagery)).masking_notes()
+    if refused := [key.upper() for key in keys if not _accepts(raster.keys, key)]:
+        raise RecipeError(f"{refused[0]} needs imagery with a quality band, such as an archive.")
+    return replace(raster, keys=raster.keys | keys)
 
 
 def _with_bands(sources: list[Keys], bands: list[Any]) -> list[Keys]:

@@ -7,7 +7,7 @@ from ...core.dataset.settings import Sampler, Writer
 from ...core.labels.settings import Buffer, RasterLabels, VectorLabels
 from ...core.settings.blocks import settings_of
 from ...core.sources.archive.settings import ArchiveImagery
-from ...core.sources.base import Imagery
+from ...core.sources.base import Imagery, MaskedImagery
 from ...core.sources.registry import listed_source_types
 from ...core.sources.settings import TargetGrid
 from ...core.sources.xyz.settings import XyzImagery
@@ -62,6 +62,7 @@ def _imagery_inputs(label: str) -> Inputs:
         SettingParameter("ZOOM", XyzImagery, "zoom"),
         advanced(define.text("BANDS", "Bands (default: all but alpha)", bands_help)),
         SettingParameter("DATE", ArchiveImagery, "date"),
+        *block_parameters(MaskedImagery, skip=settings_of(Imagery)),
     ]
 
 
@@ -93,6 +94,7 @@ def _more_imagery(task: type[Task]) -> Inputs:
     return [
         SettingParameter("TIME_STEP", ArchiveImagery, "step"),
         SettingParameter("MIN_VALID_STEPS", ArchiveImagery, "min_valid_steps"),
+        SettingParameter("MAX_GAP_DAYS", ArchiveImagery, "max_gap_days"),
         advanced(define.layers("MORE_IMAGERY", "More imagery", RASTERS, layers_help)),
         advanced(define.text("MORE_COLLECTIONS", "More imagery from a catalogue", stac_help)),
         advanced(define.choice("COMBINE", "Combine the imagery as", modes, modes_help)),

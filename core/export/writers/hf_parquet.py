@@ -101,4 +101,6 @@ def _schema(export: Export, files: PatchFiles) -> Any:
                 f"`datasets` cannot decode '{role}' faithfully, so that column holds the bytes "
                 f"of {suffix} files."
             )
-    return pa.schema(columns, {"huggingface": json.dumps({"info": {"features": features}})})
+    bands = {_column_name(role): names for role, names in files.band_names.items()}
+    metadata = {"huggingface": {"info": {"features": features}}, "bands": bands}
+    return pa.schema(columns, {key: json.dumps(value) for key, value in metadata.items()})

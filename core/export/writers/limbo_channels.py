@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...collection.bands import band_names_or_default, source_nodata
 from ...collection.sites import Site
 from ...errors import DatasetError, InputError
 from ...formats.limbo.exr import ALPHA, COLOURS, DEPTH
@@ -24,7 +25,6 @@ from ...review.thumbnails import PERCENTILES, default_bands
 from ...sources.base import OpenContext
 from ...sources.geotiff.settings import RasterImagery
 from ...sources.geotiff.source import open_rasters
-from ...summaries.stats import band_names_or_default, source_nodata
 from ..job import Export
 from ..patches import ExportPatch, even_sample
 from ..redact import redact_location
@@ -136,7 +136,10 @@ def _band_records(
             for key in ("scale", "offset"):
                 if len(per_band := notes.get(f"{key}s", ())) == len(values):
                     metadata[key] = per_band[number]
-            yield metadata | ({} if nodata is None else {"nodata": nodata}), values[number]
+            yield (
+                metadata | ({} if nodata is None or np.isnan(nodata) else {"nodata": nodata}),
+                values[number],
+            )
 
 
 def _unique_name(band: str, planes: dict[str, Array]) -> str:

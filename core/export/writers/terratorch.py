@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ...collection.bands import BandKey, pooled_over_time
+from ...collection.time_axis import TimeAxis
 from ...dataset.moments import Moments
 from ...dataset.split_lists import ALL_PATCHES, SPLITS
 from ...errors import RecipeError
@@ -53,8 +55,7 @@ def config_in_place(export: Export) -> str:
         if has_lists:
             data_args[f"{split}_split"] = str(lists[split])
     if alpha_sources:
-        count = len(manifest.sources[0].bands)
-        data_args |= {"dataset_bands": list(range(count)), "output_bands": list(range(count - 1))}
+        data_args["dataset_bands"] = _unique(manifest.sources[0].bands)
     return _config(export, data_args, files.suffixes[files.image_roles[0]], files.suffixes[MASK])
 
 
@@ -111,9 +112,12 @@ def _config(export: Export, data_args: Mapping[str, Any], suffix: str, mask_suff
         comments += [
             "A pixel without a target is NaN. Set no_label_replace and ignore_index alike."
         ]
+    names = date_bands or _unique(export.patches[0].band_names(None))
+    if date_bands or "dataset_bands" in arguments or names != _numbered(names):
+        stored_names = arguments.setdefault("dataset_bands", names)  # may end with alpha
+        arguments["output_bands"] = stored_names[: len(names)]
     if date_bands:
         arguments |= {"expand_temporal_dimension": True}
-        arguments |= {"dataset_bands": list(date_bands), "output_bands": list(date_bands)}
         dates = len(export.patches[0].read_bands()) // len(date_bands)
         comments += [f"{dates} dates, one after the other: the order that TerraTorch 1.2 reads."]
         export.warn(
@@ -131,26 +135,28 @@ def _bands_per_date(patch: ExportPatch) -> list[str]:
 
     Both a time stack and several sources with the same bands count as a time series.
     """
-    first, *others = patch.manifest.sources
-    names: list[str] = first.bands
-    if not others:
-        notes = patch.manifest.source_notes(first.name)
-        names = notes.get("time_stack", {}).get("bands", [])
-    elif any(source.bands != names for source in others):
-        return []
-    # TerraTorch rejects duplicate band names.
-    return names if len(set(names)) == len(names) else [f"b{n + 1}" for n in range(len(names))]
+    axis = TimeAxis(patch.manifest)
+    is_time_stack = len(axis.sources) == 1 and next(iter(axis.sources.values())).is_time_stack
+    return _unique(axis.bands) if is_time_stack or axis.sources_are_steps else []
+
+
+def _unique(names: list[str]) -> list[str]:
+    """Return band names without duplicates, which TerraTorch rejects."""
+    return list(names) if len(set(names)) == len(names) else _numbered(names)
+
+
+def _numbered(names: list[str]) -> list[str]:
+    return [f"b{n + 1}" for n in range(len(names))]
 
 
 def _normalisation(export: Export, bands_per_date: int) -> dict[str, list[float]]:
     """Return each band's mean and std over train, or over all patches. Dates are pooled."""
-    totals: dict[int, Moments] = {}
+    totals: dict[BandKey, Moments] = {}
     for _, patch_moments in export.map(measure_patch, export.training_patches):
-        bands = [moments for (source, _), moments in patch_moments.items() if source != MASK]
-        for index, moments in enumerate(bands):
-            band = index % (bands_per_date or len(bands))
-            totals[band] = totals.get(band, Moments()).merged(moments)
-    statistics = [moments.statistics() for moments in totals.values()]
+        for key, moments in patch_moments.items():
+            totals[key] = totals.get(key, Moments()).merged(moments)
+    pooled = list(pooled_over_time(export.patches[0].manifest, totals).values())
+    statistics = [moments.statistics() for moments in pooled[: bands_per_date or None]]
     if not all(band["std"] for band in statistics):
         export.warn("A band is constant or empty. Its std is given as 1, to avoid dividing by 0.")
     stds = [band["std"] or 1.0 for band in statistics]

@@ -36,7 +36,11 @@ def write(export: Export, folder: Path) -> None:
             shard.write(bytes(END_BYTES))
         index.setdefault(split, []).append({"file": name, "samples": len(sizes)})
     document = {"splits": index, "manifest_version": MANIFEST_VERSION}
-    document |= {"task": export.collection.task, "classes": export.classes}
+    document |= {
+        "task": export.collection.task,
+        "classes": export.classes,
+        "bands": files.band_names,
+    }
     write_file(folder / "shards.json", json.dumps(document, indent=2, ensure_ascii=False) + "\n")
 
 

@@ -44,7 +44,7 @@ def write(export: Export, folder: Path) -> None:
         export.warn("The masks are left out, since not every site has them.")
 
     def arrays_of(patch: ExportPatch) -> dict[str, Array]:
-        arrays = {f"images/{role}": _image(patch, role) for role in roles}
+        arrays = {f"images/{role}": patch.read_array(role) for role in roles}
         return arrays | ({"masks": patch.require_mask()} if has_masks else {})
 
     first_arrays = arrays_of(patches[0])
@@ -67,6 +67,7 @@ def write(export: Export, folder: Path) -> None:
     extension = {
         "task": collection.task,
         "classes": export.classes,
+        "bands": {role: patches[0].band_names(role) for role in roles},
         "ignore_index": collection.ignore_index,
         "names": list(index_of),  # an attribute, because mapcv rejects a store with a text array
     }
@@ -75,11 +76,6 @@ def write(export: Export, folder: Path) -> None:
         folder / ".zattrs", json.dumps({"mapcv": mapcv_attributes, EXTENSION_KEY: extension})
     )
     _write_manifests_and_splits(export, folder)
-
-
-def _image(patch: ExportPatch, role: str) -> Array:
-    """Return a patch's image as `open_dataset` does: an npy stack has an axis for its sources."""
-    return np.stack(list(patch.images().values())) if patch.is_npy_stack else patch.read_bands(role)
 
 
 def _columns(export: Export) -> dict[str, Array]:

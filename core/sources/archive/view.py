@@ -204,6 +204,7 @@ def _open_scene(row: Row, selection: ArchiveSelection) -> MaskedScene:
         file = RasterFile(str(path), Report())
         file.ignore_nodata()
         for position, band in enumerate(file.profile.bands):
+            missing: tuple[float, ...]
             if np.dtype(file.profile.dtype).kind == "f":
                 missing = () if file.profile.nodata is None else (file.profile.nodata,)
                 stored[band.name] = StoredBand(file, position, missing_values=missing)
