@@ -57,6 +57,10 @@ class ServiceError(PatchmillError):
         self.status = status  # of the HTTP response, if there was one
 
 
+class OutageError(ServiceError):
+    """The service or the network is unusable for now, whatever is requested."""
+
+
 class StoppedError(PatchmillError):
     """A fetch stopped because every further scene would fail, as on a refused login."""
 

@@ -25,10 +25,11 @@ class Host:
     """The program that a job runs in, such as QGIS or a terminal.
 
     This base class has no layers, shows nothing and never cancels. Only the thread that started
-    the job calls these methods.
+    the job calls these methods, except for `show_wait`.
     """
 
     scheduler: str | None = None  # the address of a Dask scheduler to run the work on
+    waits_out_outages = True  # False if nobody would see or cancel a wait of minutes
 
     def read_features(self, ref: VectorRef, fields: Sequence[str]) -> Features | None:
         """Return a layer's features, or None if its file should be read with pyogrio."""
@@ -62,6 +63,9 @@ class Host:
         self, done: int, total: int, seconds_left: float | None, unit: str = "patches"
     ) -> None:
         """Show that `done` of `total` items are finished."""
+
+    def show_wait(self, reason: str) -> None:
+        """Show why the job is waiting for a service. Any thread may call this."""
 
     def is_cancelled(self) -> bool:
         return False
@@ -116,11 +120,11 @@ class ProjectTransforms:
 
 @dataclass(frozen=True, repr=False)  # a proxy's address can hold a password
 class NetworkSettings:
-    """A proxy and certificates. Unset ones come from HTTPS_PROXY, REQUESTS_CA_BUNDLE and so on."""
+    """A proxy, which replaces HTTPS_PROXY, and certificates to trust besides the system's."""
 
     proxy: str | None = None
     no_proxy: tuple[str, ...] = ()  # URL prefixes, or glob patterns for hosts
-    ca_file: str | None = None
+    authorities: str = ""  # PEM text rather than a path, which a Dask worker may not see
 
     def proxies_for(self, url: str) -> dict[str, str]:
         """Return `proxies` for requests, in which '' forces a direct connection."""
@@ -161,11 +165,11 @@ class LayerRenderer(ABC):
 
 
 def format_progress(done: int, total: int, seconds_left: float | None, unit: str) -> str:
-    time_left = "" if seconds_left is None else f", {_format_duration(seconds_left)} left"
+    time_left = "" if seconds_left is None else f", {format_duration(seconds_left)} left"
     return f"{done:,} of {total:,} {unit}{time_left}"
 
 
-def _format_duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:

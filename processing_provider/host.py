@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from qgis.core import QgsGeometry, QgsProcessingContext, QgsProcessingFeedback, QgsRectangle
-from qgis.PyQt.QtCore import QCoreApplication, QEventLoop
+from qgis.PyQt.QtCore import QCoreApplication, QEventLoop, pyqtSignal
 
 from ..core.errors import PatchmillError
 from ..core.host import (
@@ -37,6 +37,8 @@ PROGRESS_TEXT_SECONDS = 3.0  # the minimum interval, since each text also adds a
 
 class DockFeedback(QgsProcessingFeedback):
     """Collects a run's messages for the dock to show."""
+
+    waiting = pyqtSignal(str)  # why the run waits for a service
 
     def __init__(self) -> None:
         super().__init__()
@@ -65,6 +67,7 @@ class QgisHost(Host):
         self._feedback = feedback
         self.front_end = FrontEnd.DOCK if isinstance(feedback, DockFeedback) else front_end
         self._last_text_time = -math.inf
+        self._text_lock = threading.Lock()  # a feedback's log is not thread-safe
         self.layers: dict[VectorRef, CapturedLayer] = {}
         self._transforms = ProjectTransforms()
         self._extent: Features | None = None
@@ -137,7 +140,15 @@ class QgisHost(Host):
         self._feedback.setProgress(100 * done / max(total, 1))
         if seconds_left and time.monotonic() - self._last_text_time > PROGRESS_TEXT_SECONDS:
             self._last_text_time = time.monotonic()
-            self._feedback.setProgressText(format_progress(done, total, seconds_left, unit))
+            with self._text_lock:
+                self._feedback.setProgressText(format_progress(done, total, seconds_left, unit))
+
+    def show_wait(self, reason: str) -> None:
+        if isinstance(self._feedback, DockFeedback):
+            self._feedback.waiting.emit(reason)
+        else:
+            with self._text_lock:
+                self._feedback.setProgressText(reason)
 
     def is_cancelled(self) -> bool:
         if self._renderers and threading.current_thread() is threading.main_thread():

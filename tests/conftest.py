@@ -22,8 +22,11 @@ from support.stac_server import StacServer  # noqa: E402
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+REAL_WAITS = retry.RETRY_WAITS
 LOGIN_VARIABLES = ("AWS_", "CDSE_", "USGS_", "PC_SDK_", "GEE_", "GOOGLE_", "CLOUDSDK_")
 os.environ["NO_GCE_CHECK"] = "true"  # or Google's client would look for a login on the network
+# No test or child process waits out an outage. Those of the real schedule use `virtual_waits`.
+os.environ[retry.MINUTES_VARIABLE] = "0"
 
 
 @pytest.fixture(scope="session")
@@ -53,6 +56,16 @@ def cache(tmp_path_factory, monkeypatch):
 def quick_retries(monkeypatch):
     """In this process, the waits between tries are short."""
     monkeypatch.setattr(retry, "RETRY_WAITS", (0.01,) * len(retry.RETRY_WAITS))
+
+
+@pytest.fixture
+def virtual_waits(monkeypatch):
+    """The real retry schedule, whose waits take no time. Returns the list of their seconds."""
+    waits = []
+    monkeypatch.delenv(retry.MINUTES_VARIABLE)
+    monkeypatch.setattr(retry, "RETRY_WAITS", REAL_WAITS)
+    monkeypatch.setattr(retry.Retrier, "sleep", lambda _, seconds: waits.append(seconds))
+    return waits
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from ..core.settings.yaml_text import parse_yaml
 from ..processing_provider.host import DockFeedback, QgisHost
 from ..processing_provider.parameters.base import deep_merge
 from .context import PluginContext
-from .widgets.basic import button, row, set_column_layout, tr
+from .widgets.basic import WARNING, MessageLabel, button, row, set_column_layout, tr
 
 
 class IncompleteFormError(InputError):
@@ -107,7 +107,9 @@ class JobRunner(QWidget):
             self.busy_changed.connect(lambda: replaces.setVisible(not self.is_busy))
         self._progress_bar = QProgressBar()
         self.cancel_button = button(tr("Cancel"), self.cancel)
-        set_column_layout(self, row(self._progress_bar, self.cancel_button), margin=0)
+        self.wait_label = MessageLabel()
+        progress = row(self._progress_bar, self.cancel_button)
+        set_column_layout(self, self.wait_label, progress, margin=0)
         self.hide()
         # The task does not own the job's context or the feedback, so they are kept alive here.
         self._running: _RunningJob | None = None
@@ -129,6 +131,8 @@ class JobRunner(QWidget):
         self._on_finished = on_finished
         task.executed.connect(self._on_executed)
         task.progressChanged.connect(self._show_progress)
+        feedback.waiting.connect(self._show_wait)
+        self.wait_label.set_message()
         self._progress_bar.setRange(0, 0)
         self.cancel_button.setEnabled(True)
         self.show()
@@ -145,8 +149,12 @@ class JobRunner(QWidget):
         self._on_finished = None
         self.cancel()
 
+    def _show_wait(self, reason: str) -> None:
+        self.wait_label.set_message(reason, WARNING)
+
     def _show_progress(self, percent: float) -> None:
         if self._running and percent:
+            self.wait_label.set_message()
             self._progress_bar.setRange(0, 100)
             self._progress_bar.setValue(round(percent))
             self._progress_bar.setFormat(self._running.feedback.status or "%p%")

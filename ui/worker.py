@@ -32,7 +32,9 @@ class SerialWorker(QObject):
 
     def new_host(self) -> QgisHost:
         """Return the object that a long task polls for cancellation. The next `cancel` trips it."""
-        return QgisHost(self._feedback)
+        host = QgisHost(self._feedback)
+        host.waits_out_outages = False
+        return host
 
     def submit(self, work: Callable[[], Any], on_result: Callback, on_error: Callback) -> None:
         """Queue `work`. Its result goes to `on_result`, or its PatchmillError to `on_error`."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from ..errors import ServiceError, StoppedError
+from ..errors import OutageError, ServiceError, StoppedError
 from ..host import Host
 from ..net.client import redact_urls
 from ..parallel.executor import Executor
@@ -28,12 +28,17 @@ class RetryRunner:
         self._request, self._client = executor.state.request, executor.state.provider.client
         self._cluster_slots = executor.slots
         self._host, self._on_change = host, on_change
-        self.failures: Counter[str] = Counter()  # by scene key
+        self.failures: Counter[str] = Counter()  # by scene key, over all runs
+        # Failures that were not the scene's fault. They use up attempts for this run only.
+        self._outages: Counter[str] = Counter()
         self.errors: dict[str, str] = {}
-        self._consecutive_failures: list[MatchedScene] = []
+        self._consecutive_failures: list[tuple[MatchedScene, Counter[str]]] = []
+
+    def has_failed(self, match: MatchedScene) -> bool:
+        return self.failures[match.key] + self._outages[match.key] > 0
 
     def _is_exhausted(self, match: MatchedScene) -> bool:
-        return self.failures[match.key] >= self._request.max_attempts
+        return self.failures[match.key] + self._outages[match.key] >= self._request.max_attempts
 
     def run(self, work: SceneWork, matches: Sequence[MatchedScene], unit: str) -> None:
         """Call `work` on each scene until it succeeds or has used up its attempts."""
@@ -77,14 +82,15 @@ class RetryRunner:
         if error is None:
             self._consecutive_failures.clear()
             return
-        self.failures[match.key] += 1
+        counts = self._outages if isinstance(error, OutageError) else self.failures
+        counts[match.key] += 1
         self.errors[match.key] = redact_urls(str(error))[:MAX_ERROR_LENGTH]
         self._on_change(match)
         if is_first_pass:  # a retry pass holds only scenes that have already failed
-            self._consecutive_failures.append(match)
+            self._consecutive_failures.append((match, counts))
         if 0 < self._request.max_consecutive_failures <= len(self._consecutive_failures):
-            for failed in self._consecutive_failures:  # an outage does not count as an attempt
-                self.failures[failed.key] -= 1
+            for failed, counted_in in self._consecutive_failures:  # none was the scene's fault
+                counted_in[failed.key] -= 1
                 self._on_change(failed)
             raise StoppedError(
                 f"{len(self._consecutive_failures)} scenes failed in a row, so the service or the "

@@ -45,9 +45,12 @@ class TerminalHost(Host):
             try:
                 yield
             finally:
-                if self._bar_length:
-                    click.echo(f"\r{'':<{self._bar_length}}\r", err=True, nl=False)
-                    self._bar_length = 0
+                self._erase_bar()
+
+    def _erase_bar(self) -> None:
+        if self._bar_length:
+            click.echo(f"\r{'':<{self._bar_length}}\r", err=True, nl=False)
+            self._bar_length = 0
 
     def _cancel(self) -> None:
         self._cancelled = True
@@ -70,6 +73,11 @@ class TerminalHost(Host):
             self._bar_length = len(line)
         else:
             click.echo(text, err=True)
+
+    def show_wait(self, reason: str) -> None:
+        if not self.quiet:
+            self._erase_bar()
+            click.echo(reason, err=True)
 
     def show(self, lines: Iterable[str], warnings: Iterable[str] = ()) -> None:
         for line in lines:

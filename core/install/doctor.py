@@ -3,7 +3,7 @@
 import platform
 import sys
 from collections.abc import Sequence
-from importlib import import_module
+from importlib import import_module, metadata
 from importlib.util import find_spec
 from typing import Any
 
@@ -25,8 +25,8 @@ REQUIRED = {
 OPTIONAL = {
     "ee": "is the package earthengine-api, for Earth Engine",
     "isal": "writes patches faster",
-    "numcodecs": "reads EOPF Zarr products",
     "pyogrio": "reads vector files outside QGIS",
+    "tensorstore": "reads EOPF Zarr products",
 }
 HOW_TO_INSTALL = {
     "win32": "Run the OSGeo4W setup, choose Advanced Install and tick {packages}.",
@@ -89,7 +89,7 @@ def format_diagnosis(diagnosis: dict[str, Any]) -> list[str]:
     for name, installed in diagnosis["packages"].items():
         missing = f"missing; it {OPTIONAL[name]}" if name in OPTIONAL else "missing"
         rows[name] = installed or missing
-    return [f"{name:<11}{text}" for name, text in rows.items()]
+    return [f"{name:<12}{text}" for name, text in rows.items()]
 
 
 def _native_libraries() -> dict[str, str]:
@@ -110,7 +110,7 @@ def _native_libraries() -> dict[str, str]:
 
 def _version_of(module: str) -> str | None:
     try:
-        return str(import_module(module).__version__)
+        return str(getattr(import_module(module), "__version__", None) or metadata.version(module))
     except ImportError:
         return None
 

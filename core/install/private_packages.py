@@ -52,7 +52,8 @@ def install(specs: Sequence[str], folder: Path, network: NetworkSettings, host: 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         target = Path(scratch) / "packages"
-        _run_pip([*PIP, "--no-cache-dir", "--target", str(target), *specs], network, host)
+        environment = _pip_environment(network, Path(scratch) / "authorities.pem")
+        _run_pip([*PIP, "--no-cache-dir", "--target", str(target), *specs], environment, host)
         if folder.exists():
             shutil.copytree(target, folder, dirs_exist_ok=True)
         else:
@@ -101,12 +102,20 @@ def _use_bundled_proj_data(proj_data: Path) -> None:
         rasterio.env.set_proj_data_search_path(str(proj_data))
 
 
-def _run_pip(arguments: list[str], network: NetworkSettings, host: Host) -> None:
-    pip_options = {"PIP_PROXY": network.proxy, "PIP_CERT": network.ca_file}
-    environment = os.environ | {name: value for name, value in pip_options.items() if value}
+def _pip_environment(network: NetworkSettings, bundle: Path) -> dict[str, str]:
+    """Return the variables that give pip our proxy and authorities, which go into `bundle`."""
+    from ..net.certificates import trusted_pem  # this module must load without requests
+
+    bundle.write_text(trusted_pem(network.authorities), "ascii")
+    # This variable overrides pip's own settings. The bundle includes the file that it named.
+    ours = {"REQUESTS_CA_BUNDLE": str(bundle), "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+    return os.environ | ours | ({"PIP_PROXY": network.proxy} if network.proxy else {})
+
+
+def _run_pip(arguments: list[str], environment: dict[str, str], host: Host) -> None:
     with subprocess.Popen(  # nosec B603
         [_python(), *arguments],
-        env=environment | {"PIP_DISABLE_PIP_VERSION_CHECK": "1"},
+        env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -6,22 +6,21 @@ import gzip
 import io
 import json
 import re
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any
 from urllib.parse import urljoin, urlsplit
 
 import requests
-import urllib3
 
 from ..errors import CancelledError, ServiceError
 from ..host import CANCELLED, Host
-from ..parallel.threads import DaemonPool, Waiter, is_daemon_thread
-from .retry import MAX_RETRY_AFTER, TransientError, retry
+from ..parallel.threads import DaemonPool, is_daemon_thread
+from .failures import status_error, translate_errors
+from .retry import Retrier
 from .session import Session
 
 TIMEOUTS = (30, 120)  # the connect and read timeouts, in seconds
@@ -31,8 +30,6 @@ HEAD_BYTES = 16_384  # how much of an error body, or of a body saved to a file, 
 QUERY = re.compile(r"(?<=\S)\?[^\s'\"]*[=<][^\s'\"]*")
 USER_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 LEADING_USER = re.compile(r"^(\w+://)[^/?#]*@")
-TRUNCATION_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error, urllib3.exceptions.ProtocolError)
-NETWORK_ERRORS = (OSError, ValueError, urllib3.exceptions.HTTPError, *TRUNCATION_ERRORS)
 
 
 @dataclass(frozen=True, repr=False)  # its fields can hold secrets
@@ -47,6 +44,7 @@ class HttpRequest:
     may_forward_headers: Callable[[str], bool] = lambda _: False
     display_name: str | None = None  # shown in messages if the URL's path may hold an API key
     read_timeout: float | None = None  # for a server that computes before it responds
+    rate_limit_wait: float = 0  # the least wait after a 429, in seconds
 
     def __str__(self) -> str:
         return self.display_name or redact_urls(self.url)
@@ -72,9 +70,12 @@ class ResponseTooLargeError(ServiceError):
 
 
 class Auth(ABC):
-    """Signs requests, and renews its login when a server rejects a request."""
+    """Signs requests, and renews its login when a server rejects a request.
 
-    max_renewals = 2  # per request
+    Its methods run on a thread that holds a connection, so they may send requests under a lock.
+    """
+
+    max_renewals = 2  # per attempt
 
     @abstractmethod
     def sign(self, request: HttpRequest) -> HttpRequest:
@@ -85,7 +86,7 @@ class Auth(ABC):
         """Renew the login if `response` is a denial, and return whether to send again."""
 
 
-class Client(Waiter):
+class Client(Retrier):
     """The client that the threads of one job share. Setting `stop` ends every request and wait."""
 
     def __init__(self, host: Host, connections: int) -> None:
@@ -110,36 +111,44 @@ class Client(Waiter):
         With `sink`, a successful body is written to that file. `check` may raise a
         TransientError to have the request retried.
         """
-        renewals = 0
 
         def attempt() -> HttpResponse:
-            nonlocal renewals
-            signed = auth.sign(request) if auth else request
-            response = self._send_cancellably(signed, sink)
-            if auth and renewals < auth.max_renewals and auth.renew(signed, response):
-                renewals += 1
-                return attempt()
-            if response.status >= 300 and response.status not in accept:
-                raise _status_error(signed, response)
+            self.stop_if_cancelled()
+            # Send on a daemon thread, since a thread that waits on a socket cannot be interrupted.
+            send = partial(self._sign_and_send, request, auth, sink)
+            signed, response = (
+                send() if is_daemon_thread() else self.wait_for(self._pool.submit(send))
+            )
+            if (status := response.status) >= 300 and status not in accept:
+                raise status_error(str(signed), status, response.headers, request.rate_limit_wait)
             check(response)
             return response
 
-        return retry(attempt, self)
+        return self.retry(attempt)
 
-    def _send_cancellably(self, request: HttpRequest, sink: IO[bytes] | None) -> HttpResponse:
-        """Send on a daemon thread, since a thread that waits on a socket cannot be interrupted."""
-        self.stop_if_cancelled()
-        send = partial(self._send_once, request, sink)
-        return send() if is_daemon_thread() else self.wait_for(self._pool.submit(send))
+    def _sign_and_send(
+        self, request: HttpRequest, auth: Auth | None, sink: IO[bytes] | None
+    ) -> tuple[HttpRequest, HttpResponse]:
+        """Send a request, and again if its login is renewed. Return it as signed, and the response.
+
+        Signing waits until a connection is free, since a token can expire in the queue for one.
+        """
+        renewals = 0
+        while True:
+            self._raise_if_stopped()
+            signed = auth.sign(request) if auth else request
+            response = self._send_once(signed, sink)
+            if not (auth and renewals < auth.max_renewals and auth.renew(signed, response)):
+                return signed, response
+            renewals += 1
 
     def _send_once(self, request: HttpRequest, sink: IO[bytes] | None) -> HttpResponse:
-        self._raise_if_stopped()
         headers = {}
         if request.byte_range:
             start, size = request.byte_range
             headers = {"Range": f"bytes={start}-{start + size - 1}", "Accept-Encoding": "identity"}
         connect_timeout, read_timeout = TIMEOUTS
-        with _translate_errors(request):
+        with translate_errors(str(request)):
             response = self._session.request(
                 request.method,
                 LEADING_USER.sub(r"\1", request.url),  # a login is only ever sent as a header
@@ -220,52 +229,7 @@ def _iter_chunks(request: HttpRequest, response: Any) -> Iterator[bytes]:
     # urllib3's own decoder does not notice a gzip stream that ends early.
     is_gzip = "gzip" in response.headers.get("Content-Encoding", "").lower()
     body = gzip.GzipFile(fileobj=response.raw) if is_gzip else response.raw
-    with _translate_errors(request):
+    with translate_errors(str(request)):
         yield from iter(partial(body.read, CHUNK_BYTES), b"")
         if response.raw.length_remaining:  # urllib3 checks this itself only from version 2
             raise EOFError
-
-
-def _status_error(request: HttpRequest, response: HttpResponse) -> ServiceError:
-    # The body is left out, since services echo a rejected signature in it.
-    text = f"{request} answered HTTP {response.status}"
-    if response.status not in (408, 429) and response.status < 500:
-        return ServiceError(text, response.status)
-    seconds = 0.0
-    with suppress(urllib3.exceptions.InvalidHeader):
-        seconds = urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
-    if seconds > MAX_RETRY_AFTER:
-        text += f", and asks for a wait of {seconds / 60:.0f} minutes"
-    error = TransientError(text, response.status)
-    error.retry_after = seconds
-    return error
-
-
-@contextmanager
-def _translate_errors(request: HttpRequest) -> Iterator[None]:
-    """Replace the errors of requests and urllib3, whose text holds the URL, with ours."""
-    try:
-        yield
-    except NETWORK_ERRORS as error:
-        raise _network_error(request, error) from None
-
-
-def _network_error(request: HttpRequest, error: Exception) -> ServiceError:
-    if "SOCKS support" in str(error):
-        return ServiceError("a SOCKS proxy needs the Python package PySocks")
-    if isinstance(error, requests.exceptions.SSLError) and _is_untrusted(error):
-        return ServiceError(f"the certificate of {request} is not trusted")
-    if isinstance(error, requests.TooManyRedirects):
-        return ServiceError(f"{request} redirects in a loop")
-    if isinstance(error, ValueError):
-        return ServiceError(f"{request} is not an http or https address")
-    if isinstance(error, TRUNCATION_ERRORS):
-        return TransientError(f"the response from {request} was truncated")
-    if isinstance(error, requests.exceptions.ProxyError):
-        return TransientError(f"the proxy could not reach {request}")
-    return TransientError(f"{request} did not answer")
-
-
-def _is_untrusted(error: Exception) -> bool:
-    # Match the text: the cause is deeply nested, and urllib3 1.26 has its own CertificateError.
-    return "CERTIFICATE" in str(error) or "CertificateError" in str(error)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import parse_qsl
@@ -26,9 +27,10 @@ from .urls import require_trusted
 
 TITLE, LOGIN_SERVICE = "Earth Engine", "Google's login service"
 SCOPES = [f"https://www.googleapis.com/auth/{name}" for name in ("earthengine", "cloud-platform")]
+MACHINE_LOGIN_VARIABLE = "PATCHMILL_GEE_MACHINE_LOGIN"
 HOW_TO_LOG_IN = (
     "Run `earthengine authenticate`, or set GOOGLE_APPLICATION_CREDENTIALS to the key file of a "
-    "service account."
+    f"service account. On a Google Cloud machine, {MACHINE_LOGIN_VARIABLE}=1 uses its own identity."
 )
 URL = "https://earthengine.googleapis.com"
 OFFICIAL_URLS = (URL, "https://earthengine-highvolume.googleapis.com")
@@ -148,7 +150,7 @@ class _GoogleAuth(Auth):
 
     def __init__(self, client: Client) -> None:
         self._client, self._lock = client, threading.Lock()
-        self._credentials, self.project = _stored_credentials()
+        self._credentials, self.project = _stored_credentials(self._transport)
         self._failure: StoppedError | None = None
         self._tokens: set[str] = set()  # every token used, for redacting messages
 
@@ -211,26 +213,34 @@ def _reject_web_page(response: HttpResponse) -> None:
         raise TransientError(f"{TITLE} sent a web page in place of data (HTTP {response.status})")
 
 
-def _stored_credentials() -> tuple[Any, str | None]:
+def _stored_credentials(transport: Any) -> tuple[Any, str | None]:
     """Return the credentials and the project that the `ee` package would use.
 
     Its own lookup is not used, because that makes requests which bypass our proxy.
     """
     oauth = _import_ee().oauth
     import google.auth
+    from google.auth._cloud_sdk import get_application_default_credentials_path as gcloud_file
     from google.oauth2.credentials import Credentials
 
     try:
         stored = oauth.get_credentials_arguments()
     except (OSError, ValueError, AttributeError):  # absent or damaged
         stored = {}
+    key_file = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or gcloud_file()
+    no_login = RecipeError(f"{TITLE} needs a login, and none can be read. {HOW_TO_LOG_IN}")
     try:
         if stored.get("refresh_token"):
             credentials, default_project = Credentials(None, **stored), None
-        else:
+        elif Path(key_file).is_file():
+            credentials, default_project = google.auth.default(SCOPES, transport)
+        elif os.environ.get(MACHINE_LOGIN_VARIABLE) == "1":
+            # Without a file, Google's lookup contacts the cloud's metadata server.
             credentials, default_project = google.auth.default(SCOPES)
+        else:
+            raise no_login
     except google.auth.exceptions.GoogleAuthError:
-        raise RecipeError(f"{TITLE} needs a login, and none can be read. {HOW_TO_LOG_IN}") from None
+        raise no_login from None
     project = stored.get("quota_project_id") or credentials.quota_project_id or default_project
     return credentials, project
 

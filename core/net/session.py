@@ -1,6 +1,7 @@
-"""A requests session that uses the proxy and certificates of QGIS or of the environment."""
+"""A requests session that uses the proxy and certificates of QGIS and of the system."""
 
-import os
+import ssl
+import threading
 import weakref
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any
@@ -13,8 +14,8 @@ from urllib3.exceptions import ProtocolError
 
 from ..host import NetworkSettings
 from ..version import version
+from .certificates import tls_context
 
-CA_BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 MAX_REDIRECTS = 5
 
 
@@ -25,8 +26,6 @@ class Session(requests.Session):
         super().__init__()
         self._init_arguments = settings, connections
         self.trust_env = False  # otherwise requests would send the logins in ~/.netrc
-        bundles = settings.ca_file, *map(os.environ.get, CA_BUNDLE_VARIABLES)
-        self.verify = next(filter(None, bundles), True)
         self.max_redirects = MAX_REDIRECTS
         self.headers.update({"User-Agent": f"Patchmill/{version()}", "Accept-Encoding": "gzip"})
         # A cookie lasts for one chain of redirects. The session's own jar is not thread-safe.
@@ -52,6 +51,18 @@ class _Adapter(HTTPAdapter):
         super().__init__(pool_maxsize=connections)
         self._settings = settings
         self._environment_proxies: dict[str, dict[str, str]] = {}  # by server; slow to look up
+        self._tls: ssl.SSLContext | None = None  # slow to make, so only once https is used
+        self._tls_lock = threading.Lock()
+
+    def cert_verify(self, conn: Any, *_: Any, **__: Any) -> None:
+        """Have a connection pool verify with our authorities, in place of certifi's alone."""
+        if conn.scheme != "https":
+            return
+        with self._tls_lock:
+            self._tls = self._tls or tls_context(self._settings.authorities)
+        conn.cert_reqs, conn.conn_kw["ssl_context"] = "CERT_REQUIRED", self._tls
+        if proxy := conn.conn_kw.get("proxy_config"):
+            conn.conn_kw["proxy_config"] = proxy._replace(ssl_context=self._tls)
 
     def send(self, request: Any, *args: Any, **options: Any) -> requests.Response:
         options["proxies"] = self._proxies_for(request.url)

@@ -112,10 +112,10 @@ class Waiter:
 
     def __init__(self, host: Host) -> None:
         self.stop = threading.Event()
-        self._host, self._host_thread = host, threading.get_ident()
+        self.host, self._host_thread = host, threading.get_ident()
 
     def stop_if_cancelled(self) -> None:
-        if threading.get_ident() == self._host_thread and self._host.is_cancelled():
+        if threading.get_ident() == self._host_thread and self.host.is_cancelled():
             self.stop.set()
         if self.stop.is_set() or is_stop_requested():
             raise CancelledError(CANCELLED)

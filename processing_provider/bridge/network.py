@@ -1,10 +1,9 @@
 """Reads QGIS's proxy, certificates and stored logins as the core's plain values."""
 
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from qgis.core import QgsApplication, QgsAuthMethodConfig, QgsProcessingUtils, QgsSettings
+from qgis.core import QgsApplication, QgsAuthMethodConfig, QgsSettings
 from qgis.PyQt.QtNetwork import QNetworkRequest
 
 from ...core.errors import RecipeError
@@ -18,7 +17,7 @@ def network_settings() -> NetworkSettings:
     settings.beginGroup("proxy")
     excluded_urls = settings.value("noProxyUrls") or settings.value("proxyExcludedUrls") or []
     excluded_urls = excluded_urls.split("|") if isinstance(excluded_urls, str) else excluded_urls
-    return NetworkSettings(_proxy_url(settings), tuple(filter(None, excluded_urls)), _ca_file())
+    return NetworkSettings(_proxy_url(settings), tuple(filter(None, excluded_urls)), _authorities())
 
 
 def stored_login(auth_id: str) -> tuple[str, str]:
@@ -73,11 +72,7 @@ def _proxy_url(settings: QgsSettings) -> str | None:
     return f"{url}:{port}" if port else url
 
 
-def _ca_file() -> str | None:
-    """Return a PEM file of the CA certificates that QGIS trusts, if the user has added any."""
+def _authorities() -> str:
+    """Return, as PEM text, the authorities that QGIS trusts: the system's and the user's own."""
     manager: Any = QgsApplication.authManager()
-    if manager.isDisabled() or not (manager.databaseCAs() or manager.extraFileCAs()):
-        return None
-    path = Path(QgsProcessingUtils.generateTempFilename("authorities.pem"))
-    path.write_bytes(bytes(manager.trustedCaCertsPemText()))
-    return str(path)
+    return "" if manager.isDisabled() else bytes(manager.trustedCaCertsPemText()).decode()

@@ -21,7 +21,7 @@ from ...core.errors import InputError, did_you_mean, join_names
 from ...core.grid import Grid
 from ...core.host import LayerInfo
 from ...core.remedies import remedy
-from ...core.sources.xyz.service import reject_osm_tiles, slow_hash
+from ...core.sources.xyz.service import reject_unusable_tiles, slow_hash
 from ..bridge.features import crs_to_string
 from ..bridge.web_layers import attribution, is_jpeg_service, is_online, safe_name, source_uri
 from ..versions import CsError
@@ -83,7 +83,7 @@ def describe_layers(name: str, layers: Sequence[Any], context: QgsProcessingCont
         if not (layer.isValid() and layer.crs().isValid()):
             problem = "has no CRS" if layer.isValid() else "cannot be opened"
             raise InputError(f"{safe_name(layer)} {problem}, so it cannot be drawn.")
-        reject_osm_tiles(source_uri(layer).param("url") if is_online(layer) else "")
+        reject_unusable_tiles(source_uri(layer).param("url") if is_online(layer) else "")
     rasters = [layer for layer in layers if hasattr(layer, "bandCount")]
     top_layer = (rasters or layers)[0]
     box, crs = (

@@ -1,6 +1,9 @@
 """A small Sentinel-2 product in the EOPF layout, written by the zarr package."""
 
+import json
+
 import numpy as np
+import tensorstore
 import zarr
 from numcodecs import Blosc
 
@@ -36,6 +39,39 @@ def write_product(folder, **storage):
             group = _group(root, "conditions/mask/l2a_classification", metres)
             _array(group, "scl", scl, {}, {"fill_value": None} | storage)
     zarr.consolidate_metadata(path)
+    return path
+
+
+def as_version_3(store, folder, index_location):
+    """Copy a store as Zarr 3. With an `index_location`, a shard holds 3 x 3 chunks."""
+    old, path, nodes = zarr.open_group(store, mode="r"), folder / NAME, {}
+    raw = {"name": "bytes", "configuration": {"endian": "little"}}
+
+    def copy(name, array):
+        if not isinstance(array, zarr.Array):
+            return
+        shape, codecs = list(array.chunks), [raw, {"name": "zstd"}]
+        if index_location:
+            sharding = {"chunk_shape": shape, "codecs": codecs, "index_location": index_location}
+            sharding["index_codecs"] = [raw, {"name": "crc32c"}]
+            codecs = [{"name": "sharding_indexed", "configuration": sharding}]
+            shape = [3 * side for side in shape]
+        metadata = {
+            "shape": array.shape,
+            "data_type": array.dtype.name,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shape}},
+            "codecs": codecs,
+            "attributes": array.attrs.asdict(),
+        }
+        spec = {"driver": "zarr3", "kvstore": f"file://{path / name}", "metadata": metadata}
+        tensorstore.open(spec, create=True).result().write(array[:]).result()
+        nodes[name] = json.loads((path / name / "zarr.json").read_text())
+
+    old.visititems(copy)
+    root = {"zarr_format": 3, "node_type": "group", "attributes": old.attrs.asdict()}
+    if index_location == "end":
+        root["consolidated_metadata"] = {"kind": "inline", "metadata": nodes}
+    (path / "zarr.json").write_text(json.dumps(root))
     return path
 
 

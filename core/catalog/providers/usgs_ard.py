@@ -16,8 +16,8 @@ from shapely import Geometry
 from ... import files
 from ...errors import RecipeError, ServiceError, StoppedError
 from ...net.cache import cache_folder
-from ...net.client import HttpRequest, is_web_page
-from ...net.retry import TransientError, retry
+from ...net.client import HttpRequest
+from ...net.retry import TransientError, UnavailableError
 from ...parallel.threads import POLL_SECONDS
 from .. import ard_tiles, stac
 from ..quality import QA_PIXEL
@@ -29,7 +29,11 @@ M2M_URL = "https://m2m.cr.usgs.gov/api/api/json/stable"
 DATASET, BAND_FILES_PRODUCT = "landsat_ard_tile_c2", "D771"
 KEY_RENEWAL_SECONDS = 90 * 60  # an API key expires after about two hours
 RETRIEVE_SECONDS, MAX_RETRIEVALS = 30.0, 40
-TRANSIENT_CODES = ("RATE_LIMIT", "SERVER_ERROR", "AUTH_KEY_INVALID")
+BUSY_CODES, LAPSED_KEY_CODES = ("RATE_LIMIT", "SERVER_ERROR"), ("AUTH_KEY_INVALID", "AUTH_EXPIRED")
+ACCESS_NOTE = (
+    "The USGS must approve M2M access for your account: request it at "
+    "https://ers.cr.usgs.gov/profile/access. Log in with an application token, not your password."
+)
 
 
 class UsgsArd(Provider):
@@ -39,6 +43,7 @@ class UsgsArd(Provider):
     product_families: ClassVar = {"landsat": "usgs_ard_sr"}
     extra_options = ("auth_id", "m2m_url")
     login_variables = ("USGS_M2M_USERNAME", "USGS_M2M_TOKEN")
+    login_note = ACCESS_NOTE
     page_size = 250
     has_ard_tiles = True
 
@@ -158,27 +163,34 @@ class M2mClient:
                 self._renew_at = time.monotonic() + KEY_RENEWAL_SECONDS
             return self._post(endpoint, body, {"X-Auth-Token": self._key})
 
-        return retry(attempt, self._client, rounds=2)
+        return self._client.retry(attempt)
 
     def _post(self, endpoint: str, body: dict[str, Any], headers: dict[str, str]) -> Any:
         url = f"{self._root}/{endpoint}"
         with self._account_lock():
             request = HttpRequest(url, "POST", headers, body)
             response = self._client.send(request, accept=(400, 401, 403, 404, 500))
-        if is_web_page(response.body):
-            raise TransientError(f"{url} sent a web page; the service may be under maintenance")
-        reply = response.json()
+        try:
+            reply = response.json()
+        except ServiceError:
+            reply = {}
         code = reply.get("errorCode")
-        if not code:
-            return reply["data"]
-        if code == "AUTH_KEY_INVALID":
+        if code in LAPSED_KEY_CODES and headers:
             self._renew_at = 0
-        elif str(code).startswith("AUTH_"):
-            raise self._provider.login_error(code)
-        elif code == "RATE_LIMIT_USER_DL":
+            raise TransientError(f"{url} answered {code}")
+        # An account without M2M access can log in, and is refused only when it asks for files.
+        if str(code).startswith("AUTH_") or response.status == 403:
+            raise self._provider.login_error(code or "HTTP 403")
+        if code == "RATE_LIMIT_USER_DL":
             raise StoppedError("The USGS download quota is used up. Wait 15 minutes.")
-        error_class = TransientError if code in TRANSIENT_CODES else ServiceError
-        raise error_class(f"{url} answered {code}")
+        if code:
+            error_class = UnavailableError if code in BUSY_CODES else ServiceError
+            raise error_class(f"{url} answered {code}")
+        if "data" in reply:
+            return reply["data"]
+        if response.status in (200, 500):
+            raise UnavailableError(f"{url} sent a web page; the service may be under maintenance")
+        raise ServiceError(f"{url} answered HTTP {response.status}", response.status)
 
     @contextmanager
     def _account_lock(self) -> Iterator[None]:

@@ -22,6 +22,7 @@ from .settings import OsmSettings, TagValues, allowed_values, is_keyless
 Element = dict[str, Any]  # Overpass JSON, with each geometry point as a (lon, lat) pair
 
 QUEUE_SECONDS = 30  # the server may queue a query before its timeout starts
+RATE_LIMIT_WAIT = 30.0  # seconds; the public server blocks clients that ask again sooner
 REGEX_SPECIALS = re.compile(r"[\\.^$*+?()[{|]")
 # By tag key: how far north and south to search for a polygon that encloses the box.
 SEARCH_DEGREES = dict.fromkeys(("natural", "water", "boundary", "place"), 2.0)
@@ -35,6 +36,7 @@ ADVICE_BY_STATUS = {
     401: "Check the API key or login in the URL.",
     403: "Check the API key or login in the URL.",
     404: "Check the address, which usually ends in /api/interpreter.",
+    406: "The server refuses this client. Use another server.",
     429: BUSY_ADVICE,
     504: f"{BUSY_ADVICE} A query with a lower timeout is accepted sooner.",
 }
@@ -59,6 +61,7 @@ def fetch_elements(settings: OsmSettings, box: Bounds, host: Host) -> list[Eleme
         form={"data": f"[out:json][timeout:{settings.timeout}]{query}"},
         display_name=_server_name(url),
         read_timeout=settings.timeout + QUEUE_SECONDS,
+        rate_limit_wait=RATE_LIMIT_WAIT,
     )
     elements: list[Element] = []
 

@@ -14,13 +14,14 @@ from ...grid import Array, Grid, Window
 from ...net.location import RemoteAddress
 from ...net.urls import is_url
 from ...raster.remote.downloads import Downloads
-from ...raster.remote.zarr import ZarrArray, ZarrStore
+from ...raster.remote.zarr import NoStoreError, ZarrStore
+from ...raster.remote.zarr_array import ZarrArray
 from ...raster.source import Pixels, Profile, Source, none_if_all_valid
 from ...raster.warp import to_grid
 from ..area import Area
 from ..base import OpenContext
-from .search import COPERNICUS_NOTICE, choose_item
-from .settings import EOPF_BANDS, ZarrImagery
+from .search import COPERNICUS_NOTICE, suitable_items
+from .settings import EOPF_BANDS, Search, ZarrImagery
 from .stack import BandStack, ProductInfo, SceneMask
 
 SCL_BAND = "scl"  # the scene classification
@@ -34,13 +35,11 @@ MAX_CACHE_BYTES = 1 << 30
 def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
     downloads, path = Downloads(context.host), settings.path or ""
     fingerprint: dict[str, Any] = {}
-    location: RemoteAddress | Path
     if search := settings.search:
-        result = choose_item(search, settings.default_catalog, context, downloads.client)
-        location, fingerprint = result.address(search.asset, "search.asset"), result.fingerprint
+        store, fingerprint = _find_store(search, settings.default_catalog, context, downloads)
     else:
-        location = RemoteAddress(path, downloads.client) if is_url(path) else Path(path)
-    store = ZarrStore(location, downloads)
+        root = RemoteAddress(path, downloads.client) if is_url(path) else Path(path)
+        store = ZarrStore(root, downloads)
     names = {*settings.bands, *([SCL_BAND] if settings.scl_mask else [])}
     bands = {name: _ResampledBand(store, name, settings.resolution) for name in sorted(names)}
     cache_bytes = CACHED_CHUNKS * sum(band.array.chunk_bytes for band in bands.values())
@@ -58,6 +57,26 @@ def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
     info = ProductInfo("eopf_zarr", store.name, fingerprint, attribution, version, files, years)
     stack = BandStack(layers, mask, info, context.area, math.nan)
     return _extend_to_area(context.area, stack) if context.area else stack
+
+
+def _find_store(
+    search: Search, default_catalog: str, context: OpenContext, downloads: Downloads
+) -> tuple[ZarrStore, dict[str, Any]]:
+    """Return the store and the fingerprint of the best item whose store still exists."""
+    gone = []
+    for result in suitable_items(search, default_catalog, context, downloads.client):
+        try:
+            store = ZarrStore(result.address(search.asset, "search.asset"), downloads)
+        except NoStoreError:
+            gone.append(result.item.id)
+            continue
+        if gone:
+            context.report.warn(f"Items whose store is gone are left out: {join_names(gone, 5)}.")
+        return store, result.fingerprint
+    raise InputError(
+        f"The catalogue still lists {join_names(gone, 5)}, but no store is left to read. "
+        "Choose later dates in search.datetime, or another search.collection."
+    )
 
 
 def _extend_to_area(area: Area, source: Source) -> Source:
@@ -81,6 +100,9 @@ class _ResampledBand(Source):
     def __init__(self, store: ZarrStore, name: str, metres: int) -> None:
         group, stored_metres = _find_group(store, name, metres)
         self.array, self._is_scl = ZarrArray(store, f"{group}/{name}"), name == SCL_BAND
+        is_unscaled = self.array.dtype.kind != "f" and "scale_factor" not in self.array.attributes
+        if name in EOPF_BANDS and is_unscaled:
+            raise InputError(f"{store.title} does not say how {name} converts to reflectance.")
         self._upsampling, self._downsampling = stored_metres // metres, metres // stored_metres
         x, y = (ZarrArray(store, f"{group}/{axis}").read(slice(0, 2)) for axis in "xy")
         if len(self.array.shape) != 2 or not x[1] - x[0] == y[0] - y[1] == stored_metres:
@@ -126,7 +148,7 @@ def _find_group(store: ZarrStore, band: str, metres: int) -> tuple[str, int]:
     """Return the group that holds a band, and the resolution at which it is stored."""
     for parent in GROUPS:
         for stored in RESOLUTION_ORDER[metres]:
-            if store.read_json(f"{parent}/r{stored}m/{band}/.zarray"):
+            if store.array_metadata(f"{parent}/r{stored}m/{band}"):
                 return f"{parent}/r{stored}m", stored
     raise InputError(
         f"{store.title} has no band '{band}'. A Sentinel-2 L2A product has "
@@ -135,7 +157,7 @@ def _find_group(store: ZarrStore, band: str, metres: int) -> tuple[str, int]:
 
 
 def _read_crs(store: ZarrStore, array: ZarrArray) -> str:
-    root, code = store.read_json(".zattrs") or {}, array.attributes.get("proj:epsg")
+    root, code = store.attributes(), array.attributes.get("proj:epsg")
     text = (
         root.get("other_metadata", {}).get("horizontal_CRS_code")
         or (code and f"EPSG:{code}")

@@ -49,6 +49,13 @@ def choose_item(
     search: Search, default_catalog: str, context: OpenContext, client: Client
 ) -> SearchResult:
     """Return `search.prefer` if it qualifies, else the least cloudy item that covers the area."""
+    return suitable_items(search, default_catalog, context, client)[0]
+
+
+def suitable_items(
+    search: Search, default_catalog: str, context: OpenContext, client: Client
+) -> list[SearchResult]:
+    """Return the items that cover the area and are clear enough, best first. Raise if none is."""
     if context.area is None:
         with error_subject("region"):
             raise InputError("A search needs an area (in a recipe: region).")
@@ -57,12 +64,14 @@ def choose_item(
         raise InputError("The area does not lie on the Earth. Check its CRS.")
     catalog = search.catalog or default_catalog
     title = public_url(catalog).rstrip("/")
-    items, malformed = [], []
+    items, malformed, deprecated = [], [], []
     for item in _search(search, catalog, box, client):
-        if _is_well_formed(item):
-            items.append(item)
-        else:
+        if not _is_well_formed(item):
             malformed.append(item.record.get("id"))
+        elif item.properties.get("deprecated") is True and item.id != search.prefer:
+            deprecated.append(item.id)
+        else:
+            items.append(item)
     if malformed:
         context.report.warn(f"Malformed items of {title} are left out: {join_names(malformed, 5)}.")
     covering = [item for item in items if _footprint(item).covers(box)]
@@ -71,10 +80,12 @@ def choose_item(
         raise InputError(
             f"{title} has no suitable item of {search.collection} in {search.datetime}. "
             + _no_item_reason(items, covering)
+            + (f" Left out as deprecated: {join_names(deprecated, 5)}." if deprecated else "")
         )
-    best = min(clear, key=lambda i: (i.id != search.prefer, _cloud_percent(i), i.datetime, i.id))
-    fingerprint = {"stac": {"catalog": title, "collection": search.collection, "item": best.id}}
-    return SearchResult(best, fingerprint, client, signing_provider(catalog, client, context.host))
+    clear.sort(key=lambda i: (i.id != search.prefer, _cloud_percent(i), i.datetime, i.id))
+    provider = signing_provider(catalog, client, context.host)
+    origin = {"catalog": title, "collection": search.collection}
+    return [SearchResult(i, {"stac": origin | {"item": i.id}}, client, provider) for i in clear]
 
 
 def item_attribution(item: stac.Item) -> str | None:

@@ -152,7 +152,7 @@ class CogImagery(ProductImagery):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ZarrImagery(ProductImagery):
-    """A Sentinel-2 product in the EOPF Zarr layout, as reflectance. It needs `numcodecs`."""
+    """A Sentinel-2 product in the EOPF Zarr layout, as reflectance. It needs `tensorstore`."""
 
     default_catalog = "https://stac.core.eopf.eodc.eu"
 

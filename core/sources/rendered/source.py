@@ -11,8 +11,7 @@ from ... import crs
 from ...errors import InputError, ServiceError, error_subject
 from ...grid import Array, Grid, Window
 from ...host import LayerRenderer
-from ...net.retry import retry
-from ...parallel.threads import Waiter
+from ...net.retry import Retrier
 from ...raster.convert import RGB
 from ...raster.source import Profile, Source
 from ...raster.warp import to_grid
@@ -31,7 +30,7 @@ class RenderedLayer:
     """A `VirtualSource`: it has no pixels until `on_grid` gives it a grid to render tiles on."""
 
     def __init__(self, settings: RenderedImagery, context: OpenContext) -> None:
-        self._settings, self._waiter = settings, Waiter(context.host)
+        self._settings, self._retrier = settings, Retrier(context.host)
         self._renderer = context.host.layer_renderer(settings.layer)
         info, area = self._renderer.info, context.area
         self.profile = Profile(
@@ -62,7 +61,7 @@ class RenderedLayer:
                 f"{MAX_PIXELS:,.0f} in all. Use a smaller area or larger pixels."
             )
         render_grid = _north_up(self._grid_in_layer_crs(grid))
-        loader = _RenderedTileLoader(self._renderer, render_grid, self._settings, self._waiter)
+        loader = _RenderedTileLoader(self._renderer, render_grid, self._settings, self._retrier)
         profile = replace(self.profile, grid=render_grid)
         source = TiledSource(profile, loader, render_grid, render_grid.window)
         return source if render_grid is grid else to_grid(source, grid, self._settings.resampling)
@@ -89,10 +88,10 @@ class RenderedLayer:
 
 class _RenderedTileLoader(TileLoader):
     def __init__(
-        self, renderer: LayerRenderer, grid: Grid, settings: RenderedImagery, waiter: Waiter
+        self, renderer: LayerRenderer, grid: Grid, settings: RenderedImagery, retrier: Retrier
     ) -> None:
-        super().__init__(settings, waiter)
-        self._renderer, self._grid = renderer, grid
+        super().__init__(settings, retrier)
+        self._renderer, self._grid, self._retrier = renderer, grid, retrier
 
     def wait_for_abandoned(self, futures: Sequence[Future[Any]]) -> None:
         wait(futures)  # QGIS must not close while a tile is still rendering
@@ -101,7 +100,7 @@ class _RenderedTileLoader(TileLoader):
         part = tile.intersection(self._grid.window)
         padded = part.padded(MARGIN if self._renderer.info.needs_margin else 0)
         draw = partial(self._renderer.draw, self._grid.crop(padded), self._waiter.stop.is_set)
-        rgba, problem = retry(draw, self._waiter, on=ServiceError)
+        rgba, problem = self._retrier.retry(draw, on=ServiceError)
         self._waiter.stop_if_cancelled()
         return TileImage.from_rgba(rgba[part.slices_in(padded)])._replace(problem=problem)
 

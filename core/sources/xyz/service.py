@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from ...errors import RecipeError
-from ...net.urls import basic_auth_header
+from ...net.urls import basic_auth_header, public_url
 
 ESRI = "https://server.arcgisonline.com/arcgis/rest/services/%s/MapServer/tile/{z}/{y}/{x}"
 CARTO = "https://basemaps.cartocdn.com/%s/{z}/{x}/{y}.png"
@@ -26,6 +26,7 @@ NAMED_SERVICES = {  # the URL template and the attribution of each
 PLACEHOLDER = re.compile(r"\{[^{}]*\}|[{}]")
 PLACEHOLDER_SETS = ({"{z}", "{x}", "{y}"}, {"{z}", "{x}", "{-y}"}, {"{q}"}, {"{q}", "{z}"})
 OSM_HOST = re.compile(r"(.+\.)?(tile|vector)\.(openstreetmap|osm)\.org\.?")
+CARTO_HOST = re.compile(r"(\w\.)?basemaps\.cartocdn\.com|cartodb-basemaps-\w\..+\.fastly\.net")
 SALT, ROUNDS = b"mapcv url_template", 100_000  # must match the mapcv tool's manifests
 
 
@@ -49,6 +50,7 @@ class TileService:
     @classmethod
     def named(cls, name: str) -> TileService:
         template, attribution = NAMED_SERVICES[name]
+        reject_unusable_tiles(template)
         return cls(template, name, {}, attribution)
 
     @classmethod
@@ -75,7 +77,7 @@ def check_template(template: str) -> None:
         raise RecipeError("url_template is not an address.") from None
     if scheme not in ("http", "https") or not parts.hostname:
         raise RecipeError("url_template must start with https:// or http://.")
-    reject_osm_tiles(template)
+    reject_unusable_tiles(template)
     if PLACEHOLDER.search(netloc):
         raise RecipeError("url_template has braces in its host. Replace {s} with a subdomain.")
     if set(PLACEHOLDER.findall(template)) not in PLACEHOLDER_SETS:
@@ -85,8 +87,15 @@ def check_template(template: str) -> None:
         )
 
 
-def reject_osm_tiles(url: str) -> None:
-    if OSM_HOST.fullmatch(urlsplit(url).hostname or ""):
+def reject_unusable_tiles(url: str) -> None:
+    """Raise a RecipeError for a service whose tiles may not be saved, or arrive spoilt."""
+    parts = urlsplit(url)
+    if CARTO_HOST.fullmatch(parts.hostname or "") and "key" not in parse_qs(parts.query):
+        raise RecipeError(
+            "CARTO stamps a notice on every tile that is requested without a key, and a model "
+            f"would learn it. Get a key from CARTO, and use the address {public_url(url)}?key=KEY."
+        )
+    if OSM_HOST.fullmatch(parts.hostname or ""):
         raise RecipeError(
             "OpenStreetMap's tile usage policy forbids saving its tiles, so Patchmill does not "
             "fetch them. Use another provider, or a server of your own."

@@ -270,6 +270,22 @@ def test_stored_login_and_its_project_are_used(stac, engine, gee, monkeypatch):
     assert stac.fetch(**gee(gee_project=PROJECT)).complete
 
 
+def test_the_metadata_server_is_asked_only_on_request(stac, engine, gee, monkeypatch):
+    probes = []
+    monkeypatch.setattr(
+        "google.auth._default._get_gce_credentials", lambda *_, **__: (probes.append(1), None)
+    )
+    for key_file in ("", str(stac.folder / "home/application_default_credentials.json")):
+        monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", key_file)
+        with pytest.raises(core.RecipeError, match=r"needs a login.*PATCHMILL_GEE_MACHINE_LOGIN"):
+            stac.fetch(**gee())
+    assert probes == []
+    monkeypatch.setenv("PATCHMILL_GEE_MACHINE_LOGIN", "1")
+    with pytest.raises(core.RecipeError, match="needs a login"):
+        stac.fetch(**gee())
+    assert probes == [1]
+
+
 def test_another_user_of_the_client_keeps_its_project(stac, engine, gee):
     series(stac, engine, 1)
     engine.tokens.append("theirs")

@@ -254,6 +254,13 @@ def test_transient_m2m_errors_use_no_attempt(stac):
     assert stac.requests("/ers")
 
 
+def test_m2m_logs_in_again_when_its_key_has_expired(stac):
+    ard(stac, "2023-05-01")
+    stac.fail("download-options", error("AUTH_EXPIRED", 200), 1)
+    assert [row["attempts"] for row in rows(fetch(from_usgs(stac, M2m(stac))))] == [1]
+    assert len(stac.requests("login-token")) == 2
+
+
 def test_a_retired_ard_product_fails_alone(stac):
     service = M2m(stac)
     service.retired.add(ard(stac, "2023-05-01").id.removesuffix("_SR"))

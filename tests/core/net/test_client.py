@@ -304,7 +304,7 @@ def test_host_proxy_and_its_exceptions_apply_to_each_redirect():
     assert direct.log[0].headers["Proxy-Authorization"] is None
 
 
-def test_host_ca_file_is_trusted(tmp_path):
+def test_host_authorities_are_trusted(tmp_path):
     with Server(ECHO, tls=make_tls_context("127.0.0.1", tmp_path / "ours.pem")) as server:
-        host = host_with(ca_file=str(tmp_path / "ours.pem"))
+        host = host_with(authorities=(tmp_path / "ours.pem").read_text())
         assert send(HttpRequest(f"{server.url}/a"), host).body == b"/a"

@@ -12,10 +12,10 @@ from rasterio.warp import Resampling, reproject
 
 from patchmill import core
 from patchmill.core.net import client
-from support.eopf import NAME, product_item, write_product
+from support.eopf import NAME, as_version_3, product_item, write_product
 from support.fake_providers import PlanetaryComputer
 from support.inputs import write_vectors
-from support.remote import FAULTS, KEY, FileServer, after
+from support.remote import FAULTS, KEY, FileServer, after, requested_ranges
 from support.running import all_bytes, edit_json, make, manifest, mapcv
 from support.scenes import CRS, SIDE, degree_box, pixels
 
@@ -103,7 +103,7 @@ def test_url_search_and_other_codecs_give_the_same_patches(store, server, stac, 
     stac.items.append(product_item(f"{server.url}/{NAME}"))
     search = {"catalog": stac.catalogue, "datetime": "2023-06-01"}
     cut(tmp_path, None, "search", keys=keys, search=search)
-    storage = {"compressor": numcodecs.Zlib(), "filters": [numcodecs.Shuffle(1)], "order": "F"}
+    storage = {"compressor": numcodecs.Zlib(), "order": "F"}
     other = write_product(tmp_path / "other", chunks=(70, 44), dimension_separator="/", **storage)
     (other / ".zmetadata").unlink()
     cut(tmp_path, f"{server.url}/other/{NAME}", "stored", keys=keys)
@@ -113,6 +113,46 @@ def test_url_search_and_other_codecs_give_the_same_patches(store, server, stac, 
     assert head["sources"][0]["product_id"] == NAME
     assert head["sources"][0]["fingerprint"]["stac"]["item"] == stac.items[0]["id"]
     assert head["patchmill"]["credits"] == ["Contains modified Copernicus Sentinel data 2023"]
+
+
+@pytest.mark.parametrize("index_location", ["end", "start", None])
+def test_version_3_gives_the_same_patches(store, server, tmp_path, index_location):
+    new = as_version_3(store, tmp_path / "new", index_location)
+    for output, path in {"old": store, "local": new, "remote": f"{server.url}/new/{NAME}"}.items():
+        cut(tmp_path, path, output, scl_mask=[9], keys={"sampler": {"patch_size": 200}})
+        assert all_bytes(tmp_path / output / "Images") == all_bytes(tmp_path / "old/Images") != {}
+
+
+def test_only_the_needed_chunk_of_a_shard_is_fetched(store, server, tmp_path):
+    new = as_version_3(store, tmp_path / "new", "end")
+    labels = write_vectors(tmp_path / "a.gpkg", [pixels(260, 260, 290, 290)], CRS)
+    keys = {"labels": {"path": labels}, "sampler": {"patch_size": 50, "min_label_ratio": 0.1}}
+    cut(tmp_path, f"{server.url}/new/{NAME}", keys=keys)
+    fetched = sum(last + 1 - first for first, last in requested_ranges(server, "b04/c"))
+    assert 0 < fetched < (new / REFLECTANCE / "r10m/b04/c/0/0").stat().st_size / 5
+
+
+def test_deprecated_and_dead_items_are_skipped(server, stac, tmp_path):
+    def item(name, href, **properties):
+        record = product_item(f"{server.url}/{href}")
+        return record | {"id": name, "properties": record["properties"] | properties}
+
+    stac.items += [item("a-deprecated", NAME, deprecated=True), item("b-dead", "gone.zarr")]
+    keys = {"region": degree_box(101, 101, 200, 200)}
+    search = {"catalog": stac.stub_catalogue, "datetime": "2023-06-01"}
+    with pytest.raises(core.InputError, match="still lists b-dead, but no store"):
+        cut(tmp_path, None, keys=keys, search=search)
+    stac.items.append(item("c-good", NAME))
+    outcome = cut(tmp_path, None, keys=keys, search=search)
+    assert "Items whose store is gone are left out: b-dead." in outcome.warnings
+    assert manifest(tmp_path / "out")["sources"][0]["fingerprint"]["stac"]["item"] == "c-good"
+
+
+def test_a_band_without_a_scale_is_refused(store, tmp_path):
+    key = f"{REFLECTANCE}/r10m/b04/.zattrs"
+    edit_json(store / ".zmetadata", lambda listed: listed["metadata"][key].pop("scale_factor"))
+    with pytest.raises(core.InputError, match="how b04 converts to reflectance"):
+        cut(tmp_path, store)
 
 
 def test_provider_signs_every_file_of_a_store(store, server, stac, tmp_path, monkeypatch):
@@ -190,13 +230,13 @@ def test_a_damaged_or_dangerous_store_is_refused(store, tmp_path):
         cut(tmp_path, store)
     key, codec = f"{REFLECTANCE}/r10m/b04/.zarray", {"id": "pickle"}
     edit_json(store / ".zmetadata", lambda listed: listed["metadata"][key].update(compressor=codec))
-    with pytest.raises(core.InputError, match="needs the codec pickle"):
+    with pytest.raises(core.InputError, match=r"cannot be read: .*pickle"):
         cut(tmp_path, store)
 
 
 def test_a_missing_package_is_named(store, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "numcodecs", None)
-    with pytest.raises(core.InputError, match="pip install numcodecs"):
+    monkeypatch.setitem(sys.modules, "tensorstore", None)
+    with pytest.raises(core.InputError, match="pip install tensorstore"):
         cut(tmp_path, store)
 
 
@@ -209,7 +249,7 @@ def test_a_missing_package_is_named(store, tmp_path, monkeypatch):
         (NAME, {"bands": ["red"]}, "no band 'red'"),
         ("none.zarr", {}, "no Zarr store at"),
         ("{}/none.zarr", {}, "no Zarr store at http"),
-        ("new.zarr", {}, "version 3"),
+        ("new.zarr", {}, "no band 'b04'"),
     ],
 )
 def test_bad_settings_are_named(server, tmp_path, path, imagery, text):

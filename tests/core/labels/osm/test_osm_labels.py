@@ -255,6 +255,7 @@ def test_resume_uses_the_cache_and_refresh_fetches_changes(cut, overpass, here, 
 def test_server_fault_raises_and_is_not_cached(cut, overpass, here, cache, monkeypatch, name):
     fault, message, tries = FAULTS[name]
     monkeypatch.setattr(overpass_module, "QUEUE_SECONDS", -179.7 if name == "stall" else 30)
+    monkeypatch.setattr(overpass_module, "RATE_LIMIT_WAIT", 0)
     overpass.fail("", fault, tries)
     with pytest.raises(core.ServiceError, match=message):
         cut()
@@ -263,6 +264,12 @@ def test_server_fault_raises_and_is_not_cached(cut, overpass, here, cache, monke
     monkeypatch.setattr(overpass_module, "QUEUE_SECONDS", 30)
     overpass.fail("", fault, 0 if name == "stall" else tries - 1)  # a transient fault is retried
     assert mask_of(cut())[15, 15] == 1
+
+
+def test_a_429_is_followed_by_a_wait_of_30_seconds(cut, overpass, virtual_waits):
+    overpass.fail("", Response(429), 5)
+    assert mask_of(cut())[15, 15] == 1
+    assert virtual_waits == [30] * 5
 
 
 def test_oversized_response_advises_a_smaller_query(cut, monkeypatch):

@@ -375,6 +375,15 @@ def test_openstreetmap_tile_servers_are_rejected(job, tmp_path, host):
         core.load_recipe(recipe)
 
 
+def test_cartos_tiles_need_a_key(job, tmp_path):
+    template = "https://a.basemaps.cartocdn.com/light_all/{z}/{x}/{y}.png"
+    with pytest.raises(core.RecipeError, match=r"stamps a notice.*\{y\}\.png\?key=KEY"):
+        core.load_recipe(write_recipe(tmp_path, job(url_template=template)))
+    with pytest.raises(core.RecipeError, match="stamps a notice"):
+        TileService.named("cartodb_positron")
+    assert TileService.custom(f"{template}?key=abc").template.endswith("?key=abc")
+
+
 @pytest.mark.parametrize(
     ("imagery", "keys", "text"),
     [
