@@ -7,6 +7,7 @@ from typing import Any
 
 from qgis.core import QgsRasterLayer, QgsVectorLayer
 
+from ...core.catalog.layers.registry import STAC_LAYERS
 from ...core.dataset.split_lists import SPLITS
 from ...core.errors import error_subject
 from ...processing_provider.parameters.task_inputs import NO_SPLIT
@@ -32,12 +33,16 @@ class AdvancedInputs:
         layer_list = partial(controls.multi_choice, {}, tr("None"))
         tip = tr("Resampled to the grid of the first image.")
         form.add(imagery, "more_imagery", tr("More imagery"), layer_list(), tip=tip)
-        modes = {
+        titles = {name: layer.title for name, layer in STAC_LAYERS.items()}
+        collections = controls.multi_choice(titles, tr("None"))
+        tip = tr("Fetched over the first image, and of its year if they have years.")
+        form.add(imagery, "more_collections", tr("More, online"), collections, tip=tip)
+        self._modes = {
             "mosaic": tr("One mosaic"),
             "separate": tr("A file for each"),
             "stacked": tr("All bands in one file"),
         }
-        form.add(imagery, "combine", tr("Combined as"), controls.choice(modes))
+        form.add(imagery, "combine", tr("Combined as"), controls.choice(self._modes))
         tip = tr("Drawn over the labels. A layer that lacks the class field becomes one class.")
         form.add(labels, "more_labels", tr("More layers"), layer_list(), tip=tip)
         only_selected = controls.checkbox(tr("Use only the selected features"))
@@ -64,11 +69,17 @@ class AdvancedInputs:
             controls.set_items(form.widget(name), {layer.id(): layer.name() for layer in others})
             is_supported = algorithm.parameterDefinition(name.upper()) is not None
             form.show(name, is_supported and (has_vector_labels or kind is QgsRasterLayer))
-        form.show("combine", form.value_if_shown("more_imagery"))
+        form.show("more_collections", algorithm.parameterDefinition("MORE_COLLECTIONS") is not None)
+        has_collections = form.value_if_shown("more_collections")
+        modes = ("stacked", "separate") if has_collections else self._modes
+        controls.set_items(form.widget("combine"), {mode: self._modes[mode] for mode in modes})
+        form.show("combine", form.value_if_shown("more_imagery") or has_collections)
         form.show("only_selected", has_vector_labels)
 
     def fill_job(self, job: AlgorithmJob) -> None:
         job.set_parameters(**self._form.parameters("more_imagery", "combine", "more_labels"))
+        collections = self._form.value_if_shown("more_collections") or ()
+        job.set_parameters(MORE_COLLECTIONS=",".join(collections))
 
 
 class ManualSplitRows:

@@ -132,7 +132,8 @@ class JobForm(QWidget):
         form, algorithm, imagery, labels = self.form, self.algorithm, self.imagery, self.labels
         with form.batch(notify=False):
             self.settings.set_algorithm(algorithm)
-            imagery.refresh(form["task"], changed)
+            is_new_type = labels.collection.suggest_imagery(imagery, changed)
+            imagery.refresh(form["task"], "imagery_type" if is_new_type else changed)
             self.advanced.refresh(algorithm, imagery.layer, labels.box.layer)
             labels.refresh(algorithm, changed)
             self.completeness.refresh(algorithm, changed, labels.kind)
@@ -149,6 +150,8 @@ class JobForm(QWidget):
             blocks |= {"imagery", self.imagery.settings_block}
         if self.imagery.is_stretched_by_percentiles:
             blocks.add("stretch")
+        if self.labels.box.collection:
+            blocks.add("collection")
         if self.area.has_polygons:
             blocks.add("region")
         return blocks

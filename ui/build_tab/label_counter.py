@@ -40,13 +40,16 @@ def count_all(
     functions: Sequence[CountFunction], dataset_folder: Path, host: Host, *, is_vector: bool
 ) -> ValueCounts:
     """Sum the layers' counts. The result is empty if there are too many values to be classes."""
-    layer_counts = [function(host) for function in functions]
-    counts = sum((item.counts for item in layer_counts), Counter[str | None]())
-    if len(counts) > MAX_CLASSES + 1:
+    total = sum_counts([function(host) for function in functions])
+    if len(total.counts) > MAX_CLASSES + 1:
         return ValueCounts(Counter(), {})
-    names = {value: name for item in layer_counts for value, name in item.names.items()}
-    total = ValueCounts(counts, names, any(item.is_sample for item in layer_counts))
     return _with_class_names(total, dataset_folder) if is_vector else total
+
+
+def sum_counts(layer_counts: Sequence[ValueCounts]) -> ValueCounts:
+    counts = sum((item.counts for item in layer_counts), Counter[str | None]())
+    names = {value: name for item in layer_counts for value, name in item.names.items()}
+    return ValueCounts(counts, names, any(item.is_sample for item in layer_counts))
 
 
 def _count_features(

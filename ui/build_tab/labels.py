@@ -9,7 +9,9 @@ from typing import Any
 
 from qgis.core import QgsProcessingFeatureSourceDefinition, QgsRasterLayer, QgsVectorLayer
 from qgis.PyQt.QtCore import Qt
+from qgis.PyQt.QtGui import QColor
 
+from ...core.catalog.layers.registry import label_layers
 from ...core.errors import InputError, PatchmillError, error_subject
 from ...core.labels.classes import BACKGROUND_NAME, UNNAMED_CLASS
 from ...core.labels.value_counts import ValueCounts
@@ -24,7 +26,8 @@ from ..widgets.basic import WARNING, PlainLabel, dock_text, tool_button, tr
 from ..widgets.form import Form, Group
 from ..widgets.layer_box import FieldBox, LayerBox, valid_layer_id
 from .class_table import ClassTable
-from .label_counter import count_all, count_function
+from .label_collection import CollectionRows
+from .label_counter import count_all, count_function, sum_counts
 from .layer_defaults import guess_label_field, guess_label_layer, legend_colours
 from .new_layers import NewLabelsDialog
 from .osm_labels import OsmFetcher
@@ -54,6 +57,7 @@ class LabelsGroup(Group):
         add = partial(form.add, self.rows)
         add("labels", tr("Layer"), self.box.control, self.new_button, self.osm.button)
         self.rows.add(None, self.osm)
+        self.collection = CollectionRows(form, self.rows, self.box, area)
         add("field", tr("Class field"), field)
         self._hint = PlainLabel()
         self.rows.add(None, self._hint)
@@ -82,8 +86,8 @@ class LabelsGroup(Group):
 
     @property
     def kind(self) -> str | None:
-        """The label type: "vector", "raster" or "continuous". None if no layer is chosen."""
-        if isinstance(self.box.layer, QgsRasterLayer):
+        """The label type: "vector", "raster" or "continuous". None if there are no labels."""
+        if self.box.collection or isinstance(self.box.layer, QgsRasterLayer):
             return "raster" if self._has_parameter("CLASSES") else "continuous"
         return None if self.box.layer is None else "vector"
 
@@ -92,7 +96,8 @@ class LabelsGroup(Group):
 
     def suggest(self, in_use: Sequence[Any]) -> None:
         """Pick a label layer that is not `in_use`, unless the user has chosen one."""
-        if not self.box.is_users_choice and (self.box.layer is None or self.box.layer in in_use):
+        is_chosen = self.box.is_users_choice or self.box.collection
+        if not is_chosen and (self.box.layer is None or self.box.layer in in_use):
             layers = [layer for layer in self.box.candidates() if layer not in in_use]
             allow_rasters = self._algorithm is None or self._has_parameter("LABEL_RASTER")
             guess = guess_label_layer(layers, self._imagery_layer(), allow_rasters=allow_rasters)
@@ -104,7 +109,9 @@ class LabelsGroup(Group):
         had_classes = self._algorithm is None or self._has_parameter("CLASSES")
         self._algorithm = algorithm
         has_classes = self._has_parameter("CLASSES")
-        form.show("labels_after", self._has_parameter("LABELS_AFTER") and self.kind is not None)
+        self.box.set_collections(label_layers(*TASKS[algorithm.name()].label_types))
+        self.collection.refresh(algorithm.name())
+        form.show("labels_after", self._has_parameter("LABELS_AFTER") and self.layers)
         form.show("labels", True, tr("Labels before") if len(self.layers) > 1 else tr("Layer"))
         field_type_changed = changed == "task" and has_classes != had_classes
         self._refresh_fields(changed, guess_again=field_type_changed)
@@ -119,6 +126,8 @@ class LabelsGroup(Group):
         form = self._form
         self._count_worker.cancel()
         self.count_error.set_message()
+        if self.box.collection:
+            return  # the preview finds its year, and then calls `show_collection_counts`
         fields = [form.value_if_shown("field"), form.value_if_shown("field_after")]
         layer_fields = list(zip(self.layers, fields, strict=False))
         self._colours = {}
@@ -140,10 +149,22 @@ class LabelsGroup(Group):
         work = partial(count_all, functions, output, host, is_vector=self.kind == "vector")
         self._count_worker.submit(work, self._show_value_counts, self._show_count_error)
 
+    def show_collection_counts(self, layer_counts: Sequence[ValueCounts]) -> None:
+        """Fill the class table with the classes that a STAC collection has in the area."""
+        if self.box.collection and layer_counts:
+            self._colours = {
+                value: QColor(colour).getRgb()[:3]
+                for item in layer_counts
+                for value, colour in item.colours.items()
+            }
+            self._show_value_counts(sum_counts(layer_counts))
+
     def fill_job(self, job: AlgorithmJob) -> None:
         form = self._form
         with error_subject("labels"):
-            if not self.layers:
+            if self.box.collection:
+                self.collection.fill_job(job)
+            elif not self.layers:
                 has_yaml_labels = "labels" in job.settings or job.name in job.settings
                 if TASKS[job.name].needs_labels and not has_yaml_labels:
                     message = tr("Choose the labels, or make a new layer with the button above.")
@@ -188,7 +209,7 @@ class LabelsGroup(Group):
     def _refresh_class_table(self, changed: str) -> None:
         """On a change of layer or field, save the table's edits and restore any earlier ones."""
         form, field = self._form, self._form.value_if_shown("field")
-        table_key = form["labels"], field
+        table_key = self.box.collection or form["labels"], field
         if changed in ("labels", "field"):
             self._table_edits[self._table_key] = form["classes"]
             form["classes"] = self._table_edits.get(table_key)
@@ -262,7 +283,7 @@ class LabelsGroup(Group):
 
     def _populate_transitions(self) -> None:
         """Fill the "Changes from" and "Changes to" lists with the class names."""
-        has_two_layers = len(self.layers) > 1
+        has_two_layers = len(self.layers) > 1 or self._form.is_shown("label_year_after")
         names = self.table.class_names if self._form.is_shown("classes") else [UNNAMED_CLASS]
         titles = {name: name for name in (BACKGROUND_NAME, *names)}
         for name in ("from_classes", "to_classes"):

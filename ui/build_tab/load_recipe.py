@@ -36,7 +36,7 @@ from ..area import LAYER, WHOLE
 from ..context import PluginContext
 from ..widgets.basic import tr
 from ..widgets.form import Form
-from ..widgets.layer_box import GROUP
+from ..widgets.layer_box import COLLECTION, GROUP
 from .completeness import EVERYWHERE, IN_ANNOTATED_AREA, SAMPLES
 from .imagery import ALL, LISTED, PERCENTILES, UNSTRETCHED
 from .job_form import JobForm
@@ -136,16 +136,23 @@ class _RecipeLoader:
         if not blocks:
             return
         first = blocks[0]
-        have_same_settings = _equal_except(first, blocks[-1], ("path", "layer", "label_field"))
+        have_same_settings = _equal_except(
+            first, blocks[-1], ("path", "layer", "label_field", "year")
+        )
         is_remote = any(is_url(str(block.path)) for block in blocks)
         has_local_files = first.path is not None and not is_remote
-        fits_form = have_same_settings and has_local_files and len(transitions) <= 1
+        collection = getattr(first, "collection", None)
+        has_listed_years = collection and all(b.year in (None, *b.stac_layer.years) for b in blocks)
+        is_listed = has_local_files or has_listed_years
+        fits_form = have_same_settings and is_listed and len(transitions) <= 1
         if not fits_form:
             keys = [key for key in ("labels", recipe.task) if key in self._recipe_yaml]
             self._other_settings |= {key: self._recipe_yaml[key] for key in keys}
             return
         for block, suffix in zip(blocks, ("", "_after"), strict=False):
-            if isinstance(block, VectorLabels):
+            if collection:
+                form["labels"], form[f"label_year{suffix}"] = {COLLECTION: collection}, block.year
+            elif isinstance(block, VectorLabels):
                 form[f"labels{suffix}"] = self._vector_layer(block.layers[0].ref).id()
             else:
                 form[f"labels{suffix}"] = self._raster_layer(block.path).id()
@@ -163,7 +170,11 @@ class _RecipeLoader:
         classes, priority = getattr(block, "classes", None) or {}, getattr(block, "priority", ())
         self._tab.labels.table.load_classes(classes, priority, is_raster=is_raster)
         unsupported = {key: getattr(block, key, None) for key in ("names", "class_ids")}
-        if is_raster and block.names == raster_input(self._tab.labels.box.layer).class_names:
+        if (
+            is_raster
+            and block.path
+            and block.names == raster_input(self._tab.labels.box.layer).class_names
+        ):
             del unsupported["names"]
         if unsupported := {key: value for key, value in unsupported.items() if value}:
             self._other_settings["labels"] = unsupported

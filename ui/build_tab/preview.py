@@ -32,6 +32,7 @@ from ...core.dataset.manifest import MANIFEST_NAME
 from ...core.errors import PatchmillError, error_subject
 from ...core.grid import Array, Grid
 from ...core.host import Host
+from ...core.labels.value_counts import ValueCounts
 from ...core.recipe import Recipe
 from ...core.vector.settings import Transform
 from ...processing_provider.bridge.features import crs_from_string, to_qgs_geometry
@@ -61,6 +62,7 @@ class JobEstimate:
     tile_notes: list[str] = field(default_factory=list)
     image_format: str | None = None  # this and the fields below are set by the trial
     label_notes: list[str] = field(default_factory=list)
+    value_counts: list[ValueCounts] = field(default_factory=list)  # of labels from a catalogue
     warnings: list[str] = field(default_factory=list)
 
 
@@ -171,6 +173,7 @@ class Preview(QObject):
             disk_bytes=disk_bytes,
             image_format=plan.writer.image_format,
             label_notes=plan.report.lines("features", examples=False),
+            value_counts=[item.value_counts for item in plan.labels.values() if item.value_counts],
             warnings=[*plan.report.warnings, *disk_space_warnings(recipe.folder, disk_bytes)],
         )
 

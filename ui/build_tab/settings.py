@@ -68,6 +68,8 @@ CUSTOM_CONTROLS = {
     "archive.bands",
     "archive.date",
     "vector.priority",
+    "raster.year",
+    "continuous.year",
     *(f"{name}.point_box_size" for name in TASKS),
     "split.path",
     "split.field",
@@ -88,6 +90,12 @@ SHOWN_WHEN: dict[str, tuple[str, Collection[Any]]] = {
         ("archive.min_valid_steps", "archive.fill", "archive.max_gap_days", "archive.mark_gaps"),
         ("archive.step", ["year", "season", "month", "week"]),
     ),
+}
+# Settings of label rasters, by whether they apply only to a STAC collection or only to a file.
+NEEDS_COLLECTION = {
+    f"{block}.{key}": key == "catalog"
+    for block in ("raster", "continuous")
+    for key in ("catalog", "band", "nodata", "crs")
 }
 # Settings that are shown only if the task's algorithm has a certain parameter.
 REQUIRED_PARAMETER = {
@@ -161,6 +169,8 @@ class SettingControls:
             if name in SHOWN_WHEN:
                 controlling_name, values = SHOWN_WHEN[name]
                 is_used &= form[controlling_name] in values
+            if name in NEEDS_COLLECTION:
+                is_used &= NEEDS_COLLECTION[name] == ("collection" in blocks)
             if name in REQUIRED_PARAMETER:
                 is_used &= algorithm.parameterDefinition(REQUIRED_PARAMETER[name]) is not None
             if field.block == "split" and field.key != "strategy":

@@ -120,6 +120,7 @@ class BuildTab(JobForm):
         for label, (text, level) in messages.items():
             label.set_message(text, level)
         self.grid.show(estimate if self._is_active else None)
+        self.labels.show_collection_counts(estimate.value_counts if estimate else [])
 
     def _show_summary(self) -> None:
         self.footer.show_summary(self.preview.estimate, is_aggregated=self.grid.is_aggregated)

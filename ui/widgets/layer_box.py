@@ -10,23 +10,24 @@ from qgis.core import QgsVectorLayer
 from qgis.gui import QgsFieldComboBox, QgsMapLayerComboBox
 from qgis.PyQt.QtCore import QSignalBlocker, pyqtSignal
 
+from ...core.catalog.layers.registry import STAC_LAYERS
 from ...core.errors import InputError
 from ..context import PluginContext, is_display_only
 from .basic import allow_shrinking, tr
 from .controls import Control
 
-FOLDER, GROUP = "folder", "group"
+FOLDER, GROUP, COLLECTION = "folder", "group", "collection"
 
 
 class _ExtraItem(NamedTuple):
     """An item of a LayerBox that is not a layer."""
 
-    kind: str  # FOLDER or GROUP
-    path: str
+    kind: str  # FOLDER, GROUP or COLLECTION
+    path: str  # for a STAC collection, its ID
 
 
 class LayerBox(QgsMapLayerComboBox):
-    """A layer combo box that also lists folders and groups, and never auto-selects a layer."""
+    """A layer combo box that can list folders, groups and collections. It never auto-selects."""
 
     # Unlike currentIndexChanged, this is not emitted when a new layer only shifts the index.
     changed = pyqtSignal()
@@ -67,6 +68,10 @@ class LayerBox(QgsMapLayerComboBox):
     def group(self) -> str | None:
         return self._extra_path(GROUP)
 
+    @property
+    def collection(self) -> str | None:
+        return self._extra_path(COLLECTION)
+
     def candidates(self) -> list[Any]:
         """Return the layers that may be chosen automatically.
 
@@ -81,11 +86,19 @@ class LayerBox(QgsMapLayerComboBox):
 
     def set_groups(self, paths: Iterable[str]) -> None:
         """List these layer groups. A deleted group stays while chosen, so the job reports it."""
-        title = self.currentText() if self.folder or self.group else None
+        self._set_extras(GROUP, {_group_title(path): path for path in sorted(paths)})
+
+    def set_collections(self, names: Iterable[str]) -> None:
+        """List these STAC collections, and the chosen one."""
+        self._set_extras(COLLECTION, {_collection_title(name): name for name in names})
+
+    def _set_extras(self, kind: str, paths: dict[str, str]) -> None:
+        """Replace the items of one kind, except the chosen item. `paths` is by title."""
+        title = self.currentText() if self.folder or self.group or self.collection else None
         extras = {
-            k: item for k, item in self._extra_items.items() if item.kind == FOLDER or k == title
+            k: item for k, item in self._extra_items.items() if item.kind != kind or k == title
         }
-        extras |= {_group_title(path): _ExtraItem(GROUP, path) for path in sorted(paths)}
+        extras |= {k: _ExtraItem(kind, path) for k, path in paths.items()}
         if extras != self._extra_items:
             self._extra_items = extras
             with QSignalBlocker(self):
@@ -99,7 +112,7 @@ class LayerBox(QgsMapLayerComboBox):
             self.setCurrentIndex(0)
 
     def _extra_path(self, kind: str) -> str | None:
-        """Return the path of the current item, if it is a folder or group of this `kind`."""
+        """Return the path of the current item, if it is of this `kind`."""
         is_extra = self.currentLayer() is None and self.currentIndex() > 0
         extra = self._extra_items.get(self.currentText()) if is_extra else None
         return extra.path if extra and extra.kind == kind else None
@@ -114,6 +127,8 @@ class LayerBox(QgsMapLayerComboBox):
     def _value(self) -> Any:
         if self.group:
             return {GROUP: self.group}
+        if self.collection:
+            return {COLLECTION: self.collection}
         if self.folder:
             return {FOLDER: self._plugin.stored_path(self.folder)}
         if self.layer is not None:
@@ -125,6 +140,8 @@ class LayerBox(QgsMapLayerComboBox):
         self._excluded_ids = set()
         if isinstance(value, dict) and GROUP in value:
             self._choose_extra(_group_title(value[GROUP]), _ExtraItem(GROUP, value[GROUP]))
+        elif isinstance(value, dict) and (name := value.get(COLLECTION)):
+            self._choose_extra(_collection_title(name), _ExtraItem(COLLECTION, name))
         elif isinstance(value, dict):
             self.choose_folder(self._plugin.full_path(value[FOLDER]))
         else:
@@ -166,6 +183,10 @@ def valid_layer_id(layer: Any) -> str:
 
 def _group_title(path: str) -> str:
     return tr("Group: {}").format(path)
+
+
+def _collection_title(name: str) -> str:
+    return tr("Online: {}").format(STAC_LAYERS[name].title)
 
 
 class LayerWatcher:

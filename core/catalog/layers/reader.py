@@ -45,6 +45,7 @@ class LayerReader:
         self._downloads = Downloads(host)
         self._search = LayerSearch(settings, self._downloads.client)
         self._provider = signing_provider(self._search.catalog, self._downloads.client, host)
+        self._recorded_ids = settings.recorded.items if settings.recorded else ()
         self._files: dict[str, RasterFile] = {}  # by item ID
         self._imagery_year: int | None = None
         self.year: int | None = None
@@ -94,10 +95,14 @@ class LayerReader:
         if not files:
             raise InputError(f"{self.title} misses the imagery. Check the area and its CRS.")
         tiles = [wrap_longitudes(file, box, crs.WGS84) for file in files]
-        if self._settings.recorded:
-            return tiles
-        # Where UTM zones overlap, the tile that needs no warping wins.
-        return sorted(tiles, key=lambda tile: not crs.is_same(tile.profile.grid.crs, grid.crs))
+
+        def rank(tile: Source) -> int:
+            if tile.profile.product_id in self._recorded_ids:
+                return 0
+            # Where UTM zones overlap, the tile that needs no warping wins.
+            return 1 if crs.is_same(tile.profile.grid.crs, grid.crs) else 2
+
+        return sorted(tiles, key=rank)
 
     def on_grid(self, grid: Grid, resampling: str, inverse_for: InverseFor | None = None) -> Source:
         """Return the mosaic on `grid`. Classes are never interpolated."""
@@ -124,8 +129,7 @@ class LayerReader:
     def _items_in(self, area: Geometry) -> list[LayerItem]:
         """Return the year's items. Recorded ones come first, and others only if they add ground."""
         items = {item.id: item for item in self._search.items_in(area) if item.year == self.year}
-        recorded_ids = self._settings.recorded.items if self._settings.recorded else ()
-        recorded = [items.pop(name) for name in recorded_ids if name in items]
+        recorded = [items.pop(name) for name in self._recorded_ids if name in items]
         rest = area.difference(shapely.union_all([item.footprint for item in recorded]))
         return recorded + [item for item in items.values() if item.footprint.intersects(rest)]
 
