@@ -19,6 +19,7 @@ PROVIDERS = {
     "cdse": "cdse.Cdse",
     "gee": "gee.Gee",
     "stac": "base.GenericStac",
+    "local": "local.Local",
 }
 
 

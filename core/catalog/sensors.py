@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 AssetKeys = dict[str, tuple[str, ...]]  # each band's asset keys in various catalogues
 
 DEFAULT_BANDS = ("blue", "green", "red", "nir", "swir1", "swir2")
+TOP_OF_ATMOSPHERE = "top-of-atmosphere reflectance"  # the unit of Level-1 products
 BAND_ALIASES = {"swir16": "swir1", "swir22": "swir2"}
 # A radar sees the ground from the west when ascending, and from the east when descending.
 ORBIT_DIRECTIONS = ("ascending", "descending")

@@ -18,6 +18,7 @@ from ..dataset.footprints import can_have_footprints
 from ..dataset.manifest import Manifest
 from ..errors import DatasetError, join_names
 from ..labels.classes import BACKGROUND, MAX_CLASSES, case_key, find_id
+from ..sources.units import require_one_level
 from ..tasks.registry import task_class
 from .sites import PER_CLASS_KEYS, Site
 
@@ -148,12 +149,13 @@ def require_same_values(manifests: Mapping[str, Manifest]) -> None:
     """Raise a DatasetError if the sites differ in stretch, scale or offset."""
     for source in (source.name for source in next(iter(manifests.values())).sources):
         notes = {name: manifest.source_notes(source) for name, manifest in manifests.items()}
+        require_one_level(notes)
         with_scale = {name: n for name, n in notes.items() if _records_scale(manifests[name], n)}
         if lines := _difference_lines(with_scale, _scale_text):
             raise DatasetError(
                 f"These sites store '{source}' with different scales or offsets, so a value means "
-                f"different things in them:{lines}\nConvert their imagery to one unit, as with "
-                "gdal_translate -unscale -ot Float32, and make them again."
+                f"different things in them:{lines}\nMake them again with imagery.values set to "
+                "scaled, and give imagery.scale where a file declares none."
             )
         if lines := _difference_lines(notes, _stretch_text):
             remedy = "Merge only sites whose imagery has one range of values."

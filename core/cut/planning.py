@@ -13,6 +13,7 @@ from ..errors import PatchmillError
 from ..host import Host
 from ..recipe import OVERWRITE, UPDATES, Recipe
 from ..sources.aligned import AlignedSource
+from ..sources.recorded import with_recorded_values
 from . import legacy
 from .fingerprints import imagery_settings_digest
 from .inputs import is_imagery_missing, snapshot_label_keys
@@ -36,6 +37,8 @@ READS_SNAPSHOT_WARNING = (
 def plan_run(recipe: Recipe, host: Host, if_exists: str) -> DatasetPlan:
     """Plan a job. If the dataset is to be updated, or ever was, the recipe is pinned to it."""
     old = None if if_exists == OVERWRITE else Manifest.load_if_exists(recipe.folder)
+    if old:
+        recipe = replace(recipe, imagery=with_recorded_values(recipe.imagery, old))
     if old and can_update(old) and if_exists in UPDATES:
         plan = plan_update(recipe, old, host)
     elif old and old.extension.fingerprints and (old.extension.updated or old.is_legacy):

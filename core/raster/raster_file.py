@@ -303,6 +303,12 @@ def alpha_band_index(dataset: Any) -> int | None:
     return None
 
 
+def band_names(dataset: Any) -> list[str]:
+    """Return the name by which each band can be chosen: its description, or else its colour."""
+    pairs = zip(dataset.descriptions, dataset.colorinterp, strict=True)
+    return [(description or "").strip() or colour.name for description, colour in pairs]
+
+
 def is_lossy(dataset: Any) -> bool:
     """Return whether the file's compression changes values, as JPEG does."""
     structure = dataset.tags(ns="IMAGE_STRUCTURE")

@@ -62,7 +62,7 @@ class Storage:
         # QGIS can create these just by displaying a raster, so they do not count as a change.
         ignored = (".aux.xml",) if with_overviews else (".aux.xml", ".ovr")
         for name in names:
-            path = _containing_file(name)
+            path = containing_file(name)
             if path is None or path in paths or name.lower().endswith(ignored):
                 continue
             paths[path] = None
@@ -94,7 +94,7 @@ def open_raster(name: str, overview: int = 0) -> Any:
     return rasterio.open(name, **({"overview_level": overview - 1} if overview else {}))
 
 
-def _containing_file(name: str) -> Path | None:
+def containing_file(name: str) -> Path | None:
     """Return the file on disk for a GDAL path, which may point inside a zip or tar file."""
     match = INSIDE_ARCHIVE.match(name)
     paths = [Path(match[1]), *Path(match[1]).parents] if match else [Path(name)]

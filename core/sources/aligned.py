@@ -33,6 +33,7 @@ from .base import Imagery, OpenContext
 from .registry import open_source
 from .settings import Stretch, TargetGrid
 from .target_grid import target_grid
+from .units import require_one_level
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ def open_imagery(
             replace(item, surroundings=_with_surroundings(uncropped, item, block, margin))
             for item, uncropped, block in zip(aligned, (first, *others), blocks, strict=True)
         ]
+    require_one_level({a.source.profile.product_id: a.source.profile.notes for a in aligned})
     _apply_stretch(aligned, blocks, spec.area, host)
     return aligned
 

@@ -134,6 +134,12 @@ class Imagery:
         """
         return self
 
+    def with_recorded_values(
+        self, product_id: str, notes: dict[str, Any], *, is_legacy: bool
+    ) -> Imagery:
+        """Return the block with the settings that give values in an existing dataset's unit."""
+        return self
+
     def with_recorded_grid(self, fingerprint: dict[str, Any], grid: Grid) -> Imagery:
         """Return the block with the settings that give the pixel grid of an existing dataset."""
         return self

@@ -19,12 +19,25 @@ def with_recorded_settings(
 
     No imagery is opened. A setting that the recipe explicitly changes is left as it is.
     """
+    imagery = with_recorded_values(imagery, manifest)
     first, *others = (_with_recorded_bands(block, manifest) for block in imagery)
     if manifest.grid and target:
         target = _with_recorded_pixel_size(target, manifest.grid)
     elif manifest.grid:
         first = first.with_recorded_grid(manifest.sources[0].fingerprint, manifest.grid)
     return (first, *others), target
+
+
+def with_recorded_values(imagery: tuple[Imagery, ...], manifest: Manifest) -> tuple[Imagery, ...]:
+    """Return a recipe's `imagery`, with values that are stored or scaled like a dataset's."""
+    product_ids = {source.name: source.product_id or "" for source in manifest.sources}
+    names = (block.name or "image" for block in imagery)
+    return tuple(
+        block.with_recorded_values(
+            product_ids.get(name, ""), manifest.source_notes(name), is_legacy=manifest.is_legacy
+        )
+        for block, name in zip(imagery, names, strict=True)
+    )
 
 
 def _with_recorded_bands(block: Imagery, manifest: Manifest) -> Imagery:

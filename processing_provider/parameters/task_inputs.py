@@ -47,13 +47,14 @@ def task_inputs(task: type[Task]) -> Inputs:
 def _imagery_inputs(label: str) -> Inputs:
     group_help = "The name of a group in the project. Its ticked layers are rendered."
     render_help = "Use the rendered colours, not the values. Always on for WMS, WMTS and ArcGIS."
-    bands_help = "Band numbers from 1, such as 4,3,2. An archive takes names: red,green,blue."
+    bands_help = "Band numbers from 1, such as 4,3,2, or names and indices, such as red,nir,ndvi."
     return [
         define.raster("IMAGERY", label, "A raster file of any kind, or a web layer."),
         define.text(
             "IMAGERY_PATH",
-            "Or a scene archive, a folder or glob of tiles, or a URL",
-            "This replaces the imagery layer. Tiles are read as one mosaic. A URL points to a "
+            "Or a downloaded product, a scene archive, a folder or glob, or a URL",
+            "This replaces the imagery layer. A product is a Sentinel-2, Landsat or HLS folder, "
+            "zip or tar. Tiles become one mosaic, and band files a stack. A URL points to a "
             "raster, or is a tile template with {z}, {x} and {y}.",
         ),
         advanced(define.text("IMAGERY_GROUP", "Or a group of layers", group_help)),
@@ -80,7 +81,9 @@ def _imagery_after() -> Inputs:
     date_help = "A date such as 2023-08-20, or a year such as 2023 for its clearest scene."
     return [
         define.raster(
-            "IMAGERY_AFTER", "Imagery after", "It is warped to match the imagery before."
+            "IMAGERY_AFTER",
+            "Imagery after",
+            "A raster, or a product's path. It is warped to match the imagery before.",
         ),
         advanced(define.text("DATE_AFTER", "Or a later date in the archive", date_help)),
     ]

@@ -51,10 +51,11 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
     override = overrides.get("imagery")
     is_shared_block = isinstance(override, dict) and (sources or not override.keys() & SOURCE_KEYS)
     if is_shared_block:
+        _check_no_shared_mask(overrides["imagery"], task)
         sources = [deep_merge(source, override) for source in sources]
         del overrides["imagery"]
     if "imagery" not in overrides and not sources:
-        raise RecipeError("Choose the imagery: IMAGERY, or IMAGERY_PATH for a folder of tiles.")
+        raise RecipeError("Choose the imagery: IMAGERY, or IMAGERY_PATH for a folder or product.")
     if params.has("MORE_COLLECTIONS"):
         sources = with_collections(sources, params)
         keys["writer"]["stack_sources"] = params.text("COMBINE") != "separate"
@@ -77,6 +78,15 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
     else:
         keys["labels"] = before
     return partial(_finish_recipe, keys, sources, overrides, folder, host)
+
+
+def _check_no_shared_mask(imagery: Keys, task: str) -> None:
+    quality = imagery.get("quality")
+    if TASKS[task].source_names and isinstance(quality, dict) and quality.get("path"):
+        raise RecipeError(
+            "One quality file cannot mask the clouds of both dates. Use a band of each image as "
+            "its mask, or a recipe in which each source has its own quality.path."
+        )
 
 
 def split_keys(params: ParameterValues, host: QgisHost) -> Keys:

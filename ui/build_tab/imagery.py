@@ -1,4 +1,4 @@
-"""The Imagery group: a layer, layer group, folder of tiles or archive, with bands and format.
+"""The Imagery group: a layer, layer group, folder, product or archive, with bands and format.
 
 An archive is a local folder of dated satellite scenes, as the Scenes tab downloads them.
 """
@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from qgis.PyQt.QtWidgets import QFileDialog
+from qgis.PyQt.QtWidgets import QFileDialog, QToolButton
 
 from ...core.archive.store import ITEMS_NAME, is_archive
 from ...core.catalog.sensors import MIXED_ORBITS
@@ -22,6 +22,7 @@ from ...core.raster.storage import Storage
 from ...core.report import Report
 from ...core.sources.archive.selection import ArchiveSelection
 from ...core.sources.archive.settings import ArchiveImagery
+from ...core.sources.geotiff.images import is_sentinel2_layer
 from ...core.tasks.registry import TASKS
 from ...processing_provider.bridge.web_layers import safe_name
 from ...processing_provider.rendering.layers import checked_layers, layer_groups
@@ -39,6 +40,7 @@ from .web_imagery import WebImageryRows
 
 ALL, AS_ON_MAP, LISTED = "all", "shown", "listed"
 UNSTRETCHED, PERCENTILES = "none", "percentiles"
+PRODUCT_FILES = "*.zip *.ZIP *.tar *.TAR *.tar.gz *.tgz MTD_MSIL*.xml *_MTL.* *_02.xml *.cmr.xml"
 MAX_ARCHIVE_DEPTH = 5  # folder levels from an archive down to its scene files
 
 
@@ -57,13 +59,12 @@ class ImageryGroup(Group):
         self._plugin, self._form, rows = plugin, form, self.rows
         self.box = LayerBox(plugin, RASTER_LAYERS, tr("Choose a raster"))
         self.after_box = LayerBox(plugin, RASTER_LAYERS, tr("Choose a raster"))
-        title = tr("Use a folder of tiles, or a scene archive")
-        browse = tool_button("mActionFileOpen", title, self._browse)
         self.source_type = SourceTypeRows(form, advanced_rows)
         self._source_hint = rows.add_message()
-        form.add(rows, "imagery", tr("Image"), self.box.control, browse)
+        form.add(rows, "imagery", tr("Image"), self.box.control, *self._browse_buttons(self.box))
         form.add(rows, "date", tr("Date"), _lazy_choice())
-        form.add(rows, "imagery_after", tr("After"), self.after_box.control)
+        after_buttons = self._browse_buttons(self.after_box)
+        form.add(rows, "imagery_after", tr("After"), self.after_box.control, *after_buttons)
         form.add(rows, "date_after", tr("Date after"), _lazy_choice())
         self.web = WebImageryRows(form, rows)
         form.add(rows, "bands", tr("Bands"), _lazy_choice())
@@ -222,9 +223,10 @@ class ImageryGroup(Group):
                 message = tr("Add imagery to the map, or fetch some in the Scenes tab.")
                 raise IncompleteFormError(message)
             if form.is_shown("imagery_after") and self.is_chosen:
-                if self.after_box.layer is None:
+                after = self.after_box
+                if after.layer is None and not after.folder:
                     raise IncompleteFormError(tr("Choose the image after the change."))
-                job.set_parameters(IMAGERY_AFTER=valid_layer_id(self.after_box.layer))
+                job.set_parameters(IMAGERY_AFTER=after.folder or valid_layer_id(after.layer))
         job.set_parameters(**form.parameters("date", "date_after"))
         self.web.fill_job(job)
         if form.is_shown("bands"):
@@ -256,7 +258,10 @@ class ImageryGroup(Group):
     def _renderer_stretch(self) -> dict[str, list[float]] | None:
         """Return the min and max that the layer's renderer uses for the chosen bands, if any."""
         bands = [int(n) for n in self._chosen_bands() or self._all_bands() if str(n).isdecimal()]
-        return rendered_stretch(self.layer, bands) if self.layer and not self.archive else None
+        if self.layer is None or self.archive or is_sentinel2_layer(self.layer.source()):
+            return None  # the map shows stored values, and the patches hold reflectance
+        is_rescaled = any(self._form[f"file.{key}"] for key in ("scale", "offset", "values"))
+        return None if is_rescaled else rendered_stretch(self.layer, bands)
 
     def _populate_band_choices(self) -> None:
         all_bands, displayed = self._all_bands(), self._displayed_bands()
@@ -265,7 +270,8 @@ class ImageryGroup(Group):
             map_title = tr("As on the map: {}").format(", ".join(map(str, displayed)))
             titles[AS_ON_MAP] = tr("True colour") if self.archive else map_title
         controls.set_items(self._form.widget("bands"), titles | {LISTED: tr("Other…")})
-        self._form.widget("band_list").setPlaceholderText(", ".join(map(str, all_bands)))
+        example = ", ".join(map(str, all_bands)) or tr("4, 3, 2 or red, nir, ndvi")
+        self._form.widget("band_list").setPlaceholderText(example)
 
     def _fit_bands_to_format(self) -> None:
         """Switch to the displayed bands if PNG or JPEG output cannot hold the chosen bands."""
@@ -288,10 +294,25 @@ class ImageryGroup(Group):
             if has_two_images and form["date"] == dates[-1]:
                 form["date"] = dates[0]
 
-    def _browse(self) -> None:
-        title = tr("A folder of tiles, or a scene archive")
+    def _browse_buttons(self, box: LayerBox) -> list[QToolButton]:
+        folder = tr("Use a folder: a downloaded product, tiles, bands or a scene archive")
+        packed = tr("Use a downloaded product's zip or tar")
+        return [
+            tool_button("mActionFileOpen", folder, lambda: self._browse_folder(box)),
+            tool_button("mIconZip", packed, lambda: self._browse_product(box)),
+        ]
+
+    def _browse_folder(self, box: LayerBox) -> None:
+        title = tr("A downloaded product, tiles, bands or a scene archive")
         if folder := QFileDialog.getExistingDirectory(self, title, str(self._plugin.home)):
-            self.box.choose_folder(folder)
+            box.choose_folder(folder)
+
+    def _browse_product(self, box: LayerBox) -> None:
+        title = tr("A Sentinel-2, Landsat or HLS product")
+        kinds = tr("Products and their metadata") + f" ({PRODUCT_FILES})"
+        path, _ = QFileDialog.getOpenFileName(self, title, str(self._plugin.home), kinds)
+        if path:
+            box.choose_folder(path)
 
 
 def _lazy_choice() -> controls.Control:

@@ -148,6 +148,8 @@ class JobForm(QWidget):
         blocks = {"recipe", "grid", "sampler", "writer", "split", task, self.labels.kind}
         if self.imagery.name:
             blocks |= {"imagery", self.imagery.settings_block}
+        if "file" in blocks:
+            blocks.add("quality")
         if self.imagery.is_stretched_by_percentiles:
             blocks.add("stretch")
         if self.labels.box.collection:

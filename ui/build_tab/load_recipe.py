@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from qgis.core import QgsDataSourceUri, QgsGeometry, QgsRasterLayer, QgsRectangle, QgsVectorLayer
 
+from ...core.catalog.downloaded.find import is_product_file
 from ...core.errors import InputError
 from ...core.host import VectorRef
 from ...core.labels.settings import RasterLabels, VectorLabels
@@ -93,7 +94,7 @@ class _RecipeLoader:
             grid, plugin = self._recipe.grid, self._tab.plugin
             is_loaded = not first.name and _load_web_imagery(first, grid, self._form, plugin)
         if is_loaded:
-            self._settings_blocks += [first, first.stretch]
+            self._settings_blocks += [first, first.stretch, getattr(first, "quality", None)]
         else:  # this YAML has variables in place of secrets, so the project can safely save it
             self._other_settings["imagery"] = self._recipe_yaml["imagery"]
 
@@ -108,13 +109,12 @@ class _RecipeLoader:
             form["date_after"] = after and after.date_
         else:
             paths = [*first.path, *(after.path[:1] if after else ())]
-            if len(paths) == 1 and Path(paths[0]).is_dir():
-                form["imagery"] = {"folder": paths[0]}
-            elif len(first.path) == 1 and all(Path(path).is_file() for path in paths):
-                for name, path in zip(("imagery", "imagery_after"), paths, strict=False):
-                    form[name] = self._raster_layer(path).id()
-            else:
+            is_one_each = len(first.path) == 1 and len(after.path if after else first.path) == 1
+            if not (is_one_each and all(Path(path).exists() for path in paths)):
                 return False
+            for name, path in zip(("imagery", "imagery_after"), paths, strict=False):
+                is_layer = not (Path(path).is_dir() or is_product_file(Path(path).name))
+                form[name] = self._raster_layer(path).id() if is_layer else {"folder": path}
         form["bands"] = LISTED if first.bands else ALL
         form["band_list"] = ", ".join(map(str, first.bands or ()))
         form["stretch"] = PERCENTILES if first.stretch else UNSTRETCHED

@@ -15,10 +15,10 @@ from ...core.dataset.settings import Sampler, Writer
 from ...core.labels.settings import ContinuousLabels, RasterLabels, VectorLabels
 from ...core.recipe import Recipe
 from ...core.settings.blocks import Setting, settings_of, values_of
-from ...core.settings.kinds import Boolean, Choice, ListOf, Number
+from ...core.settings.kinds import Boolean, Choice, ListOf, Number, RasterPath
 from ...core.sources.archive.settings import ArchiveImagery
 from ...core.sources.base import Imagery, WebImagery
-from ...core.sources.geotiff.settings import RasterImagery
+from ...core.sources.geotiff.settings import QualityMask, RasterImagery
 from ...core.sources.settings import Region, Stretch, TargetGrid
 from ...core.splits.settings import SplitSettings
 from ...core.tasks.registry import TASKS
@@ -39,6 +39,7 @@ BLOCKS: dict[str, tuple[str, type[Any]]] = {
     "grid": ("grid", TargetGrid),
     "stretch": ("imagery.stretch", Stretch),
     "file": ("imagery", RasterImagery),
+    "quality": ("imagery.quality", QualityMask),
     "web": ("imagery", WebImagery),
     "archive": ("imagery", ArchiveImagery),
     "imagery": ("imagery", Imagery),
@@ -243,6 +244,8 @@ def _new_control(name: str, setting: Setting, default: Any) -> controls.Control:
         if name == "split.strategy":
             titles[NO_SPLIT] = tr("None")
         return controls.choice(titles)
+    if isinstance(kind, RasterPath):
+        return controls.file(tr(setting.title))
     if name == "sampler.stride":
         control = controls.number(0, math.inf, 0)
         control.widget.setSpecialValueText(tr("The patch size"))
@@ -257,7 +260,7 @@ def _new_control(name: str, setting: Setting, default: Any) -> controls.Control:
 
 def _control_value(value: Any, setting: Setting) -> Any:
     """Convert a setting's value to what its control holds. A list becomes text."""
-    if value is None:
-        return None
+    if value is None or isinstance(setting.kind, RasterPath):  # a path stays absolute
+        return value
     dumped = setting.kind.dump(value, Path())
     return ", ".join(map(str, dumped)) if isinstance(dumped, list) else dumped

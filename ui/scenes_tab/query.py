@@ -10,6 +10,7 @@ from qgis.PyQt.QtCore import QDate
 from qgis.PyQt.QtWidgets import QComboBox
 
 from ...core.catalog.indices import INDEX_BANDS, input_bands
+from ...core.catalog.providers.base import GenericStac
 from ...core.catalog.registry import provider_class, provider_classes
 from ...core.catalog.sensors import DEFAULT_BANDS, MIXED_ORBITS, SENSORS, Sensor
 from ...core.errors import InputError, RecipeError, error_subject
@@ -34,10 +35,12 @@ class QueryForm:
         self.more_group = Group(tr("More"), collapsed=True)
         add, today = partial(form.add, self.rows), QDate.currentDate()
         providers = {
-            name: provider.title if provider.stac_url else tr("Another STAC catalogue")
+            name: tr("Another STAC catalogue") if provider is GenericStac else provider.title
             for name, provider in provider_classes().items()
         }
         add("provider", tr("Provider"), controls.choice(providers))
+        tip = tr("A folder of Sentinel-2, Landsat or HLS downloads. They may be zips or tars.")
+        add("products", tr("Products in"), controls.folder(tr("Downloaded products")), tip=tip)
         tip = tr("A Basic authentication with your user name and your password, token or key.")
         add("login", tr("Login"), _login_control(), tip=tip)
         tip = tr("A project that is registered for Earth Engine. Log in with Google's client.")
@@ -128,6 +131,9 @@ class QueryForm:
         controls.set_items(form.widget("platforms"), {n: n.title() for n in sensor.platforms})
         form.show("login", provider.takes_login(sensor.name))
         form.show("project", "gee_project" in provider.extra_options)
+        form.show("products", "path" in provider.extra_options)
+        form.show("catalogue", "stac_url" in provider.common_options)
+        form.show("collection", "collection" in provider.common_options)
         form.show("season_start", form["has_season"])
         for name in ("orbit", "decibels"):
             form.show(name, sensor.is_radar)
@@ -148,13 +154,16 @@ class QueryForm:
         form = self._form
         if form["start"] > form["end"]:
             raise InputError(tr("The first day is later than the last."))
+        if form.is_shown("products") and not form["products"]:
+            raise InputError(tr("Choose the folder that holds the products."))
         if self._sensor.takes_mapping and not (form["collection"] and form["band_mapping"].strip()):
             raise InputError(tr("Under More, give the collection and its band mapping."))
         job.set_parameters(
             **form.parameters("provider", "sensor", "start", "end", "collection"),
             **form.parameters("orbit", "band_mapping", "quality_band", "resolution"),
             PLATFORMS=",".join(form["platforms"]),
-            STAC_URL=form["catalogue"],
+            PATH=form.value_if_shown("products"),
+            STAC_URL=form.value_if_shown("catalogue"),
             GEE_PROJECT=form.value_if_shown("project"),
         )
         if form["has_season"]:  # as MM-DD, without the controls' year

@@ -28,7 +28,6 @@ PRODUCT_FAMILIES = {
     "sentinel1": "s1_rtc",
     "custom": "",  # the collection stands for it
 }
-COMMON_OPTIONS = ("stac_url", "collection", "scale", "offset")
 
 
 class Login(NamedTuple):
@@ -55,7 +54,8 @@ class Provider:
     # is the default.
     collections: ClassVar[dict[str, str]]
     product_families: ClassVar[dict[str, str]] = PRODUCT_FAMILIES  # DataLoader's names, by sensor
-    # The provider_options that it accepts, besides COMMON_OPTIONS.
+    # The provider_options that it accepts.
+    common_options: ClassVar[tuple[str, ...]] = ("stac_url", "collection", "scale", "offset")
     file_options: ClassVar[tuple[str, ...]] = ("bands", "files_url")
     extra_options: ClassVar[tuple[str, ...]] = ()
     login_variables: ClassVar[tuple[str, str] | None] = None  # names of environment variables
@@ -78,7 +78,7 @@ class Provider:
         """Raise a RecipeError if this provider, registered as `name`, cannot serve a request."""
         if not set(scope.sensors) <= set(cls.collections):
             raise RecipeError(f"sensors: {name} has only {join_names(cls.collections)}.")
-        accepted = (*COMMON_OPTIONS, *cls.file_options, *cls.extra_options)
+        accepted = (*cls.common_options, *cls.file_options, *cls.extra_options)
         keys_set = [key for key, value in values_of(options).items() if value is not None]
         if unused := [key for key in keys_set if key not in accepted]:
             raise RecipeError(f"provider_options: {name} has no use for {join_names(unused)}.")

@@ -1,11 +1,12 @@
 """The `provider_options` block of a request."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ...errors import RecipeError
 from ...settings.blocks import setting
-from ...settings.kinds import POSITIVE, MapOf, Number, Text
+from ...settings.kinds import POSITIVE, LocalPath, MapOf, Number, Text
 from ...settings.text_kinds import Address, Pattern
 from ..sensors import BAND_ALIASES, SENSORS
 
@@ -19,6 +20,13 @@ def _band_key(name: Any) -> str | None:
 class ProviderOptions:
     """A provider's URLs, credentials and band overrides. Not every provider accepts all."""
 
+    path: Path | None = setting(
+        LocalPath(),
+        "The folder of downloaded products, which the provider `local` requires.",
+        patchmill_only=True,
+        title="Folder of downloaded products",
+        advanced=False,
+    )
     stac_url: str | None = setting(
         Address(),
         "The URL of the STAC API, or of Earth Engine for `gee`. The provider `stac` requires it.",

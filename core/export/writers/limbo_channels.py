@@ -152,8 +152,8 @@ def _unique_name(band: str, planes: dict[str, Array]) -> str:
     return name
 
 
-class _ScaledElevation(Source):
-    """An elevation source as scaled float32, so that integer heights interpolate smoothly."""
+class _FloatElevation(Source):
+    """An elevation source as float32, so that integer heights interpolate smoothly."""
 
     def __init__(self, source: Source) -> None:
         self._source, profile = source, source.profile
@@ -162,9 +162,8 @@ class _ScaledElevation(Source):
     def read(self, window: Window) -> Pixels:
         (values, valid), profile = self._source.read(window), self._source.profile
         has_height = combine_masks(valid, has_data(values[0], profile.nodata))
-        heights = values.astype(np.float64) * profile.bands[0].scale + profile.bands[0].offset
         return Pixels(
-            np.where(np.asarray(has_height), heights, np.nan).astype(np.float32), has_height
+            np.where(np.asarray(has_height), values, np.nan).astype(np.float32), has_height
         )
 
 
@@ -181,7 +180,7 @@ class Elevation:
         for warning in report.warnings:
             export.warn(warning)
         self._warped = {
-            s: _warp_to_site(_ScaledElevation(source), s) for s in export.collection.sites
+            s: _warp_to_site(_FloatElevation(source), s) for s in export.collection.sites
         }
         self._cached_block = lru_cache(CACHED_BLOCKS)(self._read_block)
         # In rendered samples Z is the distance from the camera, which decreases with height.

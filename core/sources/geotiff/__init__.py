@@ -1,1 +1,1 @@
-"""Imagery from raster files: one file, or a mosaic of many."""
+"""Imagery from files: a raster, a downloaded product, a folder of bands, or a mosaic of those."""

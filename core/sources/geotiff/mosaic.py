@@ -23,10 +23,12 @@ from ...raster.sampling import SAMPLE_SIZE, sample_windows
 from ...raster.source import Profile, Source
 from ...raster.warp import Warped
 from ...report import Report
+from .paths import dates_in_name
 from .settings import RasterImagery
 
 SIZE_TOLERANCE = 0.02  # pixel sizes or areas with this relative difference count as equal
 HIDDEN_FRACTION = 0.9  # a file counts as hidden if another covers this much of it
+HIDDEN_DATE_FRACTION = 0.25  # the same, for files of one extent whose names have other dates
 SAMPLED_WINDOWS = 48
 
 
@@ -60,6 +62,7 @@ class FileMosaic(Mosaic):
             self.profile,
             product_id=f"{name} ({len(tiles)} files)",
             fingerprint=_fingerprint([tile.profile for tile in tiles]),
+            years=tuple(sorted({year for tile in tiles for year in tile.profile.years}))[-1:],
             notes=self.profile.notes | ({} if reference is commonest else {"mosaic_grid": "first"}),
         )
         if warped_names:
@@ -69,7 +72,7 @@ class FileMosaic(Mosaic):
             )
 
     def require_no_covered_tile(self, indexes: range, host: Host) -> None:
-        """Raise an InputError if one file of a folder or glob hides nearly all of another."""
+        """Raise an InputError if one file of a folder or glob hides much of another."""
         tops, lefts, heights, widths = self._windows[indexes].T
         boxes = shapely.box(lefts, tops, lefts + widths, tops + heights)
         upper, lower = shapely.STRtree(boxes).query(boxes)
@@ -82,13 +85,13 @@ class FileMosaic(Mosaic):
             if self._hides(*(indexes[n] for n in pair)):
                 top, hidden = (self._tiles[indexes[n]].profile.product_id for n in pair)
                 raise InputError(
-                    f"{top} hides nearly all of {hidden}, so they are not tiles of one mosaic. If "
+                    f"{top} hides much of {hidden}, so they are not tiles of one mosaic. If "
                     "they are dates or bands, give one of them, or each as a source of its own. "
                     "To lay one over the other, list the files in imagery.path, the top one first."
                 )
 
     def _hides(self, upper: int, lower: int) -> bool:
-        """Return whether the upper tile's valid pixels cover nearly all of the lower tile's."""
+        """Return whether the upper tile's valid pixels cover too much of the lower tile's."""
         upper_box, lower_box = (Window.from_list(self._windows[n].tolist()) for n in (upper, lower))
         lower_count, hidden_count, is_same = 0, 0, True
         side = min(max(min(lower_box.shape) // 4, 64), SAMPLE_SIZE)
@@ -104,7 +107,11 @@ class FileMosaic(Mosaic):
                 is_same &= np.array_equal(values[:, rows, cols][:, covered], top.values[:, covered])
         # Tiling with an overlap leaves narrow last tiles that only repeat their neighbours.
         is_redundant_edge = is_same and lower_box.area <= upper_box.area / 2
-        is_hidden = lower_count > 0 and hidden_count >= HIDDEN_FRACTION * lower_count
+        # Two dates of one place hide less of each other if their clouds are NoData.
+        dates = {dates_in_name(self._tiles[n].profile.product_id) for n in (upper, lower)} - {()}
+        is_other_date = len(dates) > 1 and lower_box.area >= HIDDEN_FRACTION * upper_box.area
+        fraction = HIDDEN_DATE_FRACTION if is_other_date else HIDDEN_FRACTION
+        is_hidden = lower_count > 0 and hidden_count >= fraction * lower_count
         return is_hidden and not is_redundant_edge
 
 

@@ -1,4 +1,4 @@
-"""Open the paths or URLs of a `geotiff` block as one source: a single file or a mosaic."""
+"""Open the paths or URLs of a `geotiff` block as one source: an image or a mosaic."""
 
 import math
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import accumulate, chain
 from pathlib import Path
 
+from ...errors import InputError
 from ...grid import Bools, Grid
 from ...net.urls import is_url, url_basename
 from ...raster.band_contents import categorical_bands, require_data_in_every_band
@@ -20,60 +21,79 @@ from ...raster.storage import Storage
 from ...raster.warp import footprint, rectify
 from ...report import Report
 from ..base import OpenContext
-from .band_selection import BandSelector
+from .band_selection import BandSelection, BandSelector
+from .images import find_product_images, find_rasters
 from .mosaic import FileMosaic
-from .paths import expand_path
-from .settings import RasterImagery
+from .product import open_products
+from .scaled import with_values
+from .settings import STORED, RasterImagery
 
 SAMPLED_FILES = 3  # how many of a mosaic's files are sampled to detect categorical bands
 
 
 def open_rasters(settings: RasterImagery, context: OpenContext) -> Source:
     area, output, host, report, _ = context
-    path_groups = [expand_path(pattern, output) for pattern in settings.path]
-    downloads, storages = Downloads(host), []
-    for path in chain.from_iterable(path_groups):
-        host.stop_if_cancelled()
-        storages.append(downloads.open_storage(path))
-    files = _open_files(storages, settings, context)
-    _mark_categorical_bands(files, settings)
-    _require_no_empty_band(files, context)
-    tiles = [
-        rectify(file, _apply_palette_or_collar(file, settings, len(files), report))
-        for file in files
-    ]
+    patterns = () if settings.values == STORED else settings.path
+    products = [find_product_images(pattern, output) for pattern in patterns]
+    if any(products) and not all(products):
+        raise InputError(
+            f"A mosaic cannot join satellite products and other rasters, such as "
+            f"{Path(patterns[products.index([])]).name}: their values mean different things."
+        )
+    if any(products):
+        tiles, counts = open_products(products, settings, context), []
+    else:
+        downloads = Downloads(host)
+        groups = [find_rasters(pattern, output, downloads) for pattern in settings.path]
+        tiles = _open_tiles([*chain.from_iterable(groups)], settings, context, downloads)
+        counts = list(map(len, groups))
     source = tiles[0]
     if len(tiles) > 1:
         first = settings.path[0]
         name = url_basename(first) if is_url(first) else Path(first).name
         source = mosaic = FileMosaic(tiles, name, settings, report)
-        for group, end in zip(path_groups, accumulate(map(len, path_groups)), strict=True):
-            mosaic.require_no_covered_tile(range(end - len(group), end), host)
+        for count, end in zip(counts, accumulate(counts), strict=True):
+            mosaic.require_no_covered_tile(range(end - count, end), host)
     return wrap_longitudes(source, area.box, area.box_crs) if area else source
 
 
-def _open_files(
-    storages: list[Storage], settings: RasterImagery, context: OpenContext
-) -> list[RasterFile]:
-    files, selector = [], BandSelector(storages, settings)
+def _open_tiles(
+    storages: list[Storage], settings: RasterImagery, context: OpenContext, downloads: Downloads
+) -> list[Source]:
+    selector, selections, files = BandSelector(storages, settings), [], []
     for storage in storages:
         context.host.stop_if_cancelled()
-        selection = selector.select(storage)
-        file = RasterFile(
-            storage,
-            context.report,
-            title=settings.name or "",
-            bands=selection.bands,
-            overview=settings.overview,
-            nodata=settings.nodata,
-            ignore_values=settings.ignore_values,
-            crs_override=settings.crs,
-            masks_by_alpha=selection.masks_by_alpha,
-            needs_every_band=settings.missing_if == "any_band",
-        )
-        file.profile = replace(file.profile, notes=file.profile.notes | selection.notes)
-        files.append(file)
-    return files
+        selections.append(selector.select(storage))
+        files.append(_open_file(storage, selections[-1], settings, context.report))
+    _mark_categorical_bands(files, settings)
+    _require_no_empty_band(files, context)
+    tiles = []
+    for file, selection in zip(files, selections, strict=True):
+        source = rectify(file, _apply_palette_or_collar(file, settings, len(files), context.report))
+        tiles.append(with_values(file, source, selection, settings, downloads))
+    return tiles
+
+
+def _open_file(
+    storage: Storage, selection: BandSelection, settings: RasterImagery, report: Report
+) -> RasterFile:
+    file = RasterFile(
+        storage,
+        report,
+        title=settings.name or "",
+        bands=selection.bands,
+        overview=settings.overview,
+        nodata=settings.nodata,
+        ignore_values=settings.ignore_values,
+        crs_override=settings.crs,
+        masks_by_alpha=selection.masks_by_alpha,
+        needs_every_band=settings.missing_if == "any_band",
+    )
+    bands = file.profile.bands
+    if len(selection.names) == len(bands):
+        bands = tuple(b._replace(name=n) for b, n in zip(bands, selection.names, strict=True))
+    file.profile = replace(file.profile, bands=bands, notes=file.profile.notes | selection.notes)
+    return file
 
 
 def _mark_categorical_bands(files: list[RasterFile], settings: RasterImagery) -> None:

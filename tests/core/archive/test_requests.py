@@ -76,4 +76,4 @@ def test_a_bad_request_names_the_cause(tmp_path, old, new, message):
 
 def test_the_live_checks_are_valid_requests_and_cover_every_provider(tmp_path):
     requests = [live.request(tmp_path, *check[:3]) for check in live.CHECKS]
-    assert {request.provider for request in requests} == set(PROVIDERS)
+    assert {request.provider for request in requests} == set(PROVIDERS) - {"local"}

@@ -81,7 +81,9 @@ def test_sites_with_other_scales_or_offsets_are_refused(tmp_path, stretch):
         def declare(file, offset=offset):
             file.scales, file.offsets = [1e-4] * 3, [offset] * 3
 
-        make_16_bit_site(tmp_path, f"s{number}", number, 9000, edit=declare, stretch=stretch)
+        make_16_bit_site(
+            tmp_path, f"s{number}", number, 9000, edit=declare, stretch=stretch, values="stored"
+        )
     assert "2 sites" in run_cli("merge", "all", "s0", "s1")
     with pytest.raises(core.DatasetError, match=r"s2: scale \[0.0001\], offset \[-0.1\]"):
         run_cli("merge", "all", "s2")

@@ -147,7 +147,9 @@ def test_bands_keep_their_names_and_losses_are_reported(here):
         dataset.descriptions, dataset.scales = names, [0.0001] * 6
 
     write_raster(here / "named.tif", values, edit=describe)
-    (sample,), warnings = exported(make(here, imagery="named.tif", writer=TIF).folder)
+    (sample,), warnings = exported(
+        make(here, imagery={"path": "named.tif", "values": "stored"}, writer=TIF).folder
+    )
     assert sample["bands"] == list(names)
     assert np.array_equal(sample["hdr"], values.astype("float32"))
     assert np.array_equal(sample["channels"]["R"], sample["hdr"][2])

@@ -190,6 +190,7 @@ def test_stretch_records_band_scale_and_offset(tmp_path):
     path = write_raster(
         tmp_path / "a.tif", noise(1, "uint16"), edit=lambda d: setattr(d, "scales", (0.1,))
     )
-    outcome = make(tmp_path, imagery={"path": path, "stretch": {"min": 0, "max": 9000}})
+    imagery = {"path": path, "values": "stored", "stretch": {"min": 0, "max": 9000}}
+    outcome = make(tmp_path, imagery=imagery)
     note = manifest(outcome.folder)["patchmill"]["sources"]["image"]["stretch"]
     assert note == {"min": [0], "max": [9000], "scales": [0.1], "offsets": [0]}

@@ -121,7 +121,7 @@ def test_float_padding_is_nodata_and_band_names_survive(tmp_path):
         dataset.descriptions, dataset.scales = ("red", "nir"), (0.1, 0.2)
 
     path = write_raster(tmp_path / "a.tif", noise(2, "float32"), nodata=-9999, edit=describe)
-    outcome = make(tmp_path, imagery=path, sampler=ONE_PATCH)
+    outcome = make(tmp_path, imagery={"path": path, "values": "stored"}, sampler=ONE_PATCH)
     with rasterio.open(outcome.folder / "Images/patch_0000000.tif") as patch:
         assert (patch.read()[:, HEIGHT:] == -9999).all()
         assert (patch.descriptions, patch.scales, patch.nodata) == (

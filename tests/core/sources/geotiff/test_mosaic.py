@@ -88,7 +88,7 @@ def test_mosaic_uses_the_pixel_size_that_covers_most_ground(tmp_path, sizes, key
 def test_folder_in_which_one_file_hides_another_is_rejected(tmp_path, path, col, size):
     write_raster(tmp_path / "dates/2015.tif", noise())
     write_raster(tmp_path / "dates/2024.tif", noise(seed=1), transform_at(col, size))
-    with pytest.raises(core.PatchmillError, match=r"2015.tif hides nearly all of 2024.tif"):
+    with pytest.raises(core.PatchmillError, match=r"2015.tif hides much of 2024.tif"):
         make(tmp_path, imagery={"path": path})
 
 

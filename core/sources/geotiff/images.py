@@ -1,0 +1,101 @@
+"""Find the images that an entry of `imagery.path` names: products, stacks of bands or rasters."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ...archive.store import is_archive
+from ...catalog.downloaded.find import find_products, is_product_raster
+from ...catalog.downloaded.product import Product, band_number
+from ...catalog.downloaded.sentinel2 import RASTER_NAME, safe_folder
+from ...net.urls import is_url
+from ...raster.remote.downloads import Downloads
+from ...raster.storage import Storage, containing_file
+from .band_files import stack_band_files
+from .paths import PICTURE_SUFFIXES, expand_path, glob_matches, rasters_in
+
+# How GDAL, and so QGIS, names the bands of one pixel size in a SAFE.
+SAFE_SUBDATASET = re.compile(r"SENTINEL2_L(?:1C|2A):(?P<metadata>.+):\d\dm:EPSG_\d+")
+
+
+class ProductImage(NamedTuple):
+    """A product, or those of its bands that a path names."""
+
+    product: Product
+    band_codes: tuple[str, ...] = ()  # band numbers count in these; empty for a whole product
+
+
+class ImagePath(NamedTuple):
+    name: str
+    path: str  # valid as `imagery.path`
+
+
+def list_images(pattern: str, output: Path) -> list[ImagePath]:
+    """Return each product, stack of bands or raster that a folder or glob holds."""
+    if images := find_product_images(pattern, output):
+        names = {str(image.product.path): image.product.id for image in images}
+        return [ImagePath(name, pattern if len(names) == 1 else p) for p, name in names.items()]
+    paths = expand_path(pattern, output)
+    if len(stacks := stack_band_files(paths)) == 1:
+        return [ImagePath(stacks[0].name, pattern)]
+    globs = [stack.pattern for stack in stacks]
+    return [ImagePath(Path(path).stem.strip("*_-. "), path) for path in globs or paths]
+
+
+def find_rasters(pattern: str, output: Path, downloads: Downloads) -> list[Storage]:
+    """Return the rasters of a path. The files of a stack of bands count as one."""
+    paths = expand_path(pattern, output)
+    return [*stack_band_files(paths)] or [downloads.open_storage(path) for path in paths]
+
+
+def find_product_images(pattern: str, output: Path) -> list[ProductImage]:
+    """Return the downloaded products that a path names, or nothing if it names other rasters."""
+    path = Path(pattern)
+    if match := SAFE_SUBDATASET.fullmatch(pattern):
+        return _subdataset_images(pattern, match["metadata"])
+    if is_url(pattern) or is_archive(path):
+        return []
+    matches = [path] if path.exists() else glob_matches(pattern) or []
+    matches = [match for match in matches if output not in (match, *match.parents)]
+    rasters = [file.name for file in rasters_in(matches) if file.suffix not in PICTURE_SUFFIXES]
+    if rasters and not any(map(is_product_raster, rasters)):
+        return []  # a folder of tiles, whatever its subfolders hold
+    chosen = {match for match in matches if is_product_raster(match.name)}
+    images = (_chosen_bands(product, chosen) for product in find_products(matches))
+    return [image for image in images if image]
+
+
+def is_sentinel2_layer(path: str) -> bool:
+    """Return whether a raster is bands of a SAFE, which are read as that product."""
+    is_band = RASTER_NAME.fullmatch(Path(path).name) and safe_folder(Path(path))
+    return bool(SAFE_SUBDATASET.fullmatch(path) or is_band)
+
+
+def _chosen_bands(product: Product, chosen: set[Path]) -> ProductImage | None:
+    """Return the bands of a product that are among some files, or all if none of its files is.
+
+    A lone file stays a plain raster, except in a SAFE: its offset is only in the metadata.
+    """
+    files = [file for file in product.files if file.path in chosen]
+    if not files or (len(files) > 1 and product.quality_file in files):
+        return ProductImage(product)
+    bands = {
+        name: band._replace(file=file)  # it may be the band at a coarser pixel size
+        for name, band in product.bands.items()
+        for file in files
+        if re.search(rf"[_.]{band.code}[_.]", file.name)
+    }
+    codes = tuple(dict.fromkeys(band.code for band in bands.values()))
+    if not codes or (len(codes) == 1 and not is_sentinel2_layer(str(files[0].path))):
+        return None
+    return ProductImage(replace(product, bands=bands), codes)
+
+
+def _subdataset_images(name: str, metadata: str) -> list[ProductImage]:
+    with Storage(name).open() as dataset:
+        codes = tuple(dataset.tags(band).get("BANDNAME", "") for band in dataset.indexes)
+    products = find_products(filter(None, [containing_file(metadata)]))
+    # A zip can hold several products.
+    named = [product for product in products if product.id in metadata] or products
+    return [ProductImage(named[0], codes)] if named and any(map(band_number, codes)) else []

@@ -1,0 +1,173 @@
+"""Open downloaded products as reflectance, with cloud and saturated pixels missing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...catalog.downloaded.product import Product
+from ...catalog.downloaded.rasters import open_quality, open_stored
+from ...catalog.indices import input_bands
+from ...catalog.scaling import Scaling
+from ...errors import InputError, RecipeError, join_names
+from ...raster.source import Source
+from ...raster.warp import to_grid
+from ...remedies import setting_name
+from ...report import Report
+from ...settings.blocks import settings_of, values_of
+from ..base import OpenContext
+from ..masked_scene import MaskedScene, StoredBand, require_bands
+from ..units import require_one_level
+from .images import ProductImage
+from .scaled import require_reachable_stretch
+from .settings import RasterImagery
+
+FILE_ONLY_KEYS = ("overview", "nodata", "ignore_values", "crs", "band_names", "quality")
+MAKE_AN_ARCHIVE = "For a composite or a time stack, fetch scenes with the provider local."
+
+
+def open_products(
+    groups: Sequence[Sequence[ProductImage]], settings: RasterImagery, context: OpenContext
+) -> list[Source]:
+    """Open the products of a mosaic. `groups` holds those of each entry of `imagery.path`."""
+    images = [image for group in groups for image in group]
+    _check_settings(settings, images[0].product)
+    require_one_level({image.product.id: {"unit": image.product.unit} for image in images})
+    for group in groups:
+        _require_one_date_per_place([image.product for image in group])
+    names = [_band_names(image, images, settings) for image in images]
+    if other := next((bands for bands in names if bands != names[0]), None):
+        raise InputError(
+            f"A mosaic needs the same bands throughout, but its files have {join_names(names[0])} "
+            f"and {join_names(other)}. To stack bands, give the product, and name them in bands."
+        )
+    are_chosen = settings.bands or images[0].band_codes
+    if not are_chosen and tuple(names[0]) != images[0].product.sensor.default_bands:
+        context.report.warn(f"Not all bands were downloaded. {join_names(names[0])} are used.")
+    sources, days = [], {image.product.day for image in images}
+    for image in images:
+        context.host.stop_if_cancelled()
+        sources.append(source := _open_product(image.product, names[0], settings, context.report))
+        if len(days) == 1:
+            notes = source.profile.notes | {"date": image.product.day}
+            source.profile = replace(source.profile, notes=notes)
+    return sources
+
+
+def _check_settings(settings: RasterImagery, product: Product) -> None:
+    values, declared = values_of(settings), settings_of(settings)
+    if keys := [key for key in FILE_ONLY_KEYS if values[key] != declared[key].default]:
+        raise RecipeError(
+            f"imagery: {product.id} is a product that describes itself, so leave out "
+            f"{join_names(keys)}. To read its files as plain rasters, set values to stored."
+        )
+    if len(settings.scale or ()) > 1 or len(settings.offset or ()) > 1:
+        raise RecipeError("imagery: a product takes one scale and one offset for all its bands.")
+
+
+def _require_one_date_per_place(products: Sequence[Product]) -> None:
+    """Raise unless the products of a folder are neighbours. Clouds would blend two dates."""
+    first_by_tile: dict[str, Product] = {}
+    for product in products:
+        first = first_by_tile.setdefault(product.tile, product)
+        if product.sensor is not products[0].sensor:
+            first, problem = products[0], "are of different sensors"
+        elif product.day != first.day:
+            problem = "show one place on different days"
+        else:
+            continue
+        raise InputError(
+            f"{first.id} and {product.id} {problem}, so they are not one image. Choose one of "
+            f"them. {MAKE_AN_ARCHIVE}"
+        )
+
+
+def _band_names(
+    image: ProductImage, images: Sequence[ProductImage], settings: RasterImagery
+) -> list[str]:
+    """Return the common names of the bands and indices to read."""
+    product, codes = image
+    if not product.bands:
+        raise InputError(f"{product.id} has no band of reflectance. Download its bands too.")
+    if settings.bands:
+        numbered: dict[str | int, str] = dict(enumerate(codes, 1))
+        if codes and not settings.has_bands(len(codes), product.bands):
+            raise InputError(f"imagery.bands: the layer has only {join_names(codes)}.")
+        return [product.common_name(numbered.get(band, band)) for band in settings.bands]
+    if codes:
+        return [name for name in map(product.common_name, codes) if name in product.bands]
+    shared = [name for name in product.bands if all(name in i.product.bands for i in images)]
+    if set(defaults := product.sensor.default_bands) <= set(shared) or not shared:
+        return list(defaults)
+    # Landsat's one band of near infrared has two names.
+    return [name for name in shared if product.common_name(product.bands[name].code) == name]
+
+
+def _open_product(
+    product: Product, names: list[str], settings: RasterImagery, report: Report
+) -> Source:
+    require_bands(names, product.bands, product.id)
+    if len(set(names)) < len(names):
+        raise RecipeError("imagery.bands: the list names one band twice.")
+    scalings = {name: _scaling(product, name, settings) for name in input_bands(names)}
+    rasters: dict[str, Source] = {name: open_stored(product.bands[name].file) for name in scalings}
+    grid = min((raster.profile.grid for raster in rasters.values()), key=lambda g: g.pixel_area)
+    missing = tuple(v for v in (product.sensor.nodata, product.sensor.saturated) if v is not None)
+    stored = {
+        name: StoredBand(to_grid(rasters[name], grid, "nearest"), 0, *scaling, missing)
+        for name, scaling in scalings.items()
+    }
+    require_reachable_stretch(settings, stored.values(), product.id)
+    if quality := open_quality(product, scalings, grid):
+        stored[product.quality.name] = StoredBand(to_grid(quality, grid, "nearest"))
+    _report_level_and_clouds(product, settings, report)
+    scene = MaskedScene(stored, names, product.quality, settings, product.id)
+    profiles = [band.source.profile for band in stored.values()]
+    fingerprint: dict[str, Any] = {
+        "kind": "product",
+        "id": product.id,
+        "date": product.day,
+        "scales": [scaling.scale for scaling in scalings.values()],
+        "offsets": [scaling.offset for scaling in scalings.values()],
+        "overview": 0,
+        "bands": names,
+        "nodata": "nan",
+    }
+    notes = {"unit": product.unit, "clouds_masked": bool(quality and settings.mask_clouds)}
+    scene.profile = replace(
+        scene.profile,
+        fingerprint=fingerprint,
+        notes=scene.profile.notes | notes,
+        parts=((fingerprint, grid),),
+        part_files=(tuple(dict.fromkeys(path for p in profiles for path in p.part_files[0])),),
+        years=(int(product.day[:4]),),
+    )
+    return scene
+
+
+def _scaling(product: Product, band: str, settings: RasterImagery) -> Scaling:
+    """Return a band's scaling: that of the metadata, unless the recipe overrides it."""
+    known = product.bands[band].scaling
+    can_be_stated = settings.offset and (settings.scale or product.sensor.has_baselines)
+    if not (known or can_be_stated):
+        raise InputError(product.missing_metadata_message("imagery.offset"))
+    scale, offset = known or (product.sensor.scale, 0.0)
+    return Scaling((settings.scale or [scale])[0], (settings.offset or [offset])[0])
+
+
+def _report_level_and_clouds(product: Product, settings: RasterImagery, report: Report) -> None:
+    lacks_mask = settings.mask_clouds and product.quality_file is None
+    if product.level == 1:
+        clouds = " It has no cloud mask, so its clouds count as ground." if lacks_mask else ""
+        report.warn(
+            f"{product.id} is a Level-1 product: its values are {product.unit}, with the haze "
+            f"left in.{clouds}"
+        )
+    elif lacks_mask:
+        raise InputError(
+            f"{product.id} lacks its {product.quality.name.upper()} file, so its clouds would "
+            "count as ground. Download that file too, or turn off "
+            + setting_name(
+                "imagery.mask_clouds", parameter="MASK_CLOUDS", dock="'Treat cloud as missing'"
+            )
+            + "."
+        )

@@ -1,0 +1,20 @@
+"""Keep reflectance at the top of the atmosphere apart from reflectance at the surface."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..catalog.sensors import TOP_OF_ATMOSPHERE
+from ..errors import InputError
+
+SURFACE = "surface reflectance"
+
+
+def require_one_level(notes: Mapping[str, Mapping[str, Any]]) -> None:
+    """Raise an InputError if Level 1 is mixed with Level 2. `notes` holds each image's, by name."""
+    by_unit = {own.get("archive", own).get("unit"): name for name, own in notes.items()}
+    if TOP_OF_ATMOSPHERE in by_unit and SURFACE in by_unit:
+        raise InputError(
+            f"{by_unit[TOP_OF_ATMOSPHERE]} is Level 1 (top of the atmosphere) and "
+            f"{by_unit[SURFACE]} is Level 2 (surface), so the same ground has different values in "
+            "them. Use products of one level."
+        )
