@@ -10,6 +10,7 @@ import numpy as np
 from .. import crs
 from ..catalog.indices import INDEX_BANDS, compute_index, input_bands
 from ..catalog.quality import Quality
+from ..catalog.scaling import Scaling
 from ..errors import InputError, join_names
 from ..formats.tiff import Band
 from ..grid import Array, Bools, Window
@@ -30,9 +31,7 @@ class StoredBand(NamedTuple):
     def convert(self, pixels: Pixels) -> Array:
         """Return this band of its source's pixels as float32, with NaN where it is missing."""
         stored = pixels.values[self.position]
-        values: Array = stored.astype(np.float32)
-        values *= np.float32(self.scale)
-        values += np.float32(self.offset)
+        values = Scaling(self.scale, self.offset).apply(stored)
         for missing in self.missing_values:
             values[stored == missing] = np.nan
         if pixels.valid is not None:

@@ -46,6 +46,7 @@ class StackedFiles(Storage):
         self._paths = [band.path for band in bands.values()]
         super().__init__(str(Path(self._paths[0]).parent))
         self._vrt = _vrt(bands)
+        self.nodata_values = [band.nodata for band in bands.values()]
         self.warning = f"The files in {self.name} are read as the bands {join_names(bands, 15)}."
 
     @property

@@ -11,7 +11,7 @@ from ...grid import Bools, Grid
 from ...net.urls import is_url, url_basename
 from ...raster.band_contents import categorical_bands, require_data_in_every_band
 from ...raster.collar import CollarMasked
-from ...raster.convert import PaletteExpanded
+from ...raster.convert import PaletteExpanded, WithNoData, common_nodata
 from ...raster.longitudes import wrap_longitudes
 from ...raster.raster_file import RasterFile
 from ...raster.remote.downloads import Downloads
@@ -21,6 +21,7 @@ from ...raster.storage import Storage
 from ...raster.warp import footprint, rectify
 from ...report import Report
 from ..base import OpenContext
+from .band_files import StackedFiles
 from .band_selection import BandSelection, BandSelector
 from .images import find_product_images, find_rasters
 from .mosaic import FileMosaic
@@ -70,6 +71,7 @@ def _open_tiles(
     tiles = []
     for file, selection in zip(files, selections, strict=True):
         source = rectify(file, _apply_palette_or_collar(file, settings, len(files), context.report))
+        source = _with_one_nodata(file, source)
         tiles.append(with_values(file, source, selection, settings, downloads))
     return tiles
 
@@ -94,6 +96,16 @@ def _open_file(
         bands = tuple(b._replace(name=n) for b, n in zip(bands, selection.names, strict=True))
     file.profile = replace(file.profile, bands=bands, notes=file.profile.notes | selection.notes)
     return file
+
+
+def _with_one_nodata(file: RasterFile, source: Source) -> Source:
+    """Give a stack one NoData value, if those of its files differ."""
+    profile, storage = source.profile, file.storage
+    if isinstance(storage, StackedFiles) and file.has_nodata_or_mask and profile.nodata is None:
+        return WithNoData(
+            source, common_nodata(storage.nodata_values, profile.dtype), profile.dtype
+        )
+    return source
 
 
 def _mark_categorical_bands(files: list[RasterFile], settings: RasterImagery) -> None:

@@ -145,6 +145,15 @@ def test_stack_of_two_pixel_sizes_with_a_mask_and_a_preview(tmp_path):
     assert names == ["B04", "B11"]
 
 
+def test_stack_has_one_missing_value(tmp_path):
+    for name, nodata, row in (("height", -32768, 0), ("slope", -9999, 1)):
+        values = STORED[0].astype("int16")
+        values[row] = nodata
+        write_raster(tmp_path / f"s/{name}.tif", values, nodata=nodata)
+    values, _ = cut(tmp_path, "s")
+    assert (set(values[:, :2].flat), values[:, 2:].min()) == ({-32768}, STORED[0, 2:].min())
+
+
 def test_tiles_of_band_files_are_a_mosaic_of_stacks(tmp_path):
     for col in (0, 32):
         for name, band in zip(("red", "nir"), STORED, strict=False):
