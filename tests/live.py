@@ -37,6 +37,14 @@ CHECKS = (
     ("gee", "landsat", {}, True),
     ("stac", "sentinel2", {"stac_url": EARTH_SEARCH, "collection": "sentinel-2-c1-l2a"}, False),
 )
+# For each tiled collection, the forest's class, or the range of the median of its last band.
+LAYER_CHECKS = {
+    "naip": (60, 240),
+    "cop-dem-glo-30": (300, 1700),
+    "esa-worldcover": "Tree cover",
+    "io-lulc-annual-v02": "Trees",
+    "usda-cdl": "Evergreen Forest",
+}
 
 
 def request(folder, provider, sensor, options):
@@ -67,20 +75,56 @@ def check(request):
         assert low < median < high, f"forest with {band} {median:.3f}"
 
 
+def check_layer(folder, collection):
+    """Cut the forest from a tiled collection: as imagery, and as labels if it has classes."""
+    expected = LAYER_CHECKS[collection]
+    has_classes = isinstance(expected, str)
+    year = {"year": 2021} if has_classes else {}
+    keys = {
+        "region": {"west": -122.252, "south": 44.224, "east": -122.248, "north": 44.227},
+        "imagery": {"type": "stac_layer", "collection": collection, **year},
+        "labels": {"type": "raster", "collection": collection} if has_classes else None,
+        "sampler": {"patch_size": 8 if collection != "naip" else 128, "edge_strategy": "drop"},
+        "writer": {"staging_dir": "out", "image_format": "tif"},
+    }
+    (folder / "recipe.json").write_text(json.dumps(keys))
+    dataset = core.open_dataset(core.generate(core.load_recipe(folder / "recipe.json")).folder)
+    if has_classes:
+        commonest = np.bincount(np.ravel([patch["target"] for patch in dataset])).argmax()
+        name = dataset.classes.get(commonest)
+        assert name == expected, f"forest that is mostly {name}"
+    else:
+        median = np.median([patch["image"][-1] for patch in dataset])
+        assert expected[0] < median < expected[1], f"a last band of {median:.1f}"
+
+
+def outcome_of(work, *arguments):
+    """Call `work` with an empty folder, and return "ok" or why it failed."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            work(Path(folder), *arguments)
+        except (core.PatchmillError, AssertionError) as error:
+            return f"FAILED: {error}"
+    return "ok"
+
+
+def check_scene(folder, *service):
+    check(request(folder, *service))
+
+
 def main():
-    failures = 0
+    outcomes = []
     for provider, sensor, options, needs_login in CHECKS:
         outcome = "skipped, for want of a login"
         variables = provider_class(provider).login_variables or ["GEE_PROJECT"]
         if not needs_login or all(map(os.environ.get, variables)):
-            with tempfile.TemporaryDirectory() as folder:
-                try:
-                    check(request(Path(folder), provider, sensor, options))
-                    outcome = "ok"
-                except (core.PatchmillError, AssertionError) as error:
-                    outcome, failures = f"FAILED: {error}", failures + 1
+            outcome = outcome_of(check_scene, provider, sensor, options)
+        outcomes.append(outcome)
         print(f"{provider}, {options.get('collection', sensor)}: {outcome}")
-    sys.exit(bool(failures))
+    for collection in LAYER_CHECKS:
+        outcomes.append(outcome_of(check_layer, collection))
+        print(f"planetary_computer, {collection}: {outcomes[-1]}")
+    sys.exit(any(outcome.startswith("FAILED") for outcome in outcomes))
 
 
 if __name__ == "__main__":

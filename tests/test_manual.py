@@ -12,6 +12,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import rasterio
 from qgis.core import QgsProject, QgsRasterLayer
 
 from support.cluster import Cluster
@@ -114,10 +115,21 @@ def prepare_overpass(_, request):
     request.getfixturevalue("overpass")
 
 
+def prepare_land_cover(here, request):
+    layers = request.getfixturevalue("layers")
+    layers.needs_token = False  # the command does not take this server for Planetary Computer
+    with rasterio.open(here / "ortho.tif") as ortho:
+        corner = ortho.bounds.left, ortho.bounds.top
+        layers.add_cover("esa-worldcover", 2021, crs=ortho.crs.to_string(), corner=corner, size=1)
+    settings = f"{{labels: {{catalog: '{layers.catalogue}'}}}}"
+    return {"OUTPUT=cover": f"OUTPUT=cover SETTINGS={shlex.quote(settings)}"}
+
+
 # A preparation may return replacements for the text of its page's commands.
 PREPARATIONS = {
     "how-to/combine-sites": prepare_sites,
     "how-to/fetch-scenes": prepare_scenes,
+    "how-to/land-cover": prepare_land_cover,
     "how-to/map-change": prepare_change,
     "how-to/openstreetmap": prepare_overpass,
     "how-to/review": prepare_dataset("out"),

@@ -158,6 +158,7 @@ class LabelFingerprint(ClassRecord):
     # The digest and the CRS of the annotated area's polygons.
     annotated = Field[list[str] | None](optional(list_of(optional(TEXT), 2)), required=True)
     stac = Field[dict[str, Any] | None](OBJECT)  # the year and the items of a STAC layer
+    colours = Field[dict[str, str]](map_of(TEXT), {})  # its colours as #rrggbb, by class name
     # The rest are for vector labels only.
     features = Field[str | None](TEXT)  # a digest of the snapshot's rows
     ranked = Field[bool](BOOLEAN, False)  # `priority` decides which class is drawn on top

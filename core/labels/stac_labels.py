@@ -10,6 +10,7 @@ import numpy as np
 from ..catalog import lonlat
 from ..catalog.layers.reader import LayerReader
 from ..catalog.layers.years import YearRequest
+from ..dataset.header import LabelFingerprint
 from ..errors import InputError, RecipeError, join_names
 from ..raster.source import Source
 from ..raster.warp import PointTransform, footprint
@@ -78,9 +79,9 @@ class StacClasses(RasterClasses):
         self.names = {value: entry.name for value, entry in legend.items()}
         self._check_listed_values()
         self.names |= settings.names or {}
-        colours = {value: entry.colour for value, entry in legend.items() if entry.colour}
+        self._colours = {value: entry.colour for value, entry in legend.items() if entry.colour}
         counts = self._count_values()
-        self.value_counts = ValueCounts(counts, self.names, colours=colours)
+        self.value_counts = ValueCounts(counts, self.names, colours=self._colours)
         self.values = set(map(str, counts))
 
     def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
@@ -95,6 +96,17 @@ class StacClasses(RasterClasses):
 
     def explain_empty(self) -> str | None:
         return None if self.values else f"{self._reader.title} has no class under the imagery."
+
+    def fingerprint(self) -> LabelFingerprint:
+        fingerprint, names = super().fingerprint(), self.table.names
+        fingerprint.colours = {
+            names[class_id]: self._colours[value]
+            for value, class_id in reversed(
+                self.table.ids.items()
+            )  # a merged class takes the first
+            if class_id and value in self._colours
+        }
+        return fingerprint
 
     def _check_listed_values(self) -> None:
         for value in self.settings.classes or ():

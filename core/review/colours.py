@@ -1,10 +1,12 @@
 """Colours for classes, splits and continuous targets."""
 
 import colorsys
+from collections.abc import Mapping
 
 import numpy as np
 
 from ..grid import Array
+from ..labels.settings import COLOUR
 
 Colour = tuple[int, int, int]
 
@@ -33,6 +35,12 @@ def class_colour(position: int) -> Colour:
         round(255 * channel) for channel in colorsys.hsv_to_rgb(position * 0.618, 0.7, 1)
     )
     return red, green, blue
+
+
+def parse_colours(texts: Mapping[str, str]) -> dict[str, Colour]:
+    """Convert each #rrggbb of a mapping to a colour, and leave out any other text."""
+    valid = {key: bytes.fromhex(text[1:]) for key, text in texts.items() if COLOUR.fullmatch(text)}
+    return {key: (red, green, blue) for key, (red, green, blue) in valid.items()}
 
 
 def value_colours(values: Array) -> Array:

@@ -59,7 +59,7 @@ class LayerService:
 
     def __init__(self, server, monkeypatch):
         self.server, self.items, self.paths = server, [], {}
-        self.catalogue = f"{server.url}/layers"
+        self.catalogue, self.needs_token = f"{server.url}/layers", True
         self._templates = {collection: _template(collection) for collection in ASSETS}
         server.routes |= {"/layers/": self._search, "/sas/": self._token, "/blob/": self._file}
         monkeypatch.setattr(planetary_computer.PlanetaryComputer, "stac_url", self.catalogue)
@@ -126,7 +126,7 @@ class LayerService:
         return Response(200, {"msft:expiry": expiry.isoformat(), "token": TOKEN})
 
     def _file(self, request):
-        if not request.target.endswith(TOKEN):
+        if self.needs_token and not request.target.endswith(TOKEN):
             return Response(409)
         return file_response(request, self.paths[request.path.split("/")[-1]])
 

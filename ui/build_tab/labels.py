@@ -9,13 +9,12 @@ from typing import Any
 
 from qgis.core import QgsProcessingFeatureSourceDefinition, QgsRasterLayer, QgsVectorLayer
 from qgis.PyQt.QtCore import Qt
-from qgis.PyQt.QtGui import QColor
 
 from ...core.catalog.layers.registry import label_layers
 from ...core.errors import InputError, PatchmillError, error_subject
 from ...core.labels.classes import BACKGROUND_NAME, UNNAMED_CLASS
 from ...core.labels.value_counts import ValueCounts
-from ...core.review.colours import Colour
+from ...core.review.colours import Colour, parse_colours
 from ...core.tasks.registry import TASKS
 from ...processing_provider.versions import FEATURE_LAYERS, LINE, POINT, RASTER_LAYERS
 from ..area import AreaBox
@@ -152,11 +151,7 @@ class LabelsGroup(Group):
     def show_collection_counts(self, layer_counts: Sequence[ValueCounts]) -> None:
         """Fill the class table with the classes that a STAC collection has in the area."""
         if self.box.collection and layer_counts:
-            self._colours = {
-                value: QColor(colour).getRgb()[:3]
-                for item in layer_counts
-                for value, colour in item.colours.items()
-            }
+            self._colours = parse_colours(layer_counts[0].colours)
             self._show_value_counts(sum_counts(layer_counts))
 
     def fill_job(self, job: AlgorithmJob) -> None:

@@ -1,5 +1,8 @@
 """NAIP, the Copernicus DEM and land cover as imagery, against NumPy."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 import rasterio
@@ -10,7 +13,7 @@ from rasterio.enums import ColorInterp
 from patchmill import core
 from support import scenes
 from support.running import all_bytes, make, manifest
-from support.stac_layers import DEM, IO, credits_of, gdal_classes
+from support.stac_layers import CDL, DEM, IO, WORLDCOVER, credits_of, gdal_classes
 
 NAD83, LEFT, TOP = "EPSG:26915", 450_000, 4_650_000
 NAIP = {"type": "stac_layer", "collection": "naip"}
@@ -201,3 +204,20 @@ def test_bad_imagery_is_refused(layers, tmp_path, keys, message):
     add_naip(layers, 2020)
     with pytest.raises(core.PatchmillError, match=message):
         make(tmp_path, **keys)
+
+
+@pytest.mark.parametrize(
+    ("collection", "forest", "other"),
+    [("naip", 130, 255), (DEM, 600, 0), (WORLDCOVER, 10, 40), (IO, 2, 5), (CDL, 142, 1)],
+)
+def test_live_check_accepts_only_forest(layers, data, collection, forest, other):
+    live = runpy.run_path(Path(__file__).parents[2] / "live.py")
+    layers.use_records(data / "stac-items")
+    shape, dtype = (4 if collection == "naip" else 1, 400, 400), "f4" if collection == DEM else "u1"
+    transform = Affine(2e-5, 0, -122.254, 0, -2e-5, 44.23) * Affine.scale(
+        1 if collection == "naip" else 8
+    )
+    for value, outcome in ((forest, "ok"), (other, "FAILED")):
+        layers.items.clear()
+        layers.add(collection, "tile", 2021, np.full(shape, value, dtype), "EPSG:4326", transform)
+        assert live["outcome_of"](live["check_layer"], collection).startswith(outcome)
