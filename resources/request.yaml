@@ -1,7 +1,7 @@
 # A scene request. `patchmill scenes plan` shows what it finds; `patchmill scenes run` fetches it.
 version: 1
 provider: planetary_computer # needs no account
-sensors: [sentinel2] # or landsat
+sensors: [sentinel2] # or landsat, hls, sentinel1
 
 aoi: # or polygons: {path: area.gpkg}
   upper_left: [15.60, 46.10] # longitude, latitude

@@ -10,7 +10,7 @@ from patchmill.core.archive.settings import Request
 from patchmill.core.labels.settings import LABELS
 from patchmill.core.recipe import Recipe
 from patchmill.core.settings.blocks import Block, Setting, Variants, settings_of
-from patchmill.core.settings.kinds import ListOf
+from patchmill.core.settings.kinds import ListOf, MapOf
 from patchmill.core.tasks.registry import TASKS
 
 RECIPE_INTRODUCTION = """\
@@ -74,6 +74,8 @@ def inner_blocks(block: type[Any], prefix: str) -> Iterator[tuple[str, type[Any]
     """Yield the title and class of each block nested in `block`, recursively."""
     for key, setting in settings_of(block).items():
         kind = setting.kind.item if isinstance(setting.kind, ListOf) else setting.kind
+        if isinstance(kind, MapOf):
+            kind, key = kind.value, f"{key}.NAME"  # noqa: PLW2901
         if isinstance(kind, Block):
             yield f"`{prefix}{key}`", kind.cls
             yield from inner_blocks(kind.cls, f"{prefix}{key}.")

@@ -17,7 +17,8 @@ from ..errors import EmptyError, InputError, ServiceError, join_names
 from ..report import Report
 from .area import SceneArea
 from .grids import ArchiveGrid, assign_grids
-from .settings import Request, SensorSettings
+from .sensor_settings import SensorSettings
+from .settings import Request
 from .time_windows import TimeWindow, merge_adjacent, time_windows
 
 MIN_NEW_AREA = 0.02  # as a fraction of a footprint; a smaller difference is noise

@@ -23,7 +23,7 @@ from ..settings.blocks import Block
 from ..settings.kinds import KeyPath
 from . import store
 from .grids import grid_from_record
-from .settings import SensorSettings
+from .sensor_settings import SensorSettings
 from .store import EXTENSION_KEY, Row, row_date
 
 MAX_EXAMPLES = 10

@@ -140,6 +140,8 @@ def _processing_record(request: Request, provider: Provider, scope: str) -> dict
 
 def scene_row(match: MatchedScene) -> Row:
     scene = match.scene
+    footprint = _short_wkt(scene.footprint) if scene.footprint else None
+    extension = {"footprint": footprint, "orbit": scene.orbit_direction}
     return {
         "key": match.key,
         "type": "scene",
@@ -150,8 +152,7 @@ def scene_row(match: MatchedScene) -> Row:
         "platform": scene.platform,
         "eo:cloud_cover": scene.cloud,
         "fillPercent": scene.extra.get("fill_percent"),
-        **({"orbitState": scene.orbit_direction} if scene.orbit_direction else {}),
-        EXTENSION_KEY: {"footprint": _short_wkt(scene.footprint)} if scene.footprint else {},
+        EXTENSION_KEY: {key: value for key, value in extension.items() if value},
     }
 
 
@@ -165,7 +166,7 @@ def composite_row(sources: Sequence[MatchedScene]) -> Row:
         "windowEnd": window.end.isoformat(),
         "candidateItems": sorted(source.scene.id for source in sources),
         "method": "local",
-        **({"orbitState": sources[0].orbit} if sources[0].orbit else {}),
+        **({EXTENSION_KEY: {"orbit": sources[0].orbit}} if sources[0].orbit else {}),
     }
 
 

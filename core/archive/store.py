@@ -71,7 +71,7 @@ SCENES = optional(list_of(object_with({"itemId": TEXT})))
 ROW = object_with(
     {
         **dict.fromkeys(("key", "status"), TEXT),
-        **dict.fromkeys(("sensor", "grid", "itemId", "orbitState", "updated"), optional(TEXT)),
+        **dict.fromkeys(("sensor", "grid", "itemId", "updated"), optional(TEXT)),
         **dict.fromkeys(("date", "windowStart", "windowEnd"), optional(_is_iso_date)),
         **dict.fromkeys(("attempts", "seasonYear"), optional(INTEGER)),
         **dict.fromkeys(("sources", "failedSources"), SCENES),
@@ -151,6 +151,11 @@ def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
 
 def row_date(row: Row) -> str:
     return row.get("date") or row.get("windowStart") or ""
+
+
+def row_orbit(row: Row) -> str:
+    """Return the direction of a radar row, or "" if it has none or mixes the two."""
+    return str((row.get(EXTENSION_KEY) or {}).get("orbit", ""))
 
 
 def row_scenes(row: Row) -> list[Row]:

@@ -105,12 +105,17 @@ class QualityMapping:
         return BandMapping(asset=self.asset, band=self.band, nodata=self.nodata)
 
 
+class BandMappings(MapOf):
+    def describe(self) -> str:
+        return "each band's name, with its asset's key or a block of keys"
+
+
 def _band_name(key: Any) -> str | None:
     name = str(key).strip().lower()
     return name if BAND_NAME.fullmatch(name) and name != QUALITY_NAME else None
 
 
-BAND_MAPPINGS = MapOf(
+BAND_MAPPINGS = BandMappings(
     ShortBlock(BandMapping, "asset"),
     _band_name,
     f"a band's name: a letter, then letters, digits or _, and not {QUALITY_NAME}",

@@ -15,7 +15,7 @@ from .. import crs
 from ..errors import join_names
 from . import ard_tiles
 from .mapping import BandMapping
-from .sensors import ORBIT_DIRECTIONS, Sensor
+from .sensors import ORBIT_DIRECTIONS, SENTINEL1, Sensor
 from .stac import Asset, Item
 
 SIGNED_QUERY = re.compile(r"\?(.*&)?([\w-]*(sig|signature|token|key|credential))=.*", re.IGNORECASE)
@@ -195,6 +195,8 @@ def _extra_provenance(
     extra = {
         name: properties.get(keys[0], properties.get(keys[-1])) for name, keys in names.items()
     }
+    if sensor.mapping and any(key.startswith("sar:") for key in properties):
+        extra |= {name: properties.get(keys[0]) for name, keys in SENTINEL1.provenance.items()}
     extra["mgrs_tile"] = _mgrs_tile(item) if sensor.has_baselines else None
     extra["ard_tile_product_id"] = product_id if is_ard else None
     return {name: value for name, value in extra.items() if value is not None}

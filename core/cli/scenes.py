@@ -44,7 +44,7 @@ class ScenesGroup(click.Group):
 
 @click.group(cls=ScenesGroup)
 def scenes() -> None:
-    """Fetch Landsat and Sentinel-2 scenes into an archive."""
+    """Fetch satellite scenes into an archive."""
 
 
 @scenes.command()

@@ -146,10 +146,16 @@ def shared_ignore_index(class_ids: Mapping[str, int], manifests: Sequence[Manife
 
 
 def require_same_values(manifests: Mapping[str, Manifest]) -> None:
-    """Raise a DatasetError if the sites differ in stretch, scale or offset."""
+    """Raise a DatasetError if the sites differ in unit, stretch, scale or offset."""
     for source in (source.name for source in next(iter(manifests.values())).sources):
         notes = {name: manifest.source_notes(source) for name, manifest in manifests.items()}
         require_one_level(notes)
+        archives = {name: n["archive"] for name, n in notes.items() if "archive" in n}
+        if lines := _difference_lines(archives, lambda archive: str(archive.get("unit"))):
+            raise DatasetError(
+                f"These sites store '{source}' in different units:{lines}\nMake them again from "
+                "one sensor and, for radar, with the same imagery.backscatter."
+            )
         with_scale = {name: n for name, n in notes.items() if _records_scale(manifests[name], n)}
         if lines := _difference_lines(with_scale, _scale_text):
             raise DatasetError(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from qgis.core import QgsProcessingParameterAuthConfig, QgsProcessingParameterFile
 
+from ...core.archive.sensor_settings import SensorSettings
 from ...core.archive.settings import (
     AoiSettings,
     ArchiveGridSettings,
@@ -16,7 +17,6 @@ from ...core.archive.settings import (
     Output,
     Request,
     Season,
-    SensorSettings,
     Time,
 )
 from ...core.catalog.providers.options import ProviderOptions

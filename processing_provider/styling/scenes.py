@@ -20,6 +20,7 @@ from qgis.core import (
 )
 from qgis.PyQt.QtCore import QDateTime, Qt
 
+from ...core.archive.store import row_orbit
 from ...core.catalog.sensors import DECIBEL_UNIT
 from .footprints import find_project_layer, load_on_completion
 
@@ -58,7 +59,7 @@ def scene_layers(archive: Archive, limit: int) -> tuple[list[SceneLayer], int]:
         bands = [band["name"] for band in band_set if band.get("role") != "qa"]
         days = (date or row.get(key, "") for key in ("windowStart", "windowEnd"))
         name = row["key"].rpartition("/")[2]
-        parts = (date, name) if date else (name, sensor, row.get("orbitState"), row.get("grid"))
+        parts = (date, name) if date else (name, sensor, row_orbit(row), row.get("grid"))
         title, first = " ".join(filter(None, parts)), next(iter(band_set), {})
         role, is_decibels = first.get("role", "reflectance"), first.get("unit") == DECIBEL_UNIT
         path = archive.folder / file["path"]

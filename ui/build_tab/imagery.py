@@ -50,6 +50,7 @@ class ArchiveInfo(NamedTuple):
     folder: str
     bands: list[str]
     dates: dict[Path, str]  # the date of each scene file
+    is_radar: bool = False
 
 
 class ImageryGroup(Group):
@@ -364,4 +365,4 @@ def _read_archive_info(folder: Path, _mtime_ns: int) -> ArchiveInfo:
         return ArchiveInfo(str(folder), [], {})  # the preview reports the error
     scenes = ((date, scene) for date, group in selection.dates.items() for scene in group)
     dates = {folder / file["path"]: date for date, scene in scenes for file in scene["files"]}
-    return ArchiveInfo(str(folder), selection.bands, dates)
+    return ArchiveInfo(str(folder), selection.bands, dates, selection.orbit is not None)

@@ -25,7 +25,7 @@ from .footer import Footer
 from .imagery import ImageryGroup
 from .labels import LabelsGroup
 from .output import OutputRows, RunInputs
-from .settings import SettingControls
+from .settings import RADAR, SettingControls
 from .transform_choice import TransformChoice
 
 # The defaults of Patchmill 0.1, which saved them in the project as if the user had set them.
@@ -143,13 +143,15 @@ class JobForm(QWidget):
             self.output.refresh(imagery.name, inputs)
 
     def _settings_blocks_in_use(self) -> set[str | None]:
-        """Return the keys of settings.BLOCKS that apply to the job."""
+        """Return the keys of settings.BLOCKS that apply to the job, and RADAR if that does."""
         task = self.form["task"]
         blocks = {"recipe", "grid", "sampler", "writer", "split", task, self.labels.kind}
         if self.imagery.name:
             blocks |= {"imagery", self.imagery.settings_block}
         if "file" in blocks:
             blocks.add("quality")
+        if self.imagery.archive and self.imagery.archive.is_radar:
+            blocks.add(RADAR)
         if self.imagery.is_stretched_by_percentiles:
             blocks.add("stretch")
         if self.labels.box.collection:

@@ -98,6 +98,10 @@ NEEDS_COLLECTION = {
     for block in ("raster", "continuous")
     for key in ("catalog", "band", "nodata", "crs")
 }
+# The settings of an archive that apply only if it is radar, and those that then do not.
+RADAR = "radar"
+RADAR_ONLY = ("archive.orbit", "archive.backscatter")
+OPTICAL_ONLY = ("archive.mask_clouds", "archive.cloud_buffer", "archive.mask_snow")
 # Settings that are shown only if the task's algorithm has a certain parameter.
 REQUIRED_PARAMETER = {
     "sampler.pad_mode": "PAD_MODE",
@@ -167,6 +171,7 @@ class SettingControls:
         form = self._form
         for name, field in self.fields.items():
             is_used = field.block in blocks
+            is_used &= name not in (OPTICAL_ONLY if RADAR in blocks else RADAR_ONLY)
             if name in SHOWN_WHEN:
                 controlling_name, values = SHOWN_WHEN[name]
                 is_used &= form[controlling_name] in values

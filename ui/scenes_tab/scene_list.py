@@ -78,6 +78,7 @@ class SceneList(QTreeWidget):
         """List the features of a search's result layer, and add the layer to the map."""
         self.clear_scenes()
         field_names, rows = layer.fields().names(), []
+        orbits = {"ascending": tr("Asc."), "descending": tr("Desc.")}
         for feature in layer.getFeatures():
             scene = dict(zip(field_names, map(to_python_value, feature.attributes()), strict=True))
             self.scenes[scene["id"]] = scene | {"feature": feature.id()}
@@ -85,7 +86,7 @@ class SceneList(QTreeWidget):
             rows.append(row)
             row.setData(DATE, SCENE_ID_ROLE, scene["id"])
             cloud = None if scene["cloud"] is None else round(scene["cloud"])
-            row.setData(CLOUD, Qt.ItemDataRole.DisplayRole, scene["orbit"] or cloud)
+            row.setData(CLOUD, Qt.ItemDataRole.DisplayRole, orbits.get(scene["orbit"], cloud))
             row.setCheckState(DATE, check_state(False))
             for column in (DATE, PLATFORM, CLOUD):
                 row.setToolTip(column, plain_tooltip(scene["id"]))

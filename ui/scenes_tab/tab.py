@@ -39,14 +39,8 @@ from .scene_list import SceneList
 
 MAX_LAYERS = 12  # the most layers that a fetch adds to the map
 FETCH_ONLY_CONTROLS = (
-    "bands",
-    "indices",
-    "store",
-    "resolution",
-    "decibels",
-    "folder",
-    "login",
-    "project",
+    *("bands", "indices", "band_mapping", "quality_band", "decibels", "store", "resolution"),
+    *("folder", "login", "project"),
 )
 # These may differ between the fetches into one archive.
 PER_FETCH_CONTROLS = ("start", "end", "cloud", "folder", "login", "project")

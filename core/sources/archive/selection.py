@@ -16,7 +16,7 @@ import shapely
 from ... import crs
 from ...archive.grids import grid_from_record
 from ...archive.reader import Archive
-from ...archive.store import AREA_NAME, EXTENSION_KEY, Row, failed_sources, row_date
+from ...archive.store import AREA_NAME, EXTENSION_KEY, Row, failed_sources, row_date, row_orbit
 from ...catalog import lonlat
 from ...catalog.sensors import DECIBEL_UNIT, MIXED_ORBITS, ORBIT_DIRECTIONS, SENSORS
 from ...catalog.stac import PARSE_ERRORS
@@ -47,11 +47,16 @@ class ArchiveSelection:
         fetched = self._archive.sensor_settings(self._choose_sensor())
         self.sensor = fetched.sensor
         self.bands = self._choose_bands()
-        if not self.sensor.is_radar and (
-            settings.backscatter or settings.orbit in ORBIT_DIRECTIONS
-        ):
-            raise InputError(f"{self.name} is not radar, so it has no orbit or backscatter to set.")
-        self.orbit = self._choose_orbit(fetched.orbit) if self.sensor.is_radar else None
+        if settings.backscatter and not self.sensor.is_radar:
+            raise InputError(f"{self.name} is not Sentinel-1, so its unit cannot be changed.")
+        # Only its rows show whether a mapped collection is radar.
+        may_be_radar = self.sensor.is_radar or self.sensor.takes_mapping
+        has_orbits = may_be_radar and any(map(row_orbit, self._usable_rows()))
+        if settings.orbit in ORBIT_DIRECTIONS and not has_orbits:
+            raise InputError(f"{self.name} has no separate orbit directions to choose from.")
+        self.orbit = (
+            self._choose_orbit(fetched.orbit) if has_orbits or self.sensor.is_radar else None
+        )
         self.dates = self._rows_by_date()
 
     @property
@@ -169,12 +174,12 @@ class ArchiveSelection:
         """
         if chosen := self.settings.orbit or fetched:
             return chosen
-        coverage: dict[str | None, float] = defaultdict(float)
+        coverage: dict[str, float] = defaultdict(float)
         for row in self._archive.items(sensor=self.sensor.name):
             fraction = row.get("validFraction")
-            coverage[row.get("orbitState")] += fraction if isinstance(fraction, int | float) else 1
+            coverage[row_orbit(row)] += fraction if isinstance(fraction, int | float) else 1
         day = (self.settings.date_ or "").removeprefix(CLEAREST)
-        offered = {r.get("orbitState") for r in self._usable_rows() if _label(r).startswith(day)}
+        offered = {row_orbit(row) for row in self._usable_rows() if _label(row).startswith(day)}
         directions = [direction for direction in ORBIT_DIRECTIONS if direction in offered]
         orbit = max(directions, key=coverage.__getitem__, default=MIXED_ORBITS)
         if len(directions) > 1:
@@ -210,7 +215,7 @@ class ArchiveSelection:
         """Return the usable rows by day or, for composites, by a name such as 2023-08."""
         settings, dates = self.settings, defaultdict(list)
         for row in self._usable_rows():
-            if self.orbit in (None, MIXED_ORBITS, row.get("orbitState")):
+            if self.orbit in (None, MIXED_ORBITS, row_orbit(row)):
                 dates[_label(row)].append(row)
         if not dates:
             limits = f" of only the {self.orbit} orbit" if self.orbit in ORBIT_DIRECTIONS else ""

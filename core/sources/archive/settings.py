@@ -10,7 +10,8 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...archive.settings import ORBIT, PERIODS, SENSOR, BandName
+from ...archive.sensor_settings import ORBIT, SENSOR, BandName
+from ...archive.settings import PERIODS
 from ...catalog.indices import INDEX_BANDS
 from ...catalog.sensors import BAND_ALIASES, BANDS
 from ...errors import RecipeError

@@ -8,7 +8,7 @@ from patchmill import core
 from support.collections import RADAR_NODATA, cut_all, radar, serve, stored
 from support.fake_providers import PlanetaryComputer
 from support.inputs import write_vectors
-from support.running import manifest, read_json
+from support.running import manifest, patchmill, read_json
 from support.scenes import CRS, pixels
 from support.stac_server import paths, rows
 
@@ -70,7 +70,7 @@ def test_the_recorded_item_is_signed_and_read(data, stac):
         provider_options=service.options | {"stac_url": stac.stub_catalogue},
     )
     (row,) = rows(fetched)
-    assert (row["datetime"], row["orbitState"]) == (
+    assert (row["datetime"], row["patchmill"]["orbit"]) == (
         "2024-04-19T04:59:04.220006+00:00",
         "descending",
     )
@@ -94,7 +94,7 @@ def test_a_scene_is_cut_as_power_or_in_decibels(stac, encoding):
 def test_composites_average_power_and_keep_directions_apart(stac, orbits):
     keys = {"temporal_mode": "composite", "reduce": "mean", "output": {"decibels": True}}
     fetched = fetch(stac, **keys)
-    assert [row["orbitState"] for row in rows(fetched)] == list(orbits)
+    assert [row["patchmill"]["orbit"] for row in rows(fetched)] == list(orbits)
     for path, (orbit, scenes) in zip(paths(fetched), orbits.items(), strict=True):
         expected = decibels(np.nanmean(scenes, axis=0))
         assert_close(stored(path), expected)
@@ -103,6 +103,14 @@ def test_composites_average_power_and_keep_directions_apart(stac, orbits):
     mixed = fetch(stac, {"name": "sentinel1", "orbit": "mixed"}, name="mixed", **keys)
     expected = decibels(np.nanmean([*orbits["ascending"], *orbits["descending"]], axis=0))
     assert_close(cut_all(stac, mixed)[1]["image"], expected)
+
+
+def test_radar_through_a_band_mapping_keeps_directions_apart_too(stac, orbits):
+    options = {"stac_url": stac.stub_catalogue, "collection": "sentinel-1-rtc"}
+    sensor = {"name": "custom", "bands": {"vv": "vv", "vh": "vh"}}
+    fetched = fetch(stac, sensor, provider_options=options, temporal_mode="composite")
+    for orbit, scenes in orbits.items():
+        assert_close(cut_all(stac, fetched, orbit=orbit)[1]["image"], np.nanmedian(scenes, axis=0))
 
 
 def test_coarser_pixels_average_power(stac):
@@ -147,6 +155,15 @@ def test_a_change_pair_has_one_direction_and_one_unit(stac, orbits):
     pair({"date": ASCENDING[1], "orbit": "mixed"}, {"date": DESCENDING[2], "orbit": "mixed"})
 
 
+def test_sites_in_different_units_are_not_merged(stac):
+    radar(stac, "2023-06-01")
+    fetched = fetch(stac)
+    linear = cut_all(stac, fetched)[0].folder.rename(stac.folder / "linear")
+    in_decibels = cut_all(stac, fetched, backscatter="db")[0].folder
+    printed = patchmill("merge", stac.folder / "both", linear, in_decibels, code=1)
+    assert "in different units" in printed
+
+
 def test_scenes_are_chosen_by_orbit_and_polarisation(stac, orbits):
     radar(stac, "2023-06-25", bands=("hh", "hv"))
     fetched = fetch(stac, {"name": "sentinel1", "orbit": "ascending"})
@@ -155,7 +172,7 @@ def test_scenes_are_chosen_by_orbit_and_polarisation(stac, orbits):
     on_track = fetch(stac, {"name": "sentinel1", "relative_orbits": [51]}, name="track")
     assert tuple(row["date"] for row in rows(on_track)) == DESCENDING
     one_each = fetch(stac, name="few", filters={"clearest": 1})
-    assert sorted(row["orbitState"] for row in rows(one_each)) == list(orbits)
+    assert sorted(row["patchmill"]["orbit"] for row in rows(one_each)) == list(orbits)
 
 
 @pytest.mark.parametrize(

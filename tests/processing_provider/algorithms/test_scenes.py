@@ -22,6 +22,7 @@ from qgis.PyQt.QtCore import QSize
 from qgis.PyQt.QtNetwork import QSslCertificate
 
 from patchmill import core
+from support.collections import hls, other, radar, stored
 from support.earth_engine import PROJECT
 from support.fake_providers import NAME, SECRET, RequesterPays
 from support.inputs import write_vectors
@@ -94,6 +95,33 @@ def test_search_downloads_nothing_and_a_fetch_takes_only_the_selected(scenes, st
     scenes("fetchscenes", SCENES=QgsProcessingFeatureSourceDefinition(layer.id(), True))
     archive = core.open_archive(stac.folder / "scenes")
     assert [row["date"] for row in archive.items(None)] == ["2023-08-02"]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "bands", "dtype"),
+    [
+        ({"SENSOR": "sentinel1", "ORBIT": "descending"}, ["vv", "vh"], "float32"),
+        (
+            {"SENSOR": "sentinel1", "RELATIVE_ORBITS": "44", "DECIBELS": True},
+            ["vv", "vh"],
+            "float32",
+        ),
+        ({"SENSOR": "hls", "BANDS": "red,nir"}, ["red", "nir", "fmask"], "int16"),
+        ({"COLLECTION": "other", "BAND_MAPPING": "{height: a}"}, ["height"], "float32"),
+    ],
+)
+def test_each_kind_of_collection_is_fetched_and_shown(scenes, stac, parameters, bands, dtype):
+    radar(stac, "2023-08-01")
+    radar(stac, "2023-08-02", "descending")
+    hls(stac, "2023-08-03")
+    other(stac, "2023-08-04", {"a": np.indices((64, 64), "float32").sum(0) + 900})
+    extent = "{0},{2},{1},{3} [EPSG:32633]".format(*pixels(0, 0, 60, 60).bounds)
+    where = {"PROVIDER": "planetary_computer", "STAC_URL": stac.stub_catalogue, "EXTENT": extent}
+    assert scenes("fetchscenes", **where | {"BANDS": None} | parameters)["ACQUIRED_COUNT"] == 1
+    ((path, row, file),) = core.open_archive(stac.folder / "scenes").files()
+    assert (list(file["bandScaleOffset"]), stored(path).dtype) == (bands, dtype)
+    layer = layers()[f"{row['date']} {row['itemId']}"]
+    assert centre_colour(layer) not in ((0, 0, 0), (255, 255, 255))
 
 
 def test_loading_an_archive_adds_styled_dated_layers_and_changes_no_file(scenes, stac):

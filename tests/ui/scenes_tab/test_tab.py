@@ -1,11 +1,13 @@
 """The Scenes tab, against a local STAC server."""
 
+import numpy as np
 import pytest
 from qgis.core import QgsCoordinateReferenceSystem, QgsRasterLayer, QgsRectangle
 from qgis.PyQt.QtCore import Qt
 
 from patchmill import core
 from support.analyst import CONTROL
+from support.collections import other, radar
 from support.earth_engine import PROJECT
 from support.scenes import CRS, sentinel
 from support.server import Response
@@ -74,6 +76,45 @@ def test_search_tick_fetch_and_build(analyst, tab, stac, here):
     assert (analyst.tabs.currentWidget(), analyst.build.form["date"]) == (analyst.build, DAYS[2])
     analyst.run()
     assert analyst.review.table.manifest.sources[0].bands == ["blue", "green", "red", "nir"]
+
+
+def test_radar_is_fetched_in_decibels_and_built_from_the_chosen_date(analyst, tab, stac, here):
+    for day, direction in zip(DAYS, ("ascending", "descending", "descending"), strict=False):
+        radar(stac, day, direction, side=400)
+    analyst.set(tab.form, provider="planetary_computer", catalogue=stac.stub_catalogue)
+    analyst.set(tab.form, sensor="sentinel1", decibels=True)
+    assert (tab.form["bands"], tab.form.is_shown("cloud")) == (["vv", "vh"], False)
+    search(analyst)
+    assert column(tab, 2) == ["Asc.", "Desc.", "Desc."]
+    analyst.click(tab.tick_all)
+    fetch(analyst)
+    analyst.click_row(tab.list, 0, column=1)
+    analyst.click(tab.build_button)
+    analyst.settle()
+    assert analyst.build.form.is_shown("archive.orbit")
+    analyst.run()
+    dataset = core.open_dataset(here / "sentinel1_segmentation")
+    assert np.nanmedian(dataset[0]["image"]) == pytest.approx(-10.3, abs=0.2)
+
+
+def test_another_collection_is_fetched_through_its_band_mapping(analyst, tab, stac):
+    values = np.arange(400 * 400, dtype="uint16").reshape(400, 400)
+    other(stac, DAYS[0], {"a": values, "q": np.zeros((400, 400), "uint8")})
+    analyst.set(tab.form, catalogue=stac.stub_catalogue, sensor="custom")
+    search(analyst)
+    assert "give the collection and its band mapping" in tab.message.message
+    mapping, quality = "height: {asset: a, nodata: 0}", "asset: q\nencoding: bitmask\ncloud: [1]"
+    analyst.set(tab.form, collection="other", band_mapping=mapping, quality_band=quality)
+    analyst.click(tab.search_button)
+    analyst.settle()
+    analyst.click(tab.tick_all)
+    fetch(analyst)
+    assert "states no scale" in tab.message.message
+    analyst.set(tab.form, band_mapping=mapping.replace("}", ", scale: 0.5}"))
+    fetch(analyst)
+    assert column(tab, 3) == ["Fetched"]
+    (layer,) = (x for x in analyst.project.mapLayers().values() if isinstance(x, QgsRasterLayer))
+    assert 30_000 < layer.renderer().contrastEnhancement().maximumValue() < 2**15
 
 
 def test_failed_scene_shows_reason_and_can_be_retried(analyst, tab, stac):
