@@ -37,7 +37,7 @@ class UnclearOffsetError(ServiceError):
 
 
 def band_scalings(
-    scene: Scene, in_files: Mapping[str, Scaling], others: Sequence[Scene], preview: ReadPreview
+    scene: Scene, in_files: Mapping[str, Scaling], others: Iterable[Scene], preview: ReadPreview
 ) -> tuple[dict[str, Scaling], Decision | None]:
     """Return the scaling of each band, and the evidence if the offset had to be inferred.
 
@@ -78,7 +78,7 @@ def neighbours(scene: Scene, others: Iterable[Scene]) -> list[Scene]:
 
 
 def _infer_offset(
-    scene: Scene, bands: Sequence[str], others: Sequence[Scene], preview: ReadPreview
+    scene: Scene, bands: Sequence[str], others: Iterable[Scene], preview: ReadPreview
 ) -> Decision:
     band = _compared_band(scene) or bands[0]
     if decision := _from_own_pixels(scene, list(dict.fromkeys([band, *bands])), preview):

@@ -99,6 +99,8 @@ class Sensor:
             mask |= stored != stored  # NaN
         if self.saturated is not None:
             mask |= stored == self.saturated
+            if self.has_baselines:  # a provider that removes ESA's offset shifts this value too
+                mask |= stored == self.saturated - 1000
         return mask
 
 

@@ -166,6 +166,7 @@ FUNCTIONS = {
     "Image.select": lambda a: _selected(a["input"], a["bandSelectors"]),
     "Image.linkCollection": _linked,
     "Image.gte": lambda a: a["image1"].each(lambda v, g: v >= a["image2"].first(g)),
+    "Image.max": lambda a: a["image1"].each(lambda v, g: np.ma.maximum(v, a["image2"].first(g))),
     "Image.updateMask": lambda a: a["image"].each(
         lambda v, g: np.ma.masked_where(~a["mask"].first(g).filled(False), v)
     ),

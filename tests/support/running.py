@@ -44,6 +44,8 @@ def with_mapcv_defaults(keys):
         state(keys.setdefault(task, {}), min_visible=0.3)
     if keys.get("split") is not None:
         state(keys["split"], strategy="spatial")
+    if isinstance(imagery := keys.get("imagery"), dict) and imagery.get("type") == "stac_cog":
+        state(imagery, encoding="native", scl_mask=[])
     if "path" in keys.get("region", {}):
         state(keys["region"], clip=False)
     for labels in (keys.get("labels"), *map(keys.get("change", {}).get, ("before", "after"))):

@@ -11,7 +11,8 @@ from rasterio import Affine
 from .inputs import in_crs, write_raster
 
 CRS, WEST, NORTH, SIDE = "EPSG:32633", 499_980, 5_200_020, 600
-CLEAR, CLOUD, SHADOW = 4, 9, 3
+CLEAR, BARE, CLOUD, SHADOW = 4, 5, 9, 3
+UNCLEAR = {"earthsearch:boa_offset_applied": False}  # a record that leaves the offset open
 LANDSAT_CLEAR, LANDSAT_CLOUD, LANDSAT_SHADOW = 21824, 22280, 23888
 SENTINEL_SIZES = {"blue": 1, "green": 1, "red": 1, "nir": 1, "swir16": 2, "swir22": 2}
 LANDSAT_KEYS = ("blue", "green", "red", "nir08", "swir16", "swir22")
@@ -121,6 +122,15 @@ def sentinel(
             **storage,
         )
     return _publish(stac, scene, scl > 0)
+
+
+def uniform_sentinel(stac, day, properties=(), *, tile="33TWM", scl=CLEAR, **bands):
+    """Serve a Sentinel-2 scene of 64 by 64 pixels. Each band is one stored value, or an array."""
+    scene = sentinel(stac, day, tile=tile, side=64, bands=bands, properties=properties)
+    for key, values in (bands | {"scl": scl}).items():
+        scene.arrays[key][:] = values
+        store(stac, scene, key, SENTINEL_SIZES.get(key, 2), scene.item["assets"][key])
+    return scene
 
 
 def landsat(

@@ -119,8 +119,11 @@ class ComputedBand(Source):
         asset = next(record for record in scene.record["assets"].values() if record["href"] == href)
         image_id, _, self._name = href.removeprefix(SCHEME).partition("#")
         self._session, self._crs_code = session, asset["proj:code"]
+        image = session.ee.Image(image_id).select(self._name)
+        if band != scene.sensor.qa:  # dark water can be 0 there, which is NoData here
+            image = image.max(1)
         # Earth Engine does not document the value of masked pixels, so set them to `fill`.
-        self._image = session.ee.Image(image_id).select(self._name).unmask(fill, False).toUint16()
+        self._image = image.unmask(fill, False).toUint16()
         a, b, c, d, e, f = map(float, asset["proj:transform"])
         grid = Grid(crs.canonical(self._crs_code), (a, b, c, d, e, f), *asset["proj:shape"])
         self.profile = Profile(grid, (Band(band),), "uint16", fill, scene.id, {})

@@ -2,12 +2,15 @@
 
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ... import crs
+from ...catalog.quality import SCL
+from ...catalog.sensors import SENTINEL2
 from ...errors import InputError, join_names
 from ...formats.tiff import Band
 from ...grid import Array, Grid, Window
@@ -40,11 +43,16 @@ def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
     else:
         root = RemoteAddress(path, downloads.client) if is_url(path) else Path(path)
         store = ZarrStore(root, downloads)
-    names = {*settings.bands, *([SCL_BAND] if settings.scl_mask else [])}
+    quality = settings.stated_quality
+    if settings.scl_mask is None:
+        with suppress(InputError):  # Level-1C has no scene classification
+            _find_group(store, SCL_BAND, settings.resolution)
+            quality = SCL
+    names = {*settings.bands, *([SCL_BAND] if quality else [])}
     bands = {name: _ResampledBand(store, name, settings.resolution) for name in sorted(names)}
     cache_bytes = CACHED_CHUNKS * sum(band.array.chunk_bytes for band in bands.values())
     downloads.enlarge_cache(min(cache_bytes, MAX_CACHE_BYTES))
-    mask = SceneMask(bands[SCL_BAND], settings.scl_mask) if settings.scl_mask else None
+    mask = SceneMask(bands[SCL_BAND], quality, bool(settings.scl_mask)) if quality else None
     layers = [bands[name] for name in settings.bands]
     grid = layers[0].profile.grid
     if any(band.profile.grid != grid for band in bands.values()):
@@ -122,12 +130,19 @@ class _ResampledBand(Source):
             values = self._upsample(rows, cols)
         elif (factor := self._downsampling) > 1:
             slices = (slice(axis.start * factor, axis.stop * factor) for axis in (rows, cols))
-            stored, centre = self.array.read(*slices), factor // 2
+            stored, centre = self._read_stored(*slices), factor // 2
             blocks = stored.reshape(window.height, factor, window.width, factor)
             values = blocks[:, centre, :, centre] if self._is_scl else blocks.mean(axis=(1, 3))
         else:
-            values = self.array.read(rows, cols)
+            values = self._read_stored(rows, cols)
         return Pixels(values.astype(np.float32)[None], none_if_all_valid(np.isfinite(values)))
+
+    def _read_stored(self, *slices: slice) -> Array:
+        """Read the array at its own resolution, with NaN for saturated pixels."""
+        values, attributes = self.array.read(*slices), self.array.attributes
+        stored = (values - attributes.get("add_offset", 0)) / attributes.get("scale_factor", 1)
+        values[stored.round() == SENTINEL2.saturated] = np.nan
+        return values
 
     def _upsample(self, rows: slice, cols: slice) -> Array:
         """Interpolate bilinearly between pixel centres. A NaN spreads to its neighbours."""
@@ -136,7 +151,7 @@ class _ResampledBand(Source):
             position = (2 * np.arange(span.start, span.stop) + 1 - factor) / (2 * factor)
             positions.append((position.round() if self._is_scl else position).clip(0, size - 1))
         slices = [slice(math.floor(axis[0]), math.ceil(axis[-1]) + 1) for axis in positions]
-        values = self.array.read(*slices)
+        values = self._read_stored(*slices)
         for position, span in zip(positions, slices, strict=True):
             low, high = (snap(position).astype(int) - span.start for snap in (np.floor, np.ceil))
             weight = (position % 1)[:, None]

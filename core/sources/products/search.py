@@ -25,13 +25,15 @@ class SearchResult:
     """The selected item, and what is needed to read its assets."""
 
     item: stac.Item
+    others: list[stac.Item]  # all that the search found
     fingerprint: dict[str, Any]
     client: Client
     provider: Provider | None  # signs the assets
 
-    def address(self, asset_key: str, setting: str) -> RemoteAddress:
-        """Return where to read an asset. `setting` is the recipe key that names it."""
-        item, keys = self.item, self.item.record["assets"]
+    def address(self, asset_key: str, setting: str, item: stac.Item | None = None) -> RemoteAddress:
+        """Return where to read an asset of the item, or another. `setting` is its recipe key."""
+        item = item or self.item
+        keys = item.record["assets"]
         if asset_key not in keys:
             hint = did_you_mean(asset_key, keys) or f" It has {join_names(keys)}."
             raise InputError(
@@ -85,7 +87,10 @@ def suitable_items(
     clear.sort(key=lambda i: (i.id != search.prefer, _cloud_percent(i), i.datetime, i.id))
     provider = signing_provider(catalog, client, context.host)
     origin = {"catalog": title, "collection": search.collection}
-    return [SearchResult(i, {"stac": origin | {"item": i.id}}, client, provider) for i in clear]
+    return [
+        SearchResult(item, items, {"stac": origin | {"item": item.id}}, client, provider)
+        for item in clear
+    ]
 
 
 def item_attribution(item: stac.Item) -> str | None:

@@ -8,13 +8,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar
 
+from ...catalog.quality import SCL, Quality
 from ...errors import RecipeError
 from ...formats.times import parse_utc
 from ...host import Host
 from ...net.urls import is_url
 from ...raster.source import Profile
 from ...settings.blocks import Block, required, setting
-from ...settings.kinds import KeyPath, Kind, ListOf, Number, PathOrUrl, Text, integer
+from ...settings.kinds import Choice, KeyPath, Kind, ListOf, Number, PathOrUrl, Text, integer
 from ...settings.secrets import url_without_secrets
 from ..base import Imagery, Probe
 
@@ -107,14 +108,20 @@ class ProductImagery(Imagery):
 
     search: Search | None = setting(Block(Search), "Finds the product in a catalogue.")
     scl_mask: tuple[int, ...] | None = setting(
-        ListOf(integer(0, MAX_SCL_CLASS), unique=False),
-        "Scene classes that count as missing. Clouds and their shadows are 3, 8, 9 and 10.",
+        ListOf(integer(0, MAX_SCL_CLASS), allow_empty=True, unique=False),
+        "Scene classes that count as missing, besides 1 (defective). Default: cloud and its "
+        "shadow, which are 3, 8, 9 and 10, if there is a quality band. `[]` ignores that band.",
         title="Masked SCL classes",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "scl_mask", self.scl_mask and tuple(sorted({*self.scl_mask})))
+
+    @property
+    def stated_quality(self) -> Quality | None:
+        """The meaning of the scene classes, if `scl_mask` lists some."""
+        return replace(SCL, cloud=self.scl_mask) if self.scl_mask else None
 
     def probe(self, host: Host, output: Path) -> Probe:
         return Probe()  # the product cannot be opened yet, since a search needs the area
@@ -136,7 +143,7 @@ class ProductImagery(Imagery):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CogImagery(ProductImagery):
-    """The unscaled COGs of one STAC item, on the grid of the finest band. It needs a `region`."""
+    """The COGs of one STAC item, on the grid of the finest band. It needs a `region`."""
 
     default_catalog = "https://earth-search.aws.element84.com/v1"
 
@@ -148,6 +155,20 @@ class CogImagery(ProductImagery):
         title="Assets",
     )
     scl_asset: str = setting(Text(), "The asset that holds the scene classes.", "scl")
+    encoding: str | None = setting(
+        Choice("float32", "native"),
+        "`float32` applies each asset's scale and offset, and `native` copies the stored values. "
+        "Default: `float32` if an asset has a scale or an offset.",
+        patchmill_only=True,
+        title="Values",
+    )
+
+    def with_recorded_bands(
+        self, fingerprint: dict[str, Any], notes: dict[str, Any], *, is_legacy: bool
+    ) -> CogImagery:
+        """Keep the stored values if the dataset has them, since its stretch relies on them."""
+        is_native = "stac" in fingerprint and (is_legacy or notes.get("encoding") == "native")
+        return replace(self, encoding=self.encoding or "native") if is_native else self
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...catalog.quality import Quality
 from ...grid import Bools, Window
 from ...raster.band_contents import require_data_in_every_band
 from ...raster.sampling import sample_windows
@@ -18,10 +19,18 @@ from .settings import MAX_SCL_CLASS
 
 
 class SceneMask(NamedTuple):
-    """A scene classification band, and the classes in it that count as missing."""
+    """A quality band, and what its values mean."""
 
     band: Source
-    classes: Sequence[int]
+    quality: Quality
+    is_stated: bool  # by the recipe's `scl_mask`
+
+    def clear(self, window: Window) -> Bools:
+        (values, *_), valid = self.band.read(window)
+        is_clear = self.quality.masks(values).clear
+        if self.quality.encoding == "classes":
+            is_clear &= values <= MAX_SCL_CLASS
+        return is_clear if valid is None else is_clear & valid
 
 
 class ProductInfo(NamedTuple):
@@ -50,8 +59,12 @@ class BandStack(Source):
         self._layers, self._mask = layers, mask
         profiles = [layer.profile for layer in layers]
         is_categorical = [n in p.categorical for p in profiles for n in range(len(p.bands))]
-        fingerprint = info.fingerprint | ({"scl_mask": list(mask.classes)} if mask else {})
+        fingerprint = dict(info.fingerprint)
         notes = {key: note for profile in profiles for key, note in profile.notes.items()}
+        if mask and mask.is_stated:
+            fingerprint["scl_mask"] = list(mask.quality.cloud)
+        elif mask:
+            notes["cloud_mask"] = mask.quality.cloud_record()
         notes["parts_sha256"] = hashlib.sha256(repr(info.versions).encode()).hexdigest()
         self.profile = replace(
             profiles[0],
@@ -94,9 +107,7 @@ class BandStack(Source):
             self._check_every_band()
         valid = reduce(combine_masks, masks)
         if self._mask:
-            classes, classes_valid = self._mask.band.read(window)
-            is_clear = (classes[0] <= MAX_SCL_CLASS) & ~np.isin(classes[0], self._mask.classes)
-            is_clear &= True if classes_valid is None else classes_valid
+            is_clear = self._mask.clear(window)
             if self.profile.nodata is not None:
                 values[:, ~is_clear] = self.profile.nodata
             valid = combine_masks(valid, is_clear)

@@ -19,7 +19,17 @@ from support.running import (
     with_mapcv_defaults,
     write_recipe,
 )
-from support.scenes import COG, degree_box, degrees, sentinel
+from support.scenes import (
+    BARE,
+    CLOUD,
+    COG,
+    UNCLEAR,
+    degree_box,
+    degrees,
+    landsat,
+    sentinel,
+    uniform_sentinel,
+)
 from support.server import Response
 
 REGION = degree_box(101, 101, 420, 380)
@@ -111,7 +121,7 @@ def test_an_asset_keeps_all_its_bands_and_types_can_differ(stac, tmp_path):
     scene, visual = cloudy(stac, "2023-06-05", 1), noise(shape=(600, 600))
     write_raster(stac.files / scene.id / "visual.tif", visual, scene.transform, scene.crs)
     scene.item["assets"]["visual"] = {"href": f"../files/{scene.id}/visual.tif"}
-    keys = job(stac, bands=["visual", "red", "scl"])
+    keys = job(stac, bands=["visual", "red", "scl"], encoding="native")
     edges = scenes.pixels(100, 100, 228, 228).bounds
     keys["region"] = dict(zip(REGION, edges, strict=True), crs=scene.crs)
     make(tmp_path, **keys)
@@ -122,10 +132,59 @@ def test_an_asset_keeps_all_its_bands_and_types_can_differ(stac, tmp_path):
         assert patch.descriptions == ("visual_1", "visual_2", "visual_3", "red", "scl")
 
 
+def first_patch(stac, folder, day, **imagery):
+    """Return the one patch of a scene of 64 by 64 pixels."""
+    keys = job(stac, {"datetime": day}, **imagery)
+    keys["region"] = dict(
+        zip(REGION, scenes.pixels(8, 8, 56, 56).bounds, strict=True), crs=scenes.CRS
+    )
+    keys["sampler"] = {"patch_size": 48, "max_empty_ratio": 1}
+    make(folder, name := day[:10], **keys)
+    return core.open_dataset(folder / name, "all")[0]["image"]
+
+
+def test_default_values_are_reflectance_without_cloud_or_defects_in_any_baseline(stac, tmp_path):
+    ground, scl = np.random.default_rng(0).integers(1, 5000, (64, 64)), np.full((64, 64), 4)
+    scl[10:12], scl[14:16] = CLOUD, 1
+    expected = np.where(scl == 4, ground.astype("float32") * np.float32(1e-4), np.nan)
+    expected[20] = np.nan
+    for day, (baseline, flag, shift) in enumerate(
+        [("03.01", False, 0), ("04.00", None, 1000), ("04.00", False, 0), ("05.09", True, 0)], 1
+    ):
+        record = {"s2:processing_baseline": baseline, "earthsearch:boa_offset_applied": flag}
+        red = ground + shift
+        red[20] = 65535
+        scene = uniform_sentinel(stac, f"2023-06-0{day}", record, red=red, scl=scl)
+        if flag is None:  # Planetary Computer declares nothing
+            del scene.item["assets"]["red"]["raster:bands"]
+        patch = first_patch(stac, tmp_path, f"2023-06-0{day}", bands=["red"])
+        np.testing.assert_array_equal(patch[0], expected[8:56, 8:56], strict=True)
+
+
+def test_an_unclear_offset_comes_from_another_item_or_is_refused(stac, tmp_path):
+    uniform_sentinel(stac, "2023-06-01", UNCLEAR, red=4000, scl=BARE)
+    uniform_sentinel(stac, "2023-06-06", red=3100, scl=BARE)
+    with pytest.raises(core.InputError, match=r"Widen search\.datetime"):
+        first_patch(stac, tmp_path, "2023-06-01", bands=["red"])
+    patch = first_patch(stac, tmp_path, "2023-06-01/2023-06-30", bands=["red"])
+    np.testing.assert_allclose(patch, 0.3, rtol=1e-6)
+
+
+def test_landsat_is_masked_reflectance_and_another_asset_has_its_declared_scale(stac, tmp_path):
+    scene = landsat(stac, "2023-06-01", side=64, clouds=[np.s_[5:8]], collection="sentinel-2-l2a")
+    declared = {"raster:bands": [{"scale": 0.00341802, "offset": 149}]}
+    scene.item["assets"]["lwir11"] = scene.item["assets"]["blue"] | declared
+    patch = first_patch(stac, tmp_path, "2023-06-01", bands=["red", "lwir11"])
+    stored = np.array([scene.arrays[key][3:19, 3:19] for key in ("red", "blue")])
+    expected = stored * [[[2.75e-05]], [[0.00341802]]] + [[[-0.2]], [[149]]]
+    expected[:, 2:5] = np.nan
+    np.testing.assert_allclose(patch[:, :16, :16], expected, rtol=1e-6, atol=1e-7)
+
+
 def test_only_the_tiles_under_kept_patches_are_fetched(stac, tmp_path):
     scene = sentinel(stac, "2023-06-05")
     labels = write_vectors(tmp_path / "a.gpkg", [scenes.pixels(280, 280, 300, 300)], scene.crs)
-    keys = job(stac, bands=["red"]) | {"region": degree_box(1, 1, 590, 590)}
+    keys = job(stac, bands=["red"], scl_mask=[]) | {"region": degree_box(1, 1, 590, 590)}
     keys |= {"labels": {"path": labels}, "sampler": {"patch_size": 128, "min_label_ratio": 0.01}}
     assert make(tmp_path, **keys).patches == 1
     with rasterio.open(stac.files / scene.id / "red.tif") as file:

@@ -34,8 +34,9 @@ def server(store, quick_retries):
         yield server
 
 
-def cut(folder, path, output="out", *, keys=(), **imagery):
-    imagery = {"type": "eopf_zarr", "path": path, "bands": ["B04", "b11"]} | imagery
+def cut(folder, path, output="out", *, keys=(), **settings):
+    imagery = {"type": "eopf_zarr", "path": path, "bands": ["B04", "b11"], "scl_mask": []}
+    imagery |= settings
     defaults = {"sampler": {"patch_size": 50}, "writer": {"image_format": "npy"}}
     return make(folder, output, imagery=imagery, **defaults | dict(keys))
 
@@ -64,6 +65,14 @@ def expected(store, band, stored_metres, wanted):
         resampling=Resampling.bilinear if stored_metres > wanted else Resampling.average,
     )
     return result
+
+
+def test_cloud_and_saturation_are_missing_by_default_even_in_an_average(store, tmp_path):
+    zarr.open(store)[f"{REFLECTANCE}/r10m/b08"][1, 1] = 65535
+    cut(tmp_path, store, resolution=20, bands=["b08"], scl_mask=None)
+    values = expected(store, "b08", 10, 20)
+    values[zarr.open(store)[f"{CLASSES}/r20m/scl"][:] != 4] = values[0, 0] = np.nan
+    np.testing.assert_allclose(joined(tmp_path / "out")[0], values, atol=1e-6)
 
 
 @pytest.mark.parametrize(
