@@ -147,6 +147,10 @@ WRITE_CHECKSUMS = remedy(
     cli="`patchmill verify --write-checksums`.",
     algorithm="WRITE_CHECKSUMS in the algorithm 'Verify'.",
 )
+CHECK_NETWORK = (
+    remedy(cli="`patchmill doctor --network`", algorithm="'Check Network' in the Scenes tab")
+    + " tests the connection."
+)
 YOLO_EXPORT = remedy(cli="`patchmill export --format yolo-seg`", algorithm="An export as yolo-seg")
 CLASSES_SETTING = setting_name("labels.classes", parameter="CLASSES", dock="the class table")
 LINE_WIDTH = setting_name("labels.buffer.line", parameter="LINE_WIDTH", dock="'Line width'")

@@ -13,7 +13,9 @@ from ..catalog.providers.base import Provider
 from ..catalog.scene import Scene, parse_scene
 from ..catalog.sensors import MIXED_ORBITS
 from ..catalog.stac import PARSE_ERRORS
-from ..errors import EmptyError, InputError, ServiceError, join_names
+from ..errors import EmptyError, InputError, OutageError, ServiceError, join_names
+from ..parallel.progress import Progress
+from ..remedies import CHECK_NETWORK
 from ..report import Report
 from .area import SceneArea
 from .grids import ArchiveGrid, assign_grids
@@ -93,10 +95,7 @@ def discover(
         try:
             scenes = {s.id: s for s in _search_scenes(provider, settings, discovery, report)}
         except ServiceError as error:
-            raise ServiceError(
-                f"The search service failed: {error}. Try again later, or check the connection, "
-                "the proxy and provider_options.stac_url."
-            ) from None
+            raise _search_error(error) from None
         candidates = _filter_scenes(scenes.values(), settings, discovery)
         selected, excluded = _choose_versions(candidates, settings.processing_version_policy)
         if excluded:
@@ -114,17 +113,31 @@ def discover(
     return discovery
 
 
+def _search_error(error: ServiceError) -> ServiceError:
+    problem = f"The search service failed: {error}. "
+    if isinstance(error, OutageError):
+        return OutageError(problem + "Running again continues the search. " + CHECK_NETWORK)
+    return ServiceError(problem + "Check the catalogue's address. " + CHECK_NETWORK)
+
+
 def _search_scenes(
     provider: Provider, settings: SensorSettings, discovery: Discovery, report: Report
 ) -> Iterator[Scene]:
     sensor, malformed = settings.sensor, []
-    for start, end in merge_adjacent(discovery.windows):
+    periods = list(merge_adjacent(discovery.windows))
+    progress = Progress(provider.client.host, len(periods), "searches")
+    for start, end in periods:
         interval = f"{start}T00:00:00Z/{end}T23:59:59.999Z"
         for item in provider.search(sensor.name, interval, discovery.area.shape):
             try:
-                yield parse_scene(item, sensor, provider.options.bands or {})
+                if item.is_deprecated:
+                    discovery.skipped["that are deprecated"] += 1
+                else:
+                    yield parse_scene(item, sensor, provider.options.bands or {})
             except (*PARSE_ERRORS, InputError, RecursionError):
                 malformed.append(str(item.record.get("id"))[:80])
+        if len(periods) > 1:
+            progress.advance()
     if malformed:
         discovery.skipped["that are malformed"] += len(malformed)
         names = join_names(malformed, 5)

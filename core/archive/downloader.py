@@ -178,7 +178,8 @@ class SceneDownloader:
         if self.journal.is_on_disk(match.key):  # it is acquired; only measuring its cloud failed
             return
         failures, error = self.runner.failures[match.key], self.runner.errors[match.key]
-        status = {"status": "failed", "error": error} if failures else {"lastError": error}
+        has_failed = self.runner.has_failed(match)
+        status = {"status": "failed", "error": error} if has_failed else {"lastError": error}
         self.journal.record(self._scene_row(match) | status | attempt_record(failures))
 
 

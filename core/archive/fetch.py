@@ -17,6 +17,7 @@ from typing import Any
 from .. import files
 from ..catalog.providers.base import Provider
 from ..catalog.registry import provider_class
+from ..catalog.saved_pages import SavedPages
 from ..catalog.scaling import ESA_OFFSET
 from ..errors import CancelledError, DatasetError, EmptyError, StoppedError, join_names, pluralize
 from ..host import Host
@@ -68,7 +69,9 @@ class Fetched:
 def open_provider(request: Request, host: Host) -> Iterator[Provider]:
     provider_type = provider_class(request.provider)
     with closing(Client(host, provider_type.connections)) as client:
-        yield provider_type(client, host, request.provider_options, fetch_scope(request))
+        provider = provider_type(client, host, request.provider_options, fetch_scope(request))
+        with SavedPages() as provider.saved_pages:
+            yield provider
 
 
 def existing_manifest(request: Request, area: SceneArea) -> dict[str, Any]:

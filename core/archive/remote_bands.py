@@ -16,7 +16,7 @@ from .. import crs
 from ..catalog.providers.base import Provider
 from ..catalog.scaling import Scaling
 from ..catalog.sensors import Sensor
-from ..errors import InputError, ServiceError
+from ..errors import InputError, OutageError, ServiceError
 from ..grid import Array, Window
 from ..raster import lattice
 from ..raster.source import Pixels, Source
@@ -148,7 +148,8 @@ class RemoteBand:
             is_from_gdal = any(isinstance(e, GDAL_ERRORS) for e in (error, error.__cause__))
             mentions_temp_file = self.file.local_path and self.file.local_path.name in str(error)
             problem = fallback if is_from_gdal or mentions_temp_file else error
-            raise ServiceError(f"band {self.name}: {problem}") from None
+            error_class = OutageError if isinstance(error, OutageError) else ServiceError
+            raise error_class(f"band {self.name}: {problem}") from None
 
 
 class _Masked(Source):

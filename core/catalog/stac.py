@@ -18,6 +18,7 @@ from ..formats.times import parse_utc
 from ..net.client import Client, HttpRequest, HttpResponse, redact_urls, same_host
 from ..net.urls import basic_auth_header, split_url
 from . import lonlat
+from .saved_pages import SavedPages
 
 MAX_ITEMS = 500_000
 MAX_STALE_PAGES = 5  # consecutive pages without a new item
@@ -71,6 +72,11 @@ class Item:
         cloud = self.properties.get("eo:cloud_cover")
         return float(cloud) if cloud is not None and 0 <= float(cloud) <= 100 else None
 
+    @property
+    def is_deprecated(self) -> bool:
+        """Whether the catalogue has withdrawn the item, usually for a later version."""
+        return self.properties.get("deprecated") is True
+
     @cached_property
     def footprint(self) -> Geometry | None:
         if not self.record.get("geometry"):
@@ -120,20 +126,23 @@ def search(
     *,
     page_size: int = DEFAULT_PAGE_SIZE,
     where: dict[str, str] | None = None,
+    saved: SavedPages | None = None,
 ) -> Iterator[Item]:
     """Yield the items of a collection that touch the bounding box of a lon/lat area.
 
     `interval` is a STAC `start/end`. `where` gives property values that an item must have, and
-    needs a server with the query extension.
+    needs a server with the query extension. Pages are kept in `saved`, and taken from it.
     """
     query = {"collections": [collection], "datetime": interval, "limit": page_size}
     if where:
         query["query"] = {name: {"eq": value} for name, value in where.items()}
     for box in lonlat.search_boxes(area):
-        yield from _follow_pages(client, catalog_url, query | {"bbox": list(box)})
+        yield from _follow_pages(client, catalog_url, query | {"bbox": list(box)}, saved)
 
 
-def _follow_pages(client: Client, catalog_url: str, query: dict[str, Any]) -> Iterator[Item]:
+def _follow_pages(
+    client: Client, catalog_url: str, query: dict[str, Any], saved: SavedPages | None
+) -> Iterator[Item]:
     """Follow the pages of a search, and yield each item once."""
     scheme, _, path, parameters = split_url(catalog_url)
     url = f"{scheme}{path.rstrip('/').removesuffix('/search')}/search"
@@ -151,11 +160,14 @@ def _follow_pages(client: Client, catalog_url: str, query: dict[str, Any]) -> It
         if same_host(request.url, url):
             headers = basic_auth_header(catalog_url) | dict(request.headers)
             request = replace(request, headers=headers)
-        request, response = _fetch_page(client, request)
+        old_page = saved.get(page_key) if saved else None
+        request, response = (request, old_page) if old_page else _fetch_page(client, request)
         page = response.json()
         records = page.get("features")
         if not isinstance(records, list) or not all(isinstance(r, dict) for r in records):
             raise ServiceError(f"{redact_urls(request.url)} sent no list of STAC items")
+        if saved and not old_page:
+            saved.put(page_key, response)
         stale_pages += 1
         for record in records:
             if str(record.get("id")) not in seen_items:

@@ -1,1 +1,1 @@
-"""The info, stats, card and verify commands, for a dataset made by any tool."""
+"""Inspecting a dataset made by any tool (info, stats, card and verify), and the network."""

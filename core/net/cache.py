@@ -14,7 +14,7 @@ from ..errors import RecipeError, pluralize
 from ..files import format_size, write_unbuffered
 
 DEFAULT_MEGABYTES, DEFAULT_LIFETIME = 2000, 7 * 86_400  # the lifetime is in seconds
-TILES, OSM, CHECKSUMS = "tiles", "osm", "checksums"  # the cache's subfolders
+SUBFOLDERS = TILES, OSM, CHECKSUMS, SEARCHES = "tiles", "osm", "checksums", "searches"
 PLATFORM_FOLDERS = {"win32": "~/AppData/Local", "darwin": "~/Library/Caches"}
 TRIM_FRACTION = 0.1  # the cache is trimmed each time this fraction of the limit is written
 
@@ -61,7 +61,7 @@ def usage_lines() -> list[str]:
 
 
 def clear_cache(*, only_expired: bool) -> None:
-    folders = (TILES, OSM, CHECKSUMS) if only_expired else ("",)
+    folders = SUBFOLDERS if only_expired else ("",)
     for file in [file for name in folders for file in _cached_files(cache_folder() / name)]:
         if not only_expired or file.expires < time.time():
             _delete(file)
@@ -116,6 +116,10 @@ class DiskCache:
             except FileNotFoundError:
                 Path(path).parent.mkdir(parents=True, exist_ok=True)
                 _write(path, data, seconds)
+
+    def delete(self, key: str) -> None:
+        with suppress(OSError):
+            Path(self._folder, key).unlink()
 
     def _trim(self, budget: float) -> None:
         """Delete the files that expire first, until the rest fit in `budget` bytes."""

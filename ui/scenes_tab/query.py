@@ -17,7 +17,7 @@ from ...core.errors import InputError, RecipeError, error_subject
 from ...core.settings.yaml_text import parse_yaml
 from ..jobs import AlgorithmJob
 from ..widgets import controls
-from ..widgets.basic import PlainLabel, allow_shrinking, tr
+from ..widgets.basic import HINT, PlainLabel, allow_shrinking, tr
 from ..widgets.controls import Control
 from ..widgets.form import Form, Group, Rows
 
@@ -43,6 +43,7 @@ class QueryForm:
         add("products", tr("Products in"), controls.folder(tr("Downloaded products")), tip=tip)
         tip = tr("A Basic authentication with your user name and your password, token or key.")
         add("login", tr("Login"), _login_control(), tip=tip)
+        self.login_note = self.rows.add_message()
         tip = tr("A project that is registered for Earth Engine. Log in with Google's client.")
         add("project", tr("Cloud project"), controls.text(tr("From the login")), tip=tip)
         add("sensor", tr("Sensor"), controls.choice({n: s.title for n, s in SENSORS.items()}))
@@ -130,6 +131,7 @@ class QueryForm:
             form["bands"] = sensor.default_bands
         controls.set_items(form.widget("platforms"), {n: n.title() for n in sensor.platforms})
         form.show("login", provider.takes_login(sensor.name))
+        self.login_note.set_message(provider.login_note, HINT)
         form.show("project", "gee_project" in provider.extra_options)
         form.show("products", "path" in provider.extra_options)
         form.show("catalogue", "stac_url" in provider.common_options)

@@ -34,6 +34,7 @@ from ..widgets.basic import (
     tr,
 )
 from ..widgets.form import FolderRow, Form, Rows
+from .network_check import NetworkCheckButton
 from .query import QueryForm
 from .scene_list import SceneList
 
@@ -108,7 +109,10 @@ class ScenesTab(QWidget):
         self.build_button = button(tr("Use in Build"), self._use_in_build, "mActionArrowRight")
         self.list.setMinimumHeight(7 * self.fontMetrics().height())
         page, footer = QWidget(), QWidget()
-        search_row = row(self.tick_all, self.tick_none, None, self.search_button)
+        self.check_button = NetworkCheckButton(
+            self._plugin, self.message, lambda: self.form["catalogue"]
+        )
+        search_row = row(self.tick_all, self.tick_none, None, self.check_button, self.search_button)
         parts = self.query.rows, self.query.more_group, search_row, self.list, rows
         self._page_layout = set_column_layout(page, *parts)
         self._page_layout.setStretchFactor(self.list, 1)

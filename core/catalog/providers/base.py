@@ -18,6 +18,7 @@ from ...raster.source import Source
 from ...remedies import remedy
 from ...settings.blocks import values_of
 from .. import stac
+from ..saved_pages import SavedPages
 from ..scene import Scene
 from .options import ProviderOptions
 
@@ -59,6 +60,7 @@ class Provider:
     file_options: ClassVar[tuple[str, ...]] = ("bands", "files_url")
     extra_options: ClassVar[tuple[str, ...]] = ()
     login_variables: ClassVar[tuple[str, str] | None] = None  # names of environment variables
+    login_note: ClassVar[str] = ""  # what an account needs besides, in whole sentences
     page_size: ClassVar[int] = stac.DEFAULT_PAGE_SIZE
     connections: ClassVar[int] = 32
     supports_ranges: ClassVar[bool] = True
@@ -69,6 +71,7 @@ class Provider:
     ) -> None:
         self.client, self.options, self.scope = client, options, scope
         self.shared_folder: Path | None = None
+        self.saved_pages: SavedPages | None = None
         self._stored_login = host.stored_login(options.auth_id) if options.auth_id else None
         self._login_error: StoppedError | None = None
         self._lock = threading.Lock()  # held while a token is fetched or renewed
@@ -100,7 +103,13 @@ class Provider:
         url, page_size = self.catalogue_url, self.page_size
         for collection in map(str.strip, self.collection(sensor).split(",")):
             yield from stac.search(
-                self.client, url, collection, interval, area, page_size=page_size
+                self.client,
+                url,
+                collection,
+                interval,
+                area,
+                page_size=page_size,
+                saved=self.saved_pages,
             )
 
     def sign(self, asset: stac.Asset, rejected: HttpRequest | None) -> HttpRequest:
@@ -150,12 +159,14 @@ class Provider:
                     algorithm=f"Choose a stored Basic authentication as AUTH, or set {variables}.",
                     dock="Choose a stored Basic authentication as the login.",
                 )
+                + f" {self.login_note}".rstrip()
             )
         return Login(*login)
 
     def login_error(self, detail: str) -> StoppedError:
         """Remember that the service refused the login, and return the error to raise."""
-        self._login_error = StoppedError(f"{self.title} refused the login ({detail}). Check it.")
+        advice = self.login_note or "Check it."
+        self._login_error = StoppedError(f"{self.title} refused the login ({detail}). {advice}")
         return self._login_error
 
     def require_trusted_urls(self, *options: str) -> None:

@@ -82,7 +82,9 @@ class UsgsArd(Provider):
     def _search_tile(self, sensor: str, interval: str, tile: ard_tiles.Tile) -> list[stac.Item]:
         # An item's geometry outlines only its data, so the search must span the whole tile.
         arguments = self.catalogue_url, self.collection(sensor), interval, tile.outline
-        search = partial(stac.search, self.client, *arguments, page_size=self.page_size)
+        search = partial(
+            stac.search, self.client, *arguments, page_size=self.page_size, saved=self.saved_pages
+        )
         this_tile = {
             "landsat:grid_region": tile.region.code,
             "landsat:grid_horizontal": f"{tile.h:02}",

@@ -172,8 +172,7 @@ class OsmSettings:
 
     @property
     def url(self) -> str:
-        configured = self.overpass_url or os.environ.get(SERVER_VARIABLE, "").strip()
-        return _check_url(expand_variables(configured or PUBLIC_SERVER))
+        return server_url(self.overpass_url)
 
 
 def attribution_for(layers: Iterable[Features], explicit: str | None) -> str | None:
@@ -190,6 +189,12 @@ def allowed_values(tag_values: TagValues) -> list[str]:
     """Return the values that a tag may have. An empty list allows any value."""
     values = [tag_values] if isinstance(tag_values, str) else tag_values
     return [] if ANY in values else values
+
+
+def server_url(configured: str | None = None) -> str:
+    """Return the Overpass server's URL: the given one, the environment's, or the public one."""
+    url = configured or os.environ.get(SERVER_VARIABLE, "").strip() or PUBLIC_SERVER
+    return _check_url(expand_variables(url))
 
 
 def is_keyless(url: str) -> bool:

@@ -70,7 +70,7 @@ def suitable_items(
     for item in _search(search, catalog, box, client):
         if not _is_well_formed(item):
             malformed.append(item.record.get("id"))
-        elif item.properties.get("deprecated") is True and item.id != search.prefer:
+        elif item.is_deprecated and item.id != search.prefer:
             deprecated.append(item.id)
         else:
             items.append(item)

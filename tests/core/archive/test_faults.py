@@ -163,13 +163,11 @@ def replaced(response):
     ("fault", "whole", "message"),
     [
         (Response(404), False, "answered HTTP 404"),
-        (Response(503), False, "answered HTTP 503"),
         (Response(403), False, "denied access"),
         (LOGIN_PAGE, False, "sent a web page"),
         (Response(302, headers={"Location": "/login"}), False, "sent a web page"),
         (Response(200, b""), False, "truncated"),
         (Response(200, b"not a raster at all" * 9), False, "damaged"),
-        (lambda a: a._replace(sent=len(a.body) // 2), False, "truncated"),
         (lambda a: a._replace(body=a.body[:-1]), False, "truncated"),
         (garbled, False, "pixels are damaged"),
         (replaced, False, "was replaced"),

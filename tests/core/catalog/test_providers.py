@@ -261,6 +261,15 @@ def test_m2m_logs_in_again_when_its_key_has_expired(stac):
     assert len(stac.requests("login-token")) == 2
 
 
+@pytest.mark.parametrize("refusal", [error("AUTH_UNAUTHORIZED"), LOGIN_PAGE._replace(status=403)])
+def test_an_account_without_m2m_access_is_told_where_to_request_it(stac, refusal):
+    ard(stac, "2023-05-01")
+    stac.fail("download-options", refusal)
+    with pytest.raises(core.StoppedError, match=r"approve M2M access.*ers\.cr\.usgs\.gov/profile"):
+        fetch(from_usgs(stac, M2m(stac)))
+    assert len(stac.requests("download-options")) == 1
+
+
 def test_a_retired_ard_product_fails_alone(stac):
     service = M2m(stac)
     service.retired.add(ard(stac, "2023-05-01").id.removesuffix("_SR"))
