@@ -27,9 +27,10 @@ def optical_radar_and_heights(stac):
     dem = write_raster(stac.folder / "dem.tif", heights, grid, CRS, nodata=NO_HEIGHT)
     area = write_vectors(stac.folder / "area.gpkg", [pixels(0, 0, SIDE, SIDE)], CRS)
     keys = {"aoi": {"path": area}, "time": {"start_date": "2023-05-01", "end_date": "2023-08-31"}}
-    optical = stac.fetch(**keys).folder
+    options = {"stac_url": stac.stub_catalogue}  # the trainers' environment has no rustac
+    optical = stac.fetch(provider_options=options, **keys).folder
     keys |= {"provider": "stac", "sensors": ["sentinel1"], "output": {"bands": ["vv", "vh"]}}
-    keys["provider_options"] = {"collection": "sentinel-1-rtc"}
+    keys["provider_options"] = options | {"collection": "sentinel-1-rtc"}
     monthly = {"type": "archive", "step": "month"}
     return {
         "imagery": [

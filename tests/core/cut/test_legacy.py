@@ -13,7 +13,9 @@ from pyogrio import raw
 from rasterio import Affine
 
 from patchmill import core
+from patchmill.core.dataset.patch_files import read_patch
 from support.comparing import pixels
+from support.exports import export
 from support.inputs import box, write_vectors
 from support.patches import contents
 from support.running import all_bytes, edit_json, manifest, patchmill, read_json
@@ -210,3 +212,25 @@ def test_dataset_is_kept_if_new_rules_refuse_its_inputs(jobs):
     with pytest.raises(core.InputError, match="cannot be opened"):
         generate(jobs / "lines.yaml")
     assert all_bytes(jobs / "lines") == before
+
+
+def test_an_old_stack_opens_and_an_update_redoes_all_its_values(tmp_path):
+    """0.1 filled all five seasons from one scene, and kept the NoData of the heights."""
+    shutil.unpack_archive(ARCHIVE.with_name("stack.zip"), tmp_path)
+    folder, recipe = tmp_path / "stack", tmp_path / "stack.yaml"
+    assert core.open_dataset(folder)[0]["image"][-1, 0, 0] == -32768
+    ready = core.open_dataset(folder, time_axis=True, normalise=True)
+    assert (ready.bands, ready.dates[1]) == (["s2_red", "s2_nir", "dem_b1"], "2023-03")
+    assert max(abs(item["image"]).max() for item in ready) < 3
+    exported = export(folder, "terratorch").path / "all/images"
+    heights = np.array([read_patch(path)[-1] for path in exported.iterdir()])
+    assert (np.nanmin(heights), np.isfinite(heights).sum()) == (504, 30 * 30 - 16)
+
+    before = all_bytes(folder)
+    generate(recipe)
+    assert all_bytes(folder) == before
+    generate(recipe, update=True)
+    fresh = generate(change(recipe, writer={"staging_dir": "fresh"})).folder
+    updated, expected = ([i["image"] for i in core.open_dataset(f)] for f in (folder, fresh))
+    np.testing.assert_equal(updated, expected)
+    assert np.isnan(np.array(updated)[:, :4]).all()

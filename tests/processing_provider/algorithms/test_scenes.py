@@ -184,10 +184,11 @@ def test_a_change_pair_from_two_dates_of_an_archive(algorithm, stac):
         sentinel(stac, day)
     fetch(stac)
     labels = write_vectors(stac.folder / "cut.gpkg", [pixels(110, 110, 150, 150)], CRS)
-    algorithm(
-        "change", IMAGERY_PATH="scenes", DATE="2023-06", DATE_AFTER="2023-08-01", LABELS=str(labels)
-    )
+    dates = {"DATE": "2023-06", "DATE_AFTER": "2023-08-01"}
+    masks = {"CLOUD_BUFFER": 50, "MASK_SNOW": True}
+    algorithm("change", IMAGERY_PATH="scenes", LABELS=str(labels), **dates, **masks)
     sources = manifest(stac.folder / "out")["patchmill"]["sources"]
+    assert sources["after"]["archive"].items() >= {"cloud_buffer": 50, "mask_snow": True}.items()
     assert [sources[name]["archive"]["date"] for name in ("before", "after")] == [
         "2023-06-01",
         "2023-08-01",

@@ -74,8 +74,12 @@ def test_search_tick_fetch_and_build(analyst, tab, stac, here):
     analyst.click(tab.build_button)
     analyst.settle()
     assert (analyst.tabs.currentWidget(), analyst.build.form["date"]) == (analyst.build, DAYS[2])
+    analyst.set(analyst.build.form, archive__cloud_buffer=30, archive__mask_snow=True)
+    assert analyst.build.job().parameters["CLOUD_BUFFER"] == 30
     analyst.run()
-    assert analyst.review.table.manifest.sources[0].bands == ["blue", "green", "red", "nir"]
+    manifest = analyst.review.table.manifest
+    assert manifest.sources[0].bands == ["blue", "green", "red", "nir"]
+    assert manifest.source_notes("image")["archive"]["mask_snow"]
 
 
 def test_radar_is_fetched_in_decibels_and_built_from_the_chosen_date(analyst, tab, stac, here):
