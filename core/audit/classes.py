@@ -1,6 +1,6 @@
 """Checks of the classes: their names, their balance between splits, and constant targets."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from itertools import compress
 
 import numpy as np
@@ -31,17 +31,17 @@ def class_findings(
 
 
 def balance_findings(
-    classes: Sequence[str], class_counts: Array, split_codes: Array, in_use: Bools
+    class_counts: Mapping[str, Array], split_codes: Array, in_use: Bools
 ) -> Iterator[Finding]:
     """Report classes that a split lacks, or has far too much or too little of.
 
-    `class_counts` has a row per patch and a column per class, in pixels, objects or labels.
+    `class_counts` has each patch's pixels, objects or labels, by class name.
     `split_codes` holds the index in SPLITS of each patch's split.
     """
     in_split = {s: split_codes == code for code, s in enumerate(SPLITS) if code in split_codes}
     patch_count = sum(rows.sum() for rows in in_split.values())
     shares = {split: rows.sum() / patch_count for split, rows in in_split.items()}
-    for name, counts in zip(classes, class_counts.T, strict=True):
+    for name, counts in class_counts.items():
         per_split = {s: float(counts[rows].sum(dtype=float)) for s, rows in in_split.items()}
         if not (total := sum(per_split.values())):
             continue

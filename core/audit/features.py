@@ -33,7 +33,7 @@ UNCOVERED = "lies where no patch was kept, for example because of NoData or a fi
 
 def label_findings(dataset: AuditedDataset, host: Host, skipped: list[str]) -> Iterator[Finding]:
     """Run the checks that need the label snapshot, or say in `skipped` why they cannot run."""
-    manifest, are_objects = dataset.manifest, dataset.table.task.has_objects
+    manifest, are_objects = dataset.manifest, dataset.task.has_objects
     if not (manifest.grid and manifest.extension.fingerprints):
         reason = "The features are not checked, since only Patchmill's datasets keep them."
         if manifest.target:
@@ -97,7 +97,7 @@ def _overlapping_features(labels: LabelSnapshot, *, are_objects: bool) -> Iterat
 
 def _lost_features(dataset: AuditedDataset, labels: LabelSnapshot, host: Host) -> Iterator[Finding]:
     """Report the features that no patch has a label for, with the cause."""
-    to_check, are_objects = labels.is_label & labels.is_in_area, dataset.table.task.has_objects
+    to_check, are_objects = labels.is_label & labels.is_in_area, dataset.task.has_objects
     footprints = dataset.footprints(range(len(dataset.names)))
     patches_by_feature = defaultdict(list)
     for patch, row in shapely.STRtree(labels.repaired).query(footprints, "intersects").T.tolist():

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
-from pathlib import Path
 
 import numpy as np
 import shapely
 
+from ..collection.sites import Site
 from ..cut.splitting import build_split_inputs
-from ..dataset.split_lists import SPLITS, Split, read_split
+from ..dataset.split_lists import SPLITS, Split
 from ..grid import Array
-from ..review.table import PatchTable
+from ..review.locations import patch_rings
 from ..splits.inputs import NO_SPLIT, split_indices
 
 
@@ -60,7 +60,7 @@ class Finding:
     kind: FindingKind
     message: str
     patches: Sequence[int] = ()
-    shape: shapely.Geometry | None = None  # in the dataset's CRS; by default that of the patches
+    shape: shapely.Geometry | None = None  # where it is; by default, the patches' outlines
 
 
 def name_with_split(name: str, split_code: int) -> str:
@@ -74,23 +74,26 @@ def one_per_split_first(patches: Sequence[int], split_codes: Array) -> list[int]
 
 
 class AuditedDataset:
-    """The dataset being audited. Splits are read from splits/*.txt, as training code reads them."""
+    """One site of the audit, with the collection's class IDs. A plain dataset is the only site."""
 
-    def __init__(self, folder: Path, split: Split | None = None) -> None:
-        """`split` replaces the lists on disk, for a site whose collection overrides them."""
-        self.table = PatchTable(folder, raw_split_lists=True)
-        self.names = self.table.names
-        # Unpack the entries: the checks need random access, which is slow in a PackedList.
-        self.manifest = replace(self.table.manifest, entries=list(self.table.manifest.entries))
-        self.objects = self.table.task.load_objects(self.manifest)
-        self.split = split or read_split(folder)
+    def __init__(self, site: Site, split: Split | None) -> None:
+        self.manifest, self.objects, self.task = site.renumbered, site.objects, site.task
+        self.names, self.split = self.manifest.names(), split
         self.split_inputs = build_split_inputs(self.manifest, self.objects)
-        split_of = self.split.by_name() if self.split else {}
-        self.split_codes = split_indices(self.names, split_of)
-        self.in_use: Array = ~self.table.is_rejected | (self.split_codes != NO_SPLIT)
+        self.split_codes = split_indices(self.names, split.by_name() if split else {})
+        rejected, grid = site.decisions.rejected, self.manifest.grid
+        is_kept = np.array([name not in rejected for name in self.names], bool)
+        self.in_use: Array = is_kept | (self.split_codes != NO_SPLIT)
+        self._rings = patch_rings([self.manifest], grid.crs if grid else None)
 
     def describe(self, patch: int) -> str:
         return name_with_split(self.names[patch], self.split_codes[patch])
 
     def footprints(self, patches: Sequence[int] | Array) -> Array:
-        return np.asarray(shapely.polygons(self.table.footprints(patches)))
+        """Return the outlines of patches, in the site's CRS."""
+        return ring_polygons(self._rings[list(patches)])
+
+
+def ring_polygons(rings: Array) -> Array:
+    """Return a polygon for each ring that has a location."""
+    return np.asarray(shapely.polygons(rings[np.isfinite(rings[:, 0, 0])]))

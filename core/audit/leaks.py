@@ -11,12 +11,11 @@ from itertools import combinations
 import numpy as np
 
 from ..dataset.split_lists import SPLITS, Split, allowed_splits
-from ..errors import InputError, RecipeError, join_names
+from ..errors import join_names
 from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array
 from ..splits.inputs import NO_SPLIT
 from ..splits.spacing import Spacing
-from ..splits.splitter import TEST, TRAIN
 from .findings import AuditedDataset, Finding, FindingKind, one_per_split_first
 
 
@@ -64,31 +63,13 @@ def _independent_pairs(split: Split, members: dict[str, Array]) -> list[tuple[st
     return pairs
 
 
-def distances_to_train(dataset: AuditedDataset) -> dict[int, float]:
-    """Return the distance in metres from each test patch to the nearest train patch.
-
-    Distances are between edges. The result is empty if they cannot be measured.
-    """
-    test, train = (np.flatnonzero(dataset.split_codes == code) for code in (TEST, TRAIN))
-    if not (len(test) and len(train)):
-        return {}
-    try:  # with any gap above 0, Spacing measures in metres
-        _, metres = Spacing(dataset.split_inputs, gap=1).nearest(test, train)
-    except (RecipeError, InputError):  # no grid, or an unknown CRS
-        return {}
-    return dict(zip(test.tolist(), metres.tolist(), strict=True))
-
-
 def _list_findings(dataset: AuditedDataset, split: Split) -> Iterator[Finding]:
-    """Report unknown patch names and empty splits."""
-    patch_names, settings = set(dataset.names), split.record.get("settings", {})
+    """Report unknown patch names."""
+    patch_names = set(dataset.names)
     for list_name, names in split.all_lists.items():
         if unknown := [name for name in names if name not in patch_names]:
             message = f"splits/{list_name}.txt names {join_names(unknown, 5)}."
             yield Finding(FindingKind.UNKNOWN_PATCH, message)
-    for list_name, names in split.lists.items():
-        if not names and settings.get(f"{list_name}_ratio", True):
-            yield Finding(FindingKind.EMPTY_SPLIT, f"The {list_name} split has no patch.")
 
 
 def _distance_findings(

@@ -1,9 +1,8 @@
 """The audit report: one self-contained HTML page.
 
-A patch's "status" is its split, or "rejected". A "site" is one dataset of a merged collection.
+A patch's "status" is its split, or "rejected". A "site" is one dataset of a collection.
 """
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,21 +12,19 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from .. import files
+from .. import crs, files
 from ..collection.collection import Collection
-from ..collection.sites import SitePatch
-from ..errors import DatasetError
+from ..errors import DatasetError, InputError, pluralize
 from ..grid import Array
 from ..host import Host
 from ..raster.sampling import spread_order
-from ..review.colours import SPLIT_COLOURS, STATUS_COLOURS, Colour, class_colour
+from ..review.colours import STATUS_COLOURS, Colour
 from ..review.table import STATUSES, PatchTable
 from ..review.thumbnails import Thumbnails, data_uri
 from ..summaries.stats import compute_stats
-from ..summaries.tables import band_table, collection_facts, dataset_facts
-from .collection import CollectionAudit
+from ..summaries.tables import band_table
 from .findings import FindingKind
-from .run import Audit, AuditResult
+from .run import Audit
 
 STYLE = Path(__file__).parents[2] / "resources" / "report.css"
 CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -39,34 +36,22 @@ CLASS_WIDE_KINDS = (
     FindingKind.SIMILAR_CLASSES,
 )
 
-MAP_SIDE, MARKER_RADIUS = 1000, 7
+MAP_SIDE, MARKER_RADIUS, MIN_SITE_SIDE = 1000, 7, 12
 MIN_CAPTIONED_SHARE = 0.07  # a narrower segment of a bar has no room for its percentage
 
-Sample = tuple[Thumbnails, int, list[str]]  # the renderer, a patch index and the caption's parts
 
-
-def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None:
-    if isinstance(audit, Audit):
-        table = audit.dataset.table
-        dataset = Collection.from_manifest(audit.dataset.manifest)
-        thumbnails = Thumbnails(table, {})
-        facts = dataset_facts(table.manifest)
-        details = {
-            "Splits": _splits_html(audit),
-            "Classes": _classes_html(table, thumbnails),
-            "Sample patches": _gallery(_samples(table, thumbnails)),
-        }
-    else:
-        dataset, patches = audit.collection, audit.collection.patches()
-        facts = collection_facts(dataset, patches)
-        details = {
-            "Sites": _site_bars(dataset, patches),
-            "Classes": _collection_classes_html(dataset, patches),
-            "Sample patches": _gallery(_collection_samples(dataset, host)),
-        }
+def write_report(audit: Audit, path: Path, host: Host) -> None:
+    dataset, table = audit.collection, audit.table
+    thumbnails = Thumbnails(table, {})
+    details = {
+        "Splits": _splits_html(audit),
+        "Sites": _sites_html(table),
+        "Classes": _classes_html(table, thumbnails),
+        "Sample patches": _gallery(table, thumbnails),
+    }
     title = escape(audit.folder.resolve().name)
     level = "error" if audit.errors else "warning" if audit.warnings else "fine"
-    fact_rows = [list(map(escape, fact)) for fact in facts]
+    fact_rows = [list(map(escape, fact)) for fact in table.facts]
     sections = {"Findings": _findings_html(audit), **details, "Bands": _bands_html(dataset, host)}
     bodies = {heading: "\n".join(parts) for heading, parts in sections.items()}
     page = [
@@ -84,7 +69,7 @@ def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None
         raise DatasetError(files.describe_disk_error(error, path.parent)) from error
 
 
-def _findings_html(audit: AuditResult) -> Iterator[str]:
+def _findings_html(audit: Audit) -> Iterator[str]:
     for kind, count in audit.counts.items():
         messages = [f.message for f in audit.findings if f.kind is kind][:MAX_LISTED]
         if count > len(messages):
@@ -100,16 +85,18 @@ def _findings_html(audit: AuditResult) -> Iterator[str]:
 
 
 def _splits_html(audit: Audit) -> Iterator[str]:
-    table, inputs = audit.dataset.table, audit.dataset.split_inputs
+    table = audit.table
     finding_shapes = audit.shapes()[
         [finding.kind not in CLASS_WIDE_KINDS for finding in audit.findings]
     ]
     ring_legend = (
         '<span class="key"><i class="ring"></i>a finding</span>' if len(finding_shapes) else ""
     )
-    yield f"<p>{_status_legend(_status_counts(table))}{ring_legend}</p>"
+    yield f"<p>{_status_legend(_status_counts(table.statuses))}{ring_legend}</p>"
     yield _split_map(table, finding_shapes)
     if text := audit.distance_text():
+        site = table.site_indices[next(iter(audit.distances))]
+        inputs = audit.collection.overlaps.split_inputs(site)
         patch_metres = inputs.patch_size * inputs.pixel_metres().max()
         rows = _histogram(list(audit.distances.values()), patch_metres)
         yield f"<p>{text}</p>"
@@ -118,7 +105,7 @@ def _splits_html(audit: Audit) -> Iterator[str]:
 
 def _classes_html(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
     balance = table.class_balance()
-    rows = [["All patches", f"{len(table):,}", _share_bar(_status_counts(table))]]
+    rows = [["All patches", f"{len(table):,}", _share_bar(_status_counts(table.statuses))]]
     for number, name in table.classes.items():
         counts = {status: balance[status][number] for status in STATUSES}
         total = f"{sum(counts.values()):,.0f} {table.unit}"
@@ -127,22 +114,22 @@ def _classes_html(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
         yield _html_table(rows, "bars")
 
 
-def _samples(table: PatchTable, thumbnails: Thumbnails) -> Iterator[Sample]:
-    """Yield the most labelled patch of each class, then an even sample."""
+def _samples(table: PatchTable) -> list[int]:
+    """Return the most labelled patch of each class, then an even sample."""
     in_use = np.flatnonzero(~table.is_rejected)
     by_class = (in_use[table.has_class(number)[in_use]] for number in table.classes)
     most_labelled = [int(rows[table.label_shares[rows].argmax()]) for rows in by_class if len(rows)]
     evenly_spread = in_use[spread_order(len(in_use))[:MAX_SAMPLES]]
-    for patch in list(dict.fromkeys([*most_labelled, *evenly_spread.tolist()]))[:MAX_SAMPLES]:
-        caption_parts = [table.names[patch].partition(".")[0], table.status(patch)]
-        caption_parts += table.class_names(patch) if table.task.has_patch_labels else []
-        yield thumbnails, patch, caption_parts
+    return list(dict.fromkeys([*most_labelled, *evenly_spread.tolist()]))[:MAX_SAMPLES]
 
 
-def _gallery(samples: Iterable[Sample]) -> Iterator[str]:
+def _gallery(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
     figures = []
-    for thumbnails, patch, caption_parts in samples:
-        caption = f"<figcaption>{escape(', '.join(filter(None, caption_parts)))}</figcaption>"
+    for patch in _samples(table):
+        site, entry = table.site_and_entry(patch)
+        parts = [site.name, site.manifest.name(entry).partition(".")[0], table.status(patch)]
+        parts += table.class_names(patch) if table.task.has_patch_labels else []
+        caption = f"<figcaption>{escape(', '.join(filter(None, parts)))}</figcaption>"
         with suppress(DatasetError):  # already reported as a finding
             source = data_uri(thumbnails.draw(patch, SAMPLE_SIDE))
             figures.append(f'<figure><img src="{source}" alt="">{caption}</figure>')
@@ -162,46 +149,15 @@ def _bands_html(dataset: Collection, host: Host) -> Iterator[str]:
     yield _html_table(rows, "numbers", header)
 
 
-def _site_bars(collection: Collection, patches: Sequence[SitePatch]) -> Iterator[str]:
-    counts, rows = Counter((patch.site, patch.split or "") for patch in patches), []
-    yield f"<p>{_status_legend(Counter(patch.split or '' for patch in patches))}</p>"
-    for site in collection.sites:
-        sizes = {split: counts[site, split] for split in SPLIT_COLOURS}
-        rows.append([escape(site.name), f"{sum(sizes.values()):,} patches", _share_bar(sizes)])
+def _sites_html(table: PatchTable) -> Iterator[str]:
+    if table.is_single:
+        return
+    rows, statuses = [], table.statuses
+    for site, patches in zip(table.sites, table.site_rows, strict=True):
+        counts = _status_counts(statuses[patches])
+        rows.append([escape(site.name), pluralize(counts.total(), "patch"), _share_bar(counts)])
+    rows += [[escape(site.name), "no patches", escape(site.reason)] for site in table.failed_sites]
     yield _html_table(rows, "bars")
-
-
-def _collection_classes_html(collection: Collection, patches: Sequence[SitePatch]) -> Iterator[str]:
-    tables = {
-        split: collection.class_balance([p for p in patches if (p.split or "") == split])
-        for split in SPLIT_COLOURS
-    }
-    unit, rows = next(iter(tables["train"]), ""), []
-    for name, colour in _class_colours(collection).items():
-        counts = {split: table[unit].get(name, 0) for split, table in tables.items()}
-        total = f"{sum(counts.values()):,} {unit}"
-        rows.append([_legend_entry(colour, name), total, _share_bar(counts)])
-    if rows:
-        yield _html_table(rows, "bars")
-
-
-def _collection_samples(collection: Collection, host: Host) -> Iterator[Sample]:
-    """Yield the most labelled patches of an even sample of sites."""
-    sites = [site for site in collection.sites if site.manifest.entries]
-    sites = sites[:: math.ceil(len(sites) / MAX_SAMPLES) or 1]
-    for site in sites:
-        host.stop_if_cancelled()
-        table = PatchTable(site.manifest.folder, raw_split_lists=True)
-        thumbnails = Thumbnails(table, _class_colours(collection))
-        in_use = np.flatnonzero(~table.is_rejected)
-        most_labelled = in_use[np.argsort(-table.label_shares[in_use], kind="stable")]
-        for patch in most_labelled[: MAX_SAMPLES // len(sites)].tolist():
-            yield thumbnails, patch, [site.name, site.splits.get(table.names[patch], "")]
-
-
-def _class_colours(collection: Collection) -> dict[str, Colour]:
-    names = (name for number, name in collection.classes.items() if number)
-    return {name: class_colour(position) for position, name in enumerate(names)}
 
 
 def _css_colour(colour: Colour) -> str:
@@ -214,8 +170,8 @@ def _legend_entry(colour: Colour, title: str) -> str:
     )
 
 
-def _status_counts(table: PatchTable) -> Counter[str]:
-    return Counter({status: int((table.statuses == status).sum()) for status in STATUSES})
+def _status_counts(statuses: Array) -> Counter[str]:
+    return Counter({status: int((statuses == status).sum()) for status in STATUSES})
 
 
 def _status_legend(counts: Counter[str]) -> str:
@@ -229,29 +185,37 @@ def _status_legend(counts: Counter[str]) -> str:
 def _split_map(table: PatchTable, finding_shapes: Array) -> str:
     """Return an SVG map of the patches by status, with a circle on each finding.
 
-    `finding_shapes` are in the dataset's CRS. North is up.
+    `finding_shapes` are in the table's CRS. North is up. A site too small to see is enlarged.
     """
-    rings = table.footprints()[:, :4]
-    if not len(rings):
+    is_located = table.is_located
+    rings = table.rings[is_located, :4]
+    if not (len(rings) and table.crs):
         return ""
     low, high = rings.min(axis=(0, 1)), rings.max(axis=(0, 1))
-    scale = MAP_SIDE / (high - low).max()
+    scales: Array = np.ones(2)
+    with suppress(InputError):  # an unknown CRS
+        scales = np.array(crs.metres_per_unit(table.crs, (low[1] + high[1]) / 2))
+    scales *= MAP_SIDE / ((high - low) * scales).max()
 
     def to_svg(xy: Array) -> Array:
-        return np.asarray(((xy - (low[0], high[1])) * (scale, -scale)).round(2))
+        return np.asarray((xy - (low[0], high[1])) * scales * (1, -1))
 
-    parts, statuses = [], table.statuses
-    stroke_width = min(float(np.hypot(*(rings[0, 1] - rings[0, 0]))) * scale / 20, 1)
+    rings, parts, statuses = to_svg(rings), [], table.statuses[is_located]
+    for site in np.split(rings, np.flatnonzero(np.diff(table.site_indices[is_located])) + 1):
+        centre, side = site.mean(axis=(0, 1)), np.ptp(site, axis=(0, 1)).max()
+        site[:] = centre + (site - centre) * max(MIN_SITE_SIDE / side, 1)
+    stroke_width = min(float(np.hypot(*(rings[0, 1] - rings[0, 0]))) / 20, 1)
     for status, colour in STATUS_COLOURS.items():
-        corners = to_svg(rings[statuses == status]).reshape(-1, 8).tolist()
+        corners = rings[statuses == status].round(2).reshape(-1, 8).tolist()
         if path := "".join("M{:g} {:g} {:g} {:g} {:g} {:g} {:g} {:g}z".format(*c) for c in corners):
             parts.append(
                 f'<path fill="{_css_colour(colour)}" stroke-width="{stroke_width:.2f}" d="{path}"/>'
             )
     points = shapely.get_coordinates(shapely.point_on_surface(finding_shapes))
     parts += [f'<circle cx="{x:g}" cy="{y:g}" r="{MARKER_RADIUS}"/>' for x, y in to_svg(points)]
-    width, height = (high - low) * scale + 2 * MARKER_RADIUS
-    box = f"{-MARKER_RADIUS} {-MARKER_RADIUS} {width:.0f} {height:.0f}"
+    margin = MIN_SITE_SIDE
+    width, height = (high - low) * scales + 2 * margin
+    box = f"{-margin} {-margin} {width:.0f} {height:.0f}"
     return f'<svg viewBox="{box}" role="img" aria-label="Map of the splits">{"".join(parts)}</svg>'
 
 
@@ -269,11 +233,12 @@ def _share_bar(counts: Mapping[str, float]) -> str:
 
 def _histogram(metres: Sequence[float], step: float) -> list[list[str]]:
     """Return table rows for distance bins: 0, up to `step`, and then doubling."""
-    values, rows, low, high = np.array(metres), [], -1.0, 0.0
+    values, rows, low, high = np.array(metres), list[list[str]](), -1.0, 0.0
     while low < values.max():
         count = int(((values > low) & (values <= high + 1e-6)).sum())
         bar = f'<div class="bar plain"><b style="width:{count / len(values):.2%}"></b></div>'
-        rows.append([f"up to {high:,.1f} m" if high else "touching", f"{count:,}", bar])
+        if count or len(rows) != 1 or values.min() <= 2 * high:  # sites can be far apart
+            rows.append([f"up to {high:,.1f} m" if high else "touching", f"{count:,}", bar])
         low, high = high + 1e-6, 2 * high or step
     return rows
 

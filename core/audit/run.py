@@ -1,205 +1,174 @@
-"""Run all checks on a dataset, and report the result as text, JSON and a GeoPackage layer."""
+"""The audit: each site's own checks, and then the checks across sites.
+
+A collection joins several datasets, called its sites. A plain dataset is one site without a name.
+A patch's "split code" is its split's index in SPLITS, or NO_SPLIT.
+"""
 
 from __future__ import annotations
 
-import statistics
-from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import shapely
 
-from ..collection.collection import Collection
-from ..errors import DatasetError, pluralize
-from ..files import describe_disk_error
-from ..formats.geopackage import Column, Geometries, write_geopackage
+from .. import crs
+from ..collection.collection import Collection, SilentHost
+from ..collection.sites import Site
+from ..dataset.footprints import can_have_footprints
+from ..dataset.split_lists import FOLD_FOLDER, SPLITS, Split, read_split, sync_subsets
+from ..errors import join_names
 from ..grid import Array
 from ..host import Host
-from ..splits.features import MAX_PATCHES_ACROSS
-from ..vector.geometry import keep_polygons
+from ..review.locations import project_parts
+from ..review.table import PatchTable
+from ..splits.inputs import NO_SPLIT
 from .classes import balance_findings, class_findings, constant_target_findings
+from .distances import distances_across_sites, distances_within_site
 from .features import label_findings
-from .findings import AuditedDataset, Finding, FindingKind
+from .findings import AuditedDataset, Finding, FindingKind, name_with_split
 from .images import PatchesByDigest, duplicate_findings, image_findings
-from .leaks import distances_to_train, leak_findings
-
-MAX_PER_KIND, MAX_EXAMPLES, MAX_PATCHES_NAMED = 1000, 3, 200
-NO_SPLITS = "The dataset has no splits to compare."
-FIELDS = ("kind", "severity", "message", "patches")
-
-
-class AuditResult(ABC):
-    """The findings of an audit. All are counted, and the first MAX_PER_KIND of a kind are kept."""
-
-    def __init__(self, folder: Path, names: Sequence[str], crs: str | None) -> None:
-        self.folder, self.names, self.crs = folder, names, crs
-        self.skipped_checks: list[str] = []
-        self.distances: dict[int, float] = {}
-        self.features = self.exempt_features = 0  # counted only in datasets with a split
-
-    @abstractmethod
-    def footprints(self, patches: Sequence[int]) -> Array:
-        """Return the outlines of patches, in `crs`."""
-
-    def record(self, findings: Iterable[Finding]) -> None:
-        """Count all findings in `counts`, and keep the first of each kind in `findings`."""
-        counts, recorded = Counter[FindingKind](), []
-        for finding in findings:
-            counts[finding.kind] += 1
-            if counts[finding.kind] <= MAX_PER_KIND:
-                recorded.append(finding)
-        self.counts = {kind: counts[kind] for kind in FindingKind if counts[kind]}
-        self.findings = sorted(recorded, key=lambda finding: list(FindingKind).index(finding.kind))
-
-    @property
-    def errors(self) -> int:
-        return sum(count for kind, count in self.counts.items() if kind.is_error)
-
-    @property
-    def warnings(self) -> int:
-        return sum(self.counts.values()) - self.errors
-
-    def summary(self) -> str:
-        counts = {"error": self.errors, "warning": self.warnings}
-        parts = [pluralize(n, word) for word, n in counts.items() if n]
-        return f"{' and '.join(parts)}." if parts else "Nothing was found."
-
-    def failure_message(self) -> str:
-        """Return a sentence for each kind of error that was found."""
-        errors = {kind for kind in self.counts if kind.is_error}
-        sentences = []
-        if errors - {FindingKind.ONE_VALUE}:
-            sentences.append("The splits share pixels or images.")
-        if FindingKind.ONE_VALUE in errors:
-            sentences.append(f"{FindingKind.ONE_VALUE.value}.")
-        return " ".join(sentences)
-
-    def count_features(self, dataset: AuditedDataset) -> None:
-        """Add a dataset's features to the totals that `exempt_text` reports."""
-        if dataset.split and (features := dataset.split_inputs.objects.features):
-            self.features += features.total
-            self.exempt_features += features.too_wide
-
-    def exempt_text(self) -> str | None:
-        """Return a note on the features that are too large to keep within one split."""
-        if not self.exempt_features:
-            return None
-        share = self.exempt_features / self.features
-        return (
-            f"Features over {MAX_PATCHES_ACROSS} patches across, which may lie in two splits: "
-            f"{self.exempt_features:,} of {self.features:,} ({share * 100:.3g}%)."
-        )
-
-    def distance_text(self) -> str | None:
-        """Return a note on how far the test patches are from the train patches."""
-        if not (metres := sorted(self.distances.values())):
-            return None
-        return (
-            f"{metres.count(0):,} of {len(metres):,} test patches touch a train patch. The least "
-            f"distance to train is {metres[0]:,.1f} m, and the median "
-            f"{statistics.median(metres):,.1f} m."
-        )
-
-    def lines(self) -> list[str]:
-        """Return the result as text, with a few examples of each kind of finding."""
-        lines = [f"{self.folder}: {self.summary()}"]
-        for kind, count in self.counts.items():
-            lines.append(f"{kind.severity.capitalize()}: {kind.value} ({count:,})")
-            messages = [finding.message for finding in self.findings if finding.kind is kind]
-            lines += [f"  {message}" for message in messages[:MAX_EXAMPLES]]
-            if count > MAX_EXAMPLES:
-                lines.append("  ...")
-        _summary, *notes = self.notes()
-        return [*lines, *notes]
-
-    def notes(self) -> list[str]:
-        """Return the summary, the statistics and the checks that were skipped."""
-        texts = filter(None, [self.distance_text(), self.exempt_text()])
-        return [self.summary(), *texts, *self.skipped_checks]
-
-    def to_json(self) -> dict[str, Any]:
-        names = self.names
-        findings = (
-            dict(zip(FIELDS, self.field_values(finding), strict=True))
-            | {"bounds": None if shape.is_empty else list(shape.bounds)}
-            for finding, shape in zip(self.findings, self.shapes(), strict=True)
-        )
-        return {
-            "errors": self.errors,
-            "warnings": self.warnings,
-            "counts": {kind.key: count for kind, count in self.counts.items()},
-            "crs": self.crs,
-            "findings": list(findings),
-            "metres_to_train": {names[patch]: round(m, 3) for patch, m in self.distances.items()},
-            "exempt_features": self.exempt_features,
-            "exempt_share": self.exempt_features / max(self.features, 1),
-            "unchecked": self.skipped_checks,
-        }
-
-    def field_values(self, finding: Finding) -> tuple[str, str, str, list[str]]:
-        """Return a finding's value for each of FIELDS."""
-        patches = [self.names[patch] for patch in finding.patches[:MAX_PATCHES_NAMED]]
-        return finding.kind.key, finding.kind.severity, finding.message, patches
-
-    def shapes(self) -> Array:
-        """Return a multipolygon for each finding; an empty one if the dataset has no grid."""
-        geometries = [
-            shapely.union_all(self.footprints(f.patches[:MAX_PATCHES_NAMED]))
-            if f.shape is None
-            else f.shape
-            for f in self.findings
-        ]
-        parts = (shapely.get_parts(shape) for shape in keep_polygons(np.array(geometries, object)))
-        return np.array([shapely.MultiPolygon(list(polygons)) for polygons in parts], object)
-
-    def write_layer(self, path: Path) -> None:
-        if self.crs is None:
-            raise DatasetError("The dataset is not georeferenced, so its findings have no layer.")
-        rows = [(*head, " ".join(names)) for *head, names in map(self.field_values, self.findings)]
-        columns: dict[str, Column] = {
-            name: ("TEXT", [row[index] for row in rows]) for index, name in enumerate(FIELDS)
-        }
-        try:
-            shapes = Geometries.from_shapes(self.shapes())
-            write_geopackage(path, shapes, self.crs, columns, table="findings")
-        except OSError as error:
-            raise DatasetError(describe_disk_error(error, path.parent)) from error
+from .leaks import leak_findings
+from .result import AuditResult
 
 
 class Audit(AuditResult):
-    """The audit of a single dataset."""
+    """The audit of a dataset or a collection, with the splits as training code reads them.
+
+    Patches are numbered through all sites. Geometries are in a dataset's own CRS, and for a
+    collection in WGS 84.
+    """
 
     def __init__(self, folder: Path, host: Host) -> None:
-        self.dataset = dataset = AuditedDataset(folder)
-        grid = dataset.manifest.grid
-        super().__init__(folder, dataset.names, grid.crs if grid else None)
-        self.record(self._check(host))
-        self.distances = distances_to_train(dataset)
+        self.collection = collection = Collection.open(folder, host)
+        super().__init__(PatchTable(collection, None if collection.is_single else crs.WGS84))
+        count = len(self.names)
+        self._split_codes, self._in_use = np.full(count, NO_SPLIT), np.zeros(count, bool)
+        self._class_counts = defaultdict[str, Array](lambda: np.zeros(count, np.float32))
+        self._expected_splits: set[str] = set()  # those whose share is not 0
+        self._by_digest: PatchesByDigest = {}
+        self.record(chain(self._site_findings(host), self._overall_findings(host)))
+        for patch, metres in distances_across_sites(self.table, self._split_codes, host).items():
+            self.distances[patch] = min(metres, self.distances.get(patch, metres))
 
-    def footprints(self, patches: Sequence[int]) -> Array:
-        return self.dataset.footprints(patches)
+    def _describe(self, patch: int) -> str:
+        return name_with_split(self.names[patch], self._split_codes[patch])
 
-    def _check(self, host: Host) -> Iterator[Finding]:
-        dataset = self.dataset
-        manifest, split_codes = dataset.manifest, dataset.split_codes
-        if dataset.split is None:
-            self.skipped_checks.append(NO_SPLITS)
-        elif not manifest.patch_size:
-            self.skipped_checks.append(
-                "The manifest records no patch size, so overlaps are not checked."
-            )
+    def _site_findings(self, host: Host) -> Iterator[Finding]:
+        sites, sites_by_note = self.collection.sites, defaultdict[str, list[str]](list)
+        site_host = host if self.collection.is_single else SilentHost(host)
+        for done, (site, rows) in enumerate(zip(sites, self.table.site_rows, strict=True), 1):
+            notes: list[str] = []
+            with site.named_errors():
+                for finding in self._check_site(site, rows, notes, site_host):
+                    yield self._in_collection(finding, site, rows.start)
+            for note in notes:
+                sites_by_note[note].append(site.name)
+            host.progress(done, len(sites), None, "sites")
+        for note, names in sites_by_note.items():
+            self.skipped_checks.append(f"{join_names(names, 5)}: {note}" if any(names) else note)
+
+    def _check_site(
+        self, site: Site, rows: slice, notes: list[str], host: Host
+    ) -> Iterator[Finding]:
+        """Yield one site's findings, and collect what the checks across sites need."""
+        dataset = AuditedDataset(site, self._split_of(site))
         self.count_features(dataset)
-        yield from leak_findings(dataset)
-        yield from constant_target_findings(Collection.from_manifest(manifest), dataset.in_use)
-        table, inputs = dataset.table, dataset.split_inputs
-        yield from class_findings(manifest.class_map, table.classes, table.has_class)
-        yield from balance_findings(
-            inputs.classes, inputs.class_counts, split_codes, dataset.in_use
-        )
-        yield from label_findings(dataset, host, self.skipped_checks)
+        self._split_codes[rows], self._in_use[rows] = dataset.split_codes, dataset.in_use
+        inputs = dataset.split_inputs
+        for name, counts in zip(inputs.classes, inputs.class_counts.T, strict=True):
+            self._class_counts[name][rows] += counts
+        self.distances |= {rows.start + n: m for n, m in distances_within_site(dataset).items()}
+        if dataset.split is None:
+            notes.append("The dataset has no splits to compare.")
+        else:
+            settings = dataset.split.record.get("settings", {})
+            self._expected_splits |= {s for s in SPLITS if settings.get(f"{s}_ratio", True)}
+            if not site.manifest.patch_size:
+                notes.append("The manifest records no patch size, so overlaps are not checked.")
+        if site.name and not can_have_footprints(site.manifest):
+            notes.append("The dataset is not georeferenced, so overlaps are not checked.")
         by_digest: PatchesByDigest = {}
+        yield from leak_findings(dataset)
+        yield from label_findings(dataset, host, notes)
         yield from image_findings(dataset, host, by_digest)
-        yield from duplicate_findings(by_digest, split_codes, dataset.describe)
+        for digest, patches in by_digest.items():
+            self._by_digest.setdefault(digest, []).extend(rows.start + patch for patch in patches)
+
+    def _in_collection(self, finding: Finding, site: Site, start: int) -> Finding:
+        """Return a site's finding with the site's name, and the audit's patch numbers and CRS."""
+        if not site.name:
+            return finding
+        shape, grid = None, site.manifest.grid
+        if finding.shape is not None and grid and can_have_footprints(site.manifest):
+            shape = shapely.transform(
+                finding.shape, lambda xy: project_parts(xy[None], grid.crs, crs.WGS84)[0]
+            )
+        patches = [start + patch for patch in finding.patches]
+        return Finding(finding.kind, f"{site.name}: {finding.message}", patches, shape)
+
+    def _split_of(self, site: Site) -> Split | None:
+        """Return a site's lists as they are on disk, unless the collection overrides them."""
+        joint_splits = self.collection.joint_splits
+        stored = None if site.site_split else read_split(site.manifest.folder)
+        if not (joint_splits and (site.site_split or site.changed_splits)):
+            return stored
+        lists = {key: [n for n, split in site.splits.items() if split == key] for key in SPLITS}
+        if stored is None:
+            return Split(lists, {"settings": self.collection.listing.split_options or {}})
+        split = sync_subsets(replace(stored, lists=lists))
+        for list_name in filter(FOLD_FOLDER.match, stored.subsets):
+            folder, _, fold_split = list_name.partition("/")
+            fold = joint_splits.fold(site, folder)
+            split.subsets[list_name] = [name for name in fold if fold[name] == fold_split]
+        return split
+
+    def _overall_findings(self, host: Host) -> Iterator[Finding]:
+        """Yield the findings about images, splits and classes over all sites."""
+        table, split_codes = self.table, self._split_codes
+        yield from self._leaks_between_sites(host)
+        yield from duplicate_findings(self._by_digest, split_codes, self._describe)
+        for copies in (patches for patches in self._by_digest.values() if len(patches) > 1):
+            spans_splits = len({*split_codes[copies].tolist()} - {NO_SPLIT}) > 1
+            if np.ptp(table.site_indices[copies]) and not spans_splits:
+                message = f"These are the same image: {join_names(map(self._describe, copies), 4)}."
+                yield Finding(FindingKind.REPEATED_IMAGE, message, copies)
+        for code, split in enumerate(SPLITS):
+            if split in self._expected_splits and code not in split_codes:
+                yield Finding(FindingKind.EMPTY_SPLIT, f"The {split} split has no patch.")
+        yield from constant_target_findings(self.collection, self._in_use)
+        yield from class_findings(table.manifest.class_map, table.classes, table.has_class)
+        yield from balance_findings(self._class_counts, split_codes, self._in_use)
+
+    def _leaks_between_sites(self, host: Host) -> Iterator[Finding]:
+        """Yield leaks between sites.
+
+        A patch is reported once for each earlier split (train, val, test) that it leaks into.
+        """
+        split_codes, rows = self._split_codes, self.table.site_rows
+        reported_kinds = defaultdict[tuple[int, int], set[FindingKind]](set)
+        site_splits = [{*split_codes[site].tolist()} - {NO_SPLIT} for site in rows]
+        for a, b in self.collection.overlaps.nearby:
+            host.stop_if_cancelled()
+            if len(site_splits[a] | site_splits[b]) < 2:
+                continue
+            overlap = self.collection.overlaps.between(a, b)
+            for kind, shared_item, site_pairs in (
+                (FindingKind.SHARED_PIXELS, "ground", overlap.ground),
+                (FindingKind.SHARED_OBJECT, "a feature", overlap.features),
+            ):
+                pairs = site_pairs + np.array([rows[a].start, rows[b].start])
+                codes_a, codes_b = split_codes[pairs].T
+                is_leak = (codes_a != NO_SPLIT) & (codes_b != NO_SPLIT) & (codes_a != codes_b)
+                for pair in pairs[is_leak].tolist():
+                    earlier, later = sorted(pair, key=split_codes.__getitem__)
+                    reported = reported_kinds[later, split_codes[earlier]]
+                    if not reported & {FindingKind.SHARED_PIXELS, kind}:
+                        reported.add(kind)
+                        one, other = self._describe(later), self._describe(earlier)
+                        yield Finding(
+                            kind, f"{one} shares {shared_item} with {other}.", [later, earlier]
+                        )

@@ -174,14 +174,14 @@ def audit(
     The exit code is 1 if splits share pixels or images, or if all masks hold one value. Other
     findings are warnings.
     """
-    from ..audit.collection import run_audit
     from ..audit.report import write_report
+    from ..audit.run import Audit
 
     if layer and (layer.suffix.lower() != ".gpkg" or layer.exists()):
         raise click.UsageError("--layer takes the name of a .gpkg file that does not exist yet.")
     report = folder / AUDIT_REPORT_NAME if report == Path(DEFAULT_REPORT_PATH) else report
     with terminal.working():
-        result = run_audit(folder, terminal)
+        result = Audit(folder, terminal)
         if report:
             write_report(result, report, terminal)
         if layer:

@@ -70,7 +70,9 @@ class Collection:
         """Wrap a single dataset."""
         classes = task_class(manifest.task).classes(manifest) if manifest.target else {}
         site = Site("", manifest, {number: number for number in classes}, manifest.target)
-        return cls(manifest.folder, [site], classes, manifest.ignore_index, SiteOverlaps([]))
+        return cls(
+            manifest.folder, [site], classes, manifest.ignore_index, SiteOverlaps([manifest])
+        )
 
     @classmethod
     def from_sites(

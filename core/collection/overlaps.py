@@ -45,7 +45,7 @@ class SiteFootprints:
             ends[is_clipped] = np.minimum(ends[is_clipped], (grid.width, grid.height))
         pixels = (starts + INSET)[:, None] + OUTLINE * (ends - starts - 2 * INSET)[:, None]
         self._rings = grid.to_world(pixels.reshape(-1, 2)).reshape(pixels.shape)
-        points = _to_unit_sphere(self.rings(slice(None), crs.WGS84))
+        points = to_unit_sphere(self.rings(slice(None), crs.WGS84))
         self._centres = points.mean(axis=1)
         radii = np.linalg.norm(points - self._centres[:, None], axis=2).max(axis=1)
         self._radii = radii * RADIUS_MARGIN
@@ -78,7 +78,7 @@ class SiteFootprints:
         return patches[is_located], np.asarray(shapely.polygons(rings[is_located]))
 
 
-def _to_unit_sphere(degrees: Floats) -> Floats:
+def to_unit_sphere(degrees: Floats) -> Floats:
     """Convert longitudes and latitudes to x, y and z on the unit sphere."""
     lon, lat = np.moveaxis(np.radians(np.where(np.isfinite(degrees), degrees, np.nan)), -1, 0)
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)

@@ -31,11 +31,13 @@ def info_lines(folder: Path, host: Host | None = None) -> list[str]:
     if is_collection(folder):
         collection = Collection.open(folder, host)
         patches = collection.patches()
-        return tables.summary_lines(
+        lines = tables.summary_lines(
             tables.collection_facts(collection, patches),
             tables.site_table(collection, patches),
             tables.collection_balance(collection, patches),
         )
+        failed = [f"  {site.name}: {site.reason}" for site in collection.listing.failed]
+        return [*lines, "", "Sites without patches:", *failed] if failed else lines
     manifest, split = Manifest.load(folder), read_split(folder)
     rows = [*tables.dataset_facts(manifest), ("Splits", split.counts_text() if split else "none")]
     if verdicts := list(Decisions.load(manifest).verdicts.values()):

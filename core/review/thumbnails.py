@@ -11,7 +11,8 @@ import numpy as np
 import shapely
 from PIL import Image, ImageDraw
 
-from ..dataset.patch_files import read_images
+from ..collection.sites import SitePatch
+from ..dataset.patch_files import valid_mask
 from ..errors import DatasetError
 from ..grid import Array
 from ..tasks.base import Overlay
@@ -57,9 +58,15 @@ class Thumbnails:
             panels += [np.full((size, GAP, 3), 255, np.uint8)]
         return np.hstack(panels[:-1])
 
+    def imagery(self, patch: int) -> Array:
+        """Return a patch's first image at full size, as (3, height, width) with 0 for missing."""
+        values, (site, entry) = self._read(patch)[0], self._table.site_and_entry(patch)
+        rgb = self._to_rgb(values, 0, values.shape[-1]).transpose(2, 0, 1)
+        return np.asarray(np.maximum(rgb, 1) * valid_mask(site.manifest, entry, rgb.shape[1:]))
+
     def _read(self, patch: int) -> list[Array]:
-        manifest = self._table.manifest
-        images = list(read_images(manifest, manifest.entries[patch]).values())[: self.panels]
+        site, entry = self._table.site_and_entry(patch)
+        images = list(SitePatch("", None, site, entry).images().values())[: self.panels]
         rgb = (self.bands * 3)[:3]  # a single band is shown as grey
         return [image[[min(band, len(image)) - 1 for band in rgb]] for image in images]
 

@@ -157,23 +157,34 @@ def _made_by(manifest: Manifest) -> str:
     return f"{tool.strip()}, manifest version {manifest.stored_version}"
 
 
-def collection_facts(collection: Collection, patches: Sequence[SitePatch]) -> list[tuple[str, str]]:
-    """Return the title and text of each main fact about a collection."""
-    first, counts = collection.manifests[0], Counter(patch.split for patch in patches)
-    properties = shared_properties(first)
-    method = "dealt by whole site" if collection.sites[0].site_split else "as in each site"
-    splits = [f"{name or 'in none'} {counts[name]:,}" for name in (*SPLITS, None) if counts[name]]
-    rejected = sum(len(site.decisions.rejected) for site in collection.sites)
+def content_facts(collection: Collection, patch_count: int) -> list[tuple[str, str]]:
+    """Return the title and text of the facts that no split or review decision changes."""
+    first = collection.manifests[0]
+    if collection.is_single:
+        return dataset_facts(first)
+    properties, failed_count = shared_properties(first), len(collection.listing.failed)
+    failed_text = f", and {failed_count:,} without patches" if failed_count else ""
     rows = [
         ("Task", properties["task"]),
-        ("Sites", f"{len(collection.sites):,}"),
-        ("Patches", _patches_text(len(patches), first.patch_size)),
+        ("Sites", f"{len(collection.sites):,}{failed_text}"),
+        ("Patches", _patches_text(patch_count, first.patch_size)),
         ("Imagery", f"{properties['data type']}, {properties['number of bands']} bands"),
         ("Classes", _classes_text(collection.classes, collection.ignore_index, first)),
-        ("Splits", f"{join_names(splits)}; {method}" if collection.is_split else "none"),
-        ("Review", f"{rejected:,} rejected, and not counted" if rejected else ""),
     ]
     return [(name, text) for name, text in rows if text]
+
+
+def collection_facts(collection: Collection, patches: Sequence[SitePatch]) -> list[tuple[str, str]]:
+    """Return the title and text of each main fact about a collection."""
+    counts, is_whole = Counter(patch.split for patch in patches), collection.sites[0].site_split
+    method = "each site is in one split" if is_whole else "each site is divided between them"
+    splits = [f"{name or 'in none'} {counts[name]:,}" for name in (*SPLITS, None) if counts[name]]
+    rejected = sum(len(site.decisions.rejected) for site in collection.sites)
+    return [
+        *content_facts(collection, len(patches)),
+        ("Splits", f"{join_names(splits)}; {method}" if collection.is_split else "none"),
+        *([("Review", f"{rejected:,} rejected, and not counted")] if rejected else []),
+    ]
 
 
 def site_table(collection: Collection, patches: Sequence[SitePatch]) -> Table:

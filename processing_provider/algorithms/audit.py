@@ -36,11 +36,11 @@ class AuditDataset(DatasetTool):
         fail_on_errors = params.flag("FAIL_ON_ERRORS")
 
         def work() -> Results:
-            from ...core.audit.collection import run_audit
             from ...core.audit.report import write_report
-            from ...core.audit.run import FIELDS
+            from ...core.audit.result import FIELDS
+            from ...core.audit.run import Audit
 
-            audit = run_audit(folder, host)
+            audit = Audit(folder, host)
             host.show(audit.lines())
             if report_path:
                 write_report(audit, report_path, host)

@@ -79,7 +79,7 @@ def measure(analyst, folder, inputs, rounds):
     assert len(review.table) >= 100_000
 
     bar = review.browser.gallery.verticalScrollBar()
-    dataset = review.table.manifest.folder
+    dataset = review.table.folder
     for _ in rounds:
         review.close_dataset()
         analyst.canvas.waitWhileRendering()

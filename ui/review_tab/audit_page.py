@@ -116,7 +116,10 @@ class AuditPage(QWidget):
         feature_id, patch_names = finding
         self.finding_selected.emit(patch_names.split())
         if (layer := self.layer) is not None:
-            self._map_layers.zoom_around(layer.getFeature(feature_id).geometry().boundingBox())
+            shape, footprints = layer.getFeature(feature_id).geometry(), self._map_layers.footprints
+            if footprints is not None:  # a collection's findings are in WGS 84
+                shape = self._plugin.transformed(shape, layer.crs(), footprints.crs())
+                self._map_layers.zoom_around(shape.boundingBox())
             layer.selectByIds([feature_id])
 
     def _open_report(self) -> None:

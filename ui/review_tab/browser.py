@@ -46,6 +46,7 @@ class Filters(QWidget):
             "missing": tr("Least missing first"),
         }
         choices: dict[str, tuple[str, dict[Any, str]]] = {
+            "site": (tr("Filter by site"), {None: tr("All sites")}),  # it has a row to itself
             "split": (tr("Filter by split"), {None: tr("All splits"), **splits}),
             "class": (tr("Filter by class"), {None: tr("All classes")}),
             "status": (tr("Filter by status"), {None: tr("Any status"), **statuses}),
@@ -58,9 +59,14 @@ class Filters(QWidget):
             combo = self.form.register(name, controls.choice(items))
             combo.setAccessibleName(title)
             combo.setToolTip(title)
-            grid.addWidget(combo, *divmod(index, 2))
+            row_index, column = divmod(index + 1, 2)
+            grid.addWidget(combo, *((row_index, column) if index else (0, 0, 1, 2)))
 
-    def set_classes(self, table: PatchTable) -> None:
+    def set_choices(self, table: PatchTable) -> None:
+        """Offer a table's sites and classes."""
+        sites: dict[Any, str] = {n: site.name for n, site in enumerate(table.sites) if site.name}
+        controls.set_items(self.form.widget("site"), {None: tr("All sites"), **sites})
+        self.form.widget("site").setVisible(bool(sites))
         no_class = {NO_CLASS: tr("Without any class")} if table.classes else {}
         titles: dict[Any, str] = {None: tr("All classes"), **table.classes, **no_class}
         controls.set_items(self.form.widget("class"), titles)
@@ -68,6 +74,8 @@ class Filters(QWidget):
     def patches(self, table: PatchTable) -> Array:
         """Return the indices of the patches that pass the filters, in the chosen order."""
         form, mask = self.form, np.ones(len(table), bool)
+        if form["site"] is not None:
+            mask &= table.site_indices == form["site"]
         if form["split"] is not None:
             mask &= table.splits == form["split"]
         if form["class"] is not None:
@@ -107,13 +115,14 @@ class PatchBrowser(QWidget):
         status_row = row(self.count_label, None, *option_widgets)
         set_column_layout(self, self.filters, self.gallery, status_row, self.decision_bar, margin=4)
 
-        self.filters.form.changed.connect(self._apply_filters)
+        self.filters.form.changed.connect(self._on_filter_changed)
         area.changed.connect(self._apply_filters)
         self.gallery.selection_edited.connect(self._on_gallery_selection)
         self.gallery.activated.connect(map_layers.zoom_to_selection)
         self.gallery.installEventFilter(self.decision_bar)
         map_layers.selected.connect(self._on_map_selection)
         self.decision_bar.decided.connect(self._on_decided)
+        self.decision_bar.splits_changed.connect(self._on_splits_changed)
         plugin.connect_with_args(plugin.iface.currentLayerChanged, self._update_canvas_shortcuts)
         plugin.on_close(lambda: self._update_canvas_shortcuts(None))
 
@@ -123,7 +132,7 @@ class PatchBrowser(QWidget):
         self.decision_bar.set_table(table)
         with self.filters.form.batch(notify=False):
             self.filters.form.restore({})
-            self.filters.set_classes(table)
+            self.filters.set_choices(table)
         self._apply_filters()
 
     def clear(self) -> None:
@@ -151,6 +160,15 @@ class PatchBrowser(QWidget):
         self._map_layers.select(patches)
         self._on_map_selection(patches)
 
+    def _on_filter_changed(self, name: str) -> None:
+        if name == "site":
+            self._map_layers.show_site(self.filters.form["site"])
+        self._apply_filters()
+
+    def _on_splits_changed(self, patches: list[int]) -> None:
+        self._map_layers.show_decisions(patches)
+        self._apply_filters()
+
     def _apply_filters(self) -> None:
         if self._table is not None:
             self.gallery.set_patches(self.filters.patches(self._table))
@@ -159,8 +177,7 @@ class PatchBrowser(QWidget):
     def _area_mask(self) -> Bools:
         """Return a mask of the patches that intersect the area."""
         table: Any = self._table
-        grid = table.manifest.grid
-        shape = self._area.shape_in(crs_from_string(grid.crs)) if grid else None
+        shape = self._area.shape_in(crs_from_string(table.crs)) if table.crs else None
         if shape is None or shape.isEmpty():
             return np.full(len(table), self._area.is_whole)
         shape.convertToStraightSegment()

@@ -14,8 +14,9 @@ from ...core.dataset.split_lists import SPLITS
 from ...core.errors import DatasetError, PatchmillError
 from ...core.host import Host
 from ...core.review.colours import STATUS_COLOURS
-from ...core.review.decide import ReviewResult, review
-from ...core.review.table import PatchTable, dataset_stamp
+from ...core.review.decide import review
+from ...core.review.stamps import dataset_stamp
+from ...core.review.table import PatchTable, SplitColumns
 from ..context import PluginContext
 from ..widgets.basic import dock_text, row, set_column_layout, tool_button, tr
 
@@ -30,6 +31,7 @@ SHORTCUTS = {
 
 class DecisionBar(QWidget):
     decided = pyqtSignal(list, bool)  # patch indices, is_undo_or_redo
+    splits_changed = pyqtSignal(list)  # the patches that a saved move has affected in turn
     saved = pyqtSignal(object)  # a list of warnings
     failed = pyqtSignal(str)
 
@@ -74,8 +76,8 @@ class DecisionBar(QWidget):
 
     def set_selected(self, patches: list[int]) -> None:
         self._selected = patches
+        can_move = self._table is not None and bool(self._table.is_movable[patches].all())
         for decision, button in self.buttons.items():
-            can_move = self._table is not None and self._table.has_split
             button.setEnabled(bool(patches) and (can_move or decision not in SPLITS))
         self.undo_button.setEnabled(bool(self._undo_stack))
         self.redo_button.setEnabled(bool(self._redo_stack))
@@ -141,24 +143,28 @@ class DecisionBar(QWidget):
         if self._table:
             decisions, self._unsaved = self._unsaved, {}
             work = partial(_save, self._table, decisions)
-            self._worker.submit(work, self._on_saved, self._on_save_failed)
+            self._worker.submit(work, partial(self._on_saved, self._table), self._on_save_failed)
 
-    def _on_saved(self, result: ReviewResult) -> None:
+    def _on_saved(self, table: PatchTable, result: tuple[SplitColumns, list[str]]) -> None:
+        columns, warnings = result
         if self._unsaved:  # decisions made during the save go in one batch
             self._start_saving()
-        if result.warnings or not self._worker.is_busy:
-            self.saved.emit(result.warnings)
+        is_current = table is self._table and not self._worker.is_busy
+        if is_current and (patches := table.set_splits(columns)):
+            self.splits_changed.emit(patches)
+        if warnings or not self._worker.is_busy:
+            self.saved.emit(warnings)
 
     def _on_save_failed(self, error: PatchmillError) -> None:
         self._unsaved = {}
         self.failed.emit(tr("The last decisions were not saved. {}").format(dock_text(error)))
 
 
-def _save(table: PatchTable, decisions: dict[str, str | None]) -> ReviewResult:
+def _save(table: PatchTable, decisions: dict[str, str | None]) -> tuple[SplitColumns, list[str]]:
     """Save decisions, unless the dataset changed on disk, which may have renamed its patches."""
-    folder = table.manifest.folder
+    folder = table.folder
     if dataset_stamp(folder) != table.stamp:
         raise DatasetError(tr("The dataset had changed on disk, and has been reloaded."))
     result = review(folder, decisions, Host())
     table.stamp = dataset_stamp(folder)
-    return result
+    return SplitColumns.read(result.collection), result.warnings

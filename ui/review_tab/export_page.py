@@ -8,8 +8,8 @@ from qgis.PyQt.QtCore import QUrl
 from qgis.PyQt.QtGui import QDesktopServices
 from qgis.PyQt.QtWidgets import QWidget
 
-from ...core.dataset.manifest import Manifest
 from ...core.export.registry import FORMATS, Targets, formats_for
+from ...core.review.table import PatchTable
 from ...core.settings.blocks import settings_of
 from ...core.settings.kinds import LocalPath
 from ...processing_provider.algorithms.export import option_parameters
@@ -48,12 +48,12 @@ class ExportPage(QWidget):
         parts = rows, buttons, self.runner, self.message, self.warning_label
         set_column_layout(self, *parts, None, margin=4)
 
-    def set_dataset(self, manifest: Manifest) -> None:
+    def set_dataset(self, table: PatchTable) -> None:
         """Offer the formats for a dataset. An export that is already running continues."""
-        formats = formats_for(Targets.of([manifest]))
+        formats = formats_for(Targets.of([site.manifest for site in table.sites]))
         controls.set_items(self.form.widget("format"), {f.name: tr(f.title) for f in formats})
-        if manifest.folder != self._dataset_folder:
-            self._dataset_folder, self.form["folder"] = manifest.folder, ""
+        if table.folder != self._dataset_folder:
+            self._dataset_folder, self.form["folder"] = table.folder, ""
             self._clear_result()
         self._on_format_changed()
 

@@ -26,6 +26,7 @@ from ..widgets.basic import dock_text, tr
 MAP_TIP_FUNCTION = "patchmill_tip"
 REVIEW_ROLE = "review"  # tags the map layers and the group that the Review tab creates
 WKB_HEADER = struct.pack("<BIII", 1, 3, 1, 5)  # little-endian, a polygon, one ring, five points
+EMPTY_WKB = struct.pack("<BII", 1, 3, 0)
 FIELDS = (
     "split:string",
     "status:string",
@@ -63,8 +64,9 @@ class MapTip(QgsExpressionFunction):
         return f'<img src="{data_uri(pixels)}" width="{width}" height="{height}"><br>{caption}'
 
 
-def empty_footprints(crs: str | None) -> Any:
-    layer = memory_layer(tr("Patches"), REVIEW_ROLE, crs_from_string(crs), FIELDS, "Polygon")
+def empty_footprints(table: PatchTable) -> Any:
+    fields = FIELDS if table.is_single else (*FIELDS, "site:string")
+    layer = memory_layer(tr("Patches"), REVIEW_ROLE, crs_from_string(table.crs), fields, "Polygon")
     layer.setDisplayExpression('"name"')
     layer.setMapTipTemplate(f"[% {MAP_TIP_FUNCTION}($id - 1) %]")
     set_selection_colour(layer, QColor(255, 255, 0, 110))
@@ -74,18 +76,22 @@ def empty_footprints(crs: str | None) -> Any:
 def fill_footprints(layer: Any, table: PatchTable, host: Host) -> None:
     """Add a feature for each patch to a layer from `empty_footprints`."""
     class_ids = table.main_classes.tolist()
-    columns = (
+    columns: list[Sequence[Any]] = [
         *_decision_columns(table, slice(None)),
         table.names,
         [table.classes.get(class_id) for class_id in class_ids],
         class_ids,
         table.label_shares.tolist(),
         table.missing_shares.tolist(),
-    )
+    ]
+    if not table.is_single:
+        columns.append([table.sites[site].name for site in table.site_indices.tolist()])
     attributes = map(list, zip(*columns, strict=True))
     # Making the WKB with shapely would make a large dataset open 10% slower.
-    outlines = [WKB_HEADER + ring.tobytes() for ring in table.footprints().astype("<f8")]
-    add_features(layer.dataProvider(), zip(outlines, attributes, strict=False), host)
+    outlines = [WKB_HEADER + ring.tobytes() for ring in table.rings.astype("<f8")]
+    for patch in np.flatnonzero(~table.is_located):  # it still needs a feature, to keep the IDs
+        outlines[patch] = EMPTY_WKB
+    add_features(layer.dataProvider(), zip(outlines, attributes, strict=True), host)
 
 
 def show_decisions(layer: Any, table: PatchTable, patches: Sequence[int]) -> None:

@@ -219,7 +219,8 @@ class _ThumbnailDelegate(QStyledItemDelegate):
 
         has_patch_level_classes = table.unit == "patches"
         if has_patch_level_classes and gallery.with_targets:
-            _draw_class_names(painter, frame, table.class_names(patch))
+            _draw_strip(painter, frame, ", ".join(table.class_names(patch)), is_at_top=False)
+        _draw_strip(painter, frame, table.sites[table.site_indices[patch]].name, is_at_top=True)
 
         caption = content_rect.adjusted(0, gallery.thumbnail_size + 2, 0, 0)
         colour = QColor(*STATUS_COLOURS[status])
@@ -237,12 +238,16 @@ class _ThumbnailDelegate(QStyledItemDelegate):
         painter.restore()
 
 
-def _draw_class_names(painter: Any, frame: QRect, names: list[str]) -> None:
-    metrics = painter.fontMetrics()
-    strip = frame.adjusted(2, frame.height() - metrics.height() - 2, -2, -2)
-    text = metrics.elidedText(", ".join(names), Qt.TextElideMode.ElideRight, strip.width())
+def _draw_strip(painter: Any, frame: QRect, text: str, *, is_at_top: bool) -> None:
+    """Draw a line of text over a thumbnail."""
+    metrics, strip = painter.fontMetrics(), frame.adjusted(2, 2, -2, -2)
+    spare_height = strip.height() - metrics.height()
+    strip.adjust(0, 0 if is_at_top else spare_height, 0, -spare_height if is_at_top else 0)
+    # The names of sites often differ only at their ends.
+    mode = Qt.TextElideMode.ElideMiddle if is_at_top else Qt.TextElideMode.ElideRight
+    text = metrics.elidedText(text, mode, strip.width())
     painter.save()
-    painter.fillRect(strip, QColor(0, 0, 0, 150 if names else 0))
+    painter.fillRect(strip, QColor(0, 0, 0, 150 if text else 0))
     painter.setPen(QColor("white"))
     painter.drawText(strip, Qt.AlignmentFlag.AlignCenter, text)
     painter.restore()

@@ -1,36 +1,36 @@
-"""The layer group of the dataset under review: its footprints and, optionally, its targets.
+"""The layer group of the dataset or collection under review.
 
-A footprint is a patch's outline. Targets are what a model learns: masks, boxes or object outlines.
+It has the footprints, which are the patches' outlines. A collection's sites are marked too, and the
+stored images and targets can be shown.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
-from uuid import uuid4
 
-from qgis.core import QgsProcessingUtils, QgsRasterLayer, QgsRectangle
+import numpy as np
+from qgis.core import QgsGeometry, QgsRectangle
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
-from ...core.errors import PatchmillError
-from ...core.host import Host
-from ...core.review import map_overlay
+from ...core.grid import Floats
 from ...core.review.table import PatchTable
 from ...core.review.thumbnails import Thumbnails
+from ...processing_provider.bridge.features import crs_from_string
 from ..context import ROLE_PROPERTY, PluginContext
-from ..memory_layers import add_features, mark_display_only, memory_layer
-from ..widgets.basic import tr
 from .footprints import REVIEW_ROLE, empty_footprints, fill_footprints, show_decisions
-from .renderers import footprints_renderer, mask_renderer, shapes_renderer
+from .overlays import (
+    ImageLayers,
+    OverlayLayers,
+    OverlaySource,
+    TargetLayers,
+    blank_saved_mosaic_source,
+)
+from .renderers import footprints_renderer
+from .site_layers import failed_sites_layer, sites_layer
 
-SHAPE_FIELDS = ("class_id:integer", "class:string", "patch:string")
-BLANK_RASTER = '<VRTDataset rasterXSize="1" rasterYSize="1"><VRTRasterBand/></VRTDataset>'
-MASK_OPACITY = 0.6
 PAN_DELAY_MS = 400
-LoadedTargets = tuple[list[int], map_overlay.MapOverlay]  # the patches, and their targets
 
 
 class _Dataset(NamedTuple):
@@ -39,7 +39,7 @@ class _Dataset(NamedTuple):
 
 
 class DatasetLayers(QObject):
-    """Adds a dataset's footprints and targets to the map, and keeps them up to date."""
+    """Adds a dataset's layers to the map, and keeps them up to date."""
 
     selected = pyqtSignal(list)  # patch indices
     loaded = pyqtSignal()
@@ -49,18 +49,23 @@ class DatasetLayers(QObject):
     def __init__(self, plugin: PluginContext, parent: QObject) -> None:
         super().__init__(parent)
         self._plugin = plugin
-        self._targets_worker = plugin.create_worker()
         self._footprints_worker = plugin.create_worker()
         self._pending_decisions: set[int] = set()  # patches decided while the footprints load
         self._dataset: _Dataset | None = None
-        self._footprints_id = self._targets_id = ""
-        # The patches whose targets are on the map. None while targets are hidden.
-        self._target_patches: list[int] | None = None
+        self._footprints_id = ""
+        self._site: int | None = None  # if set, the only site whose images and targets are shown
         self._is_selecting = False
-        self._pan_timer = plugin.timer(self, PAN_DELAY_MS, self._load_targets)
+        self.target_layers, self.image_layers = (
+            TargetLayers(plugin, self),
+            ImageLayers(plugin, self),
+        )
+        self._overlays = self.target_layers, self.image_layers
+        for overlay in self._overlays:
+            overlay.failed.connect(self.failed)
+        self._pan_timer = plugin.timer(self, PAN_DELAY_MS, self._load_overlays)
         plugin.connect(plugin.canvas.extentsChanged, self._pan_timer.start)
         plugin.connect(plugin.project.layersRemoved, self._on_layers_removed)
-        plugin.connect_with_args(plugin.project.writeMapLayer, _blank_saved_mosaic_source)
+        plugin.connect_with_args(plugin.project.writeMapLayer, blank_saved_mosaic_source)
         plugin.on_close(self.clear)
 
     @property
@@ -69,7 +74,8 @@ class DatasetLayers(QObject):
 
     @property
     def targets(self) -> Any:
-        return self._plugin.project.mapLayer(self._targets_id)
+        """The first layer of targets, or None. Masks have one for each CRS."""
+        return next(iter(self.target_layers.layers), None)
 
     @property
     def group(self) -> Any:
@@ -77,14 +83,14 @@ class DatasetLayers(QObject):
 
     @property
     def is_busy(self) -> bool:
-        is_loading = self._targets_worker.is_busy or self._footprints_worker.is_busy
+        is_loading = any(part.is_busy for part in (self._footprints_worker, *self._overlays))
         return is_loading or self._pan_timer.isActive()
 
     def load(self, table: PatchTable, thumbnails: Thumbnails) -> None:
         """Build the footprints layer in the background, so that the gallery need not wait."""
         self.clear()
-        if table.manifest.grid is not None:
-            layer = empty_footprints(table.manifest.grid.crs)
+        if table.is_located.any():
+            layer = empty_footprints(table)
             self._pending_decisions = set()
             work = partial(fill_footprints, layer, table, self._footprints_worker.new_host())
             on_result = partial(self._on_footprints_loaded, table, thumbnails, layer)
@@ -98,14 +104,11 @@ class DatasetLayers(QObject):
 
     def clear(self) -> None:
         self._footprints_worker.cancel()
-        self._targets_worker.cancel()
         self._pan_timer.stop()
-        self._dataset, self._target_patches = None, None
-        sources = [layer.source() for layer in self._plugin.layers_with_role(REVIEW_ROLE)]
-        self._footprints_id = self._targets_id = ""
+        self._dataset, self._site, self._footprints_id = None, None, ""
+        for overlay in self._overlays:
+            overlay.clear()
         self._plugin.remove_layers(REVIEW_ROLE)
-        for source in sources:
-            _delete_mosaic(source)
 
     def colour_by(self, field: str) -> None:
         if self._dataset and (layer := self.footprints) is not None:
@@ -129,16 +132,43 @@ class DatasetLayers(QObject):
             patch_width = layer.getFeature(1).geometry().boundingBox().width()
             self._zoom(box.buffered(max(patch_width - max(box.width(), box.height()), 0) / 2))
 
+    def zoom_to_site(self, site: int) -> None:
+        if self._dataset:
+            table = self._dataset.table
+            self.zoom_to_points(table.rings[table.site_rows[site]].reshape(-1, 2), table.crs)
+
+    def zoom_to_points(self, xy: Floats, crs: str | None) -> None:
+        """Zoom to the bounds of some coordinates. NaN ones are ignored."""
+        xy = xy[np.isfinite(xy).all(axis=1)]
+        if len(xy) and (layer := self.footprints) is not None:
+            box = QgsGeometry.fromRect(QgsRectangle(*xy.min(axis=0), *xy.max(axis=0)))
+            self._zoom(
+                self._plugin.transformed(box, crs_from_string(crs), layer.crs()).boundingBox()
+            )
+
     def activate(self) -> None:
         """Make the footprints the active layer, which QGIS needs for selecting and map tips."""
         if self.footprints is not None:
             self._plugin.iface.setActiveLayer(self.footprints)
 
-    def show_targets(self, is_visible: bool) -> None:
-        self._target_patches = [] if is_visible else None
-        self._targets_worker.cancel()
-        self._remove_targets()
-        self._load_targets()
+    def show_overlay(self, overlay: OverlayLayers, is_visible: bool) -> None:
+        """Show or hide `target_layers` or `image_layers`."""
+        overlay.is_wanted = is_visible
+        overlay.clear()
+        self._load_overlays()
+
+    def show_site(self, site: int | None) -> None:
+        """Zoom to a site, and show only its images and targets, since sites can overlap."""
+        self._site = site
+        if site is not None:
+            self.zoom_to_site(site)
+        self._load_overlays()
+
+    def set_thumbnails(self, thumbnails: Thumbnails) -> None:
+        """Draw the images with other bands."""
+        if self._dataset:
+            self._dataset = self._dataset._replace(thumbnails=thumbnails)
+            self.show_overlay(self.image_layers, self.image_layers.is_wanted)
 
     def _on_footprints_loaded(
         self, table: PatchTable, thumbnails: Thumbnails, layer: Any, _: Any
@@ -153,12 +183,16 @@ class DatasetLayers(QObject):
             self.loaded.emit()
 
     def _add_group(self, table: PatchTable, thumbnails: Thumbnails, footprints: Any) -> None:
-        group = self._plugin.project.layerTreeRoot().insertGroup(0, table.manifest.folder.name)
+        group = self._plugin.project.layerTreeRoot().insertGroup(0, table.folder.name)
         group.setCustomProperty(ROLE_PROPERTY, REVIEW_ROLE)
         footprints.updateExtents()
         self._dataset = _Dataset(table, thumbnails)
         self._footprints_id = footprints.id()
         self._plugin.add_on_top(footprints, group)
+        if not table.is_single:
+            self._plugin.add_on_top(sites_layer(table), group).setExpanded(False)
+        if any(site.outline for site in table.failed_sites):
+            self._plugin.add_on_top(failed_sites_layer(table), group)
         footprints.selectionChanged.connect(self._emit_selection)
         if not self._plugin.view_extent(footprints.crs()).intersects(footprints.extent()):
             self._zoom(footprints.extent())
@@ -175,88 +209,17 @@ class DatasetLayers(QObject):
     def _on_layers_removed(self) -> None:
         if self._dataset and self.footprints is None:
             self._dataset = None
+            for overlay in self._overlays:
+                overlay.cancel()  # its group may be gone
             self.removed.emit()
 
-    def _load_targets(self) -> None:
-        """Load the targets. For a large dataset, load only those near the centre of the view."""
-        if self._dataset is None or self._target_patches is None:
+    def _load_overlays(self) -> None:
+        if self._dataset is None:
             return
-        table, crs = self._dataset.table, self.footprints.crs()
-        fits_one_overlay = len(table) <= map_overlay.max_overlay_patches(table)
-        is_fully_loaded = self._target_patches and fits_one_overlay
-        if is_fully_loaded or not table.manifest.target:
-            return
-        view = self._plugin.view_extent(crs)
-        edges = view.xMinimum(), view.yMinimum(), view.xMaximum(), view.yMaximum()
-        shapes = memory_layer(tr("Targets"), REVIEW_ROLE, crs, SHAPE_FIELDS)
-        worker = self._targets_worker
-        worker.cancel()
-        work = partial(_read_targets, table, edges, self._target_patches, shapes, worker.new_host())
-        worker.submit(work, partial(self._on_targets_loaded, shapes), self.failed.emit)
-
-    def _on_targets_loaded(self, shapes: Any, result: LoadedTargets | None) -> None:
-        if result is None or self._dataset is None:
-            return
-        self._target_patches, targets = result
         table, thumbnails = self._dataset
-        if targets.raster:
-            options = QgsRasterLayer.LayerOptions(False)  # no default style: it reads every pixel
-            raster = QgsRasterLayer(str(targets.raster), shapes.name(), "gdal", options)
-            layer = mark_display_only(raster, REVIEW_ROLE)
-            layer.setCrs(shapes.crs())
-            layer.setRenderer(mask_renderer(layer.dataProvider(), table, thumbnails))
-            layer.setOpacity(MASK_OPACITY)
-        else:
-            layer = shapes
-            layer.updateExtents()
-            layer.setRenderer(shapes_renderer(table, thumbnails, is_filled=targets.is_filled))
-        if len(self._target_patches) < len(table):
-            layer.setName(tr("Targets near the middle of the view"))
-        with self._plugin.keeping_dirty_state():
-            self._remove_targets()
-            self._targets_id = self._plugin.project.addMapLayer(layer, False).id()
-            self.group.addLayer(layer)
-
-    def _remove_targets(self) -> None:
-        if (layer := self.targets) is not None:
-            source = layer.source()
-            self._plugin.project.removeMapLayer(self._targets_id)
-            self._plugin.canvas.refresh()
-            _delete_mosaic(source)
-
-
-def _mosaic_folder() -> Path:
-    """Return the temporary folder for the rasters that mosaic the patches' masks."""
-    return Path(QgsProcessingUtils.tempFolder()) / "targets"
-
-
-def _blank_saved_mosaic_source(layer: Any, element: Any, _: Any) -> None:
-    """Save a blank source for the temporary mosaic, so the project opens without the file."""
-    if layer.customProperty(ROLE_PROPERTY) == REVIEW_ROLE and isinstance(layer, QgsRasterLayer):
-        element.firstChildElement("datasource").firstChild().setNodeValue(BLANK_RASTER)
-
-
-def _delete_mosaic(source: str) -> None:
-    if source.endswith(".tif") and Path(source).parent == _mosaic_folder():
-        with suppress(OSError):  # on Windows, while a render job still reads it
-            Path(source).unlink()
-            Path(f"{source}.aux.xml").unlink()
-
-
-def _read_targets(
-    table: PatchTable, view: Any, loaded_patches: list[int], shapes: Any, host: Host
-) -> LoadedTargets | None:
-    """Read the targets near the view, or return None if those patches are already shown."""
-    patches = map_overlay.patches_near(table, view)
-    path = _mosaic_folder() / f"{uuid4().hex}.tif"
-    if patches == loaded_patches:
-        return None
-    try:
-        targets = map_overlay.build_map_overlay(table, patches, path, host)
-        rows = ((wkb, [n, table.classes.get(n), name]) for n, name, wkb in targets.shapes)
-        add_features(shapes.dataProvider(), rows, host)
-        host.stop_if_cancelled()
-    except PatchmillError:
-        path.unlink(missing_ok=True)
-        raise
-    return patches, targets
+        in_site = table.site_indices == self._site if self._site is not None else True
+        source = OverlaySource(table, thumbnails, table.is_located & in_site, lambda: self.group)
+        if self.target_layers.is_wanted and table.manifest.target:
+            self.target_layers.load(source)
+        if self.image_layers.is_wanted:
+            self.image_layers.load(source)

@@ -47,7 +47,7 @@ def footprints_renderer(field: str, table: PatchTable, thumbnails: Thumbnails) -
     legend: Legend
     if field == "split":
         titles, key_expression = status_titles(), '"split"'
-        keys = list(SPLITS) if table.has_split else []
+        keys = list(SPLITS) if table.is_movable.any() else []
         if (table.splits == NO_SPLIT).any():
             keys.append(NO_SPLIT)
         legend = {key: (STATUS_COLOURS[key], titles[key]) for key in keys}

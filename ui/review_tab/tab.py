@@ -1,4 +1,4 @@
-"""The Review tab: opens a dataset, and keeps its map layers and pages up to date."""
+"""The Review tab: opens a dataset or a collection, and keeps its layers and pages up to date."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from qgis.PyQt.QtWidgets import QTabWidget, QToolButton, QWidget
 
 from ...core.errors import PatchmillError
 from ...core.grid import Array
+from ...core.host import Host
 from ...core.report import Reason
 from ...core.review.colours import Colour
-from ...core.review.table import PatchTable, dataset_stamp
+from ...core.review.stamps import dataset_stamp
+from ...core.review.table import PatchTable
 from ...core.review.thumbnails import Thumbnails
-from ...core.summaries.tables import dataset_facts
 from ..area import AreaBox
 from ..build_tab.tab import BuildTab
 from ..context import PluginContext
@@ -43,11 +44,12 @@ from .export_page import ExportPage
 from .footprints import MapTip
 from .map_layers import DatasetLayers
 from .renderers import colouring_titles
+from .sites_page import SitesPage
 from .update_banner import UpdateBanner
 
 MAP_TIP_SIZE = 200
 MAX_SUMMARY_LINES = 3
-POLL_INTERVAL_MS = 1000  # between checks for changes on disk
+POLL_INTERVAL_MS, POLL_MS_PER_SITE = 1000, 10  # between checks for changes on disk
 
 
 class ReviewTab(QWidget):
@@ -73,14 +75,16 @@ class ReviewTab(QWidget):
         self.map_layers.removed.connect(plugin.timer(self, 0, self._close_if_removed).start)
         self.map_layers.loaded.connect(self._apply_to_map)
         self.map_layers.failed.connect(self.message.set_message)
-        self.browser.decision_bar.decided.connect(self._draw_chart)
+        self.browser.decision_bar.decided.connect(self._show_counts)
+        self.browser.decision_bar.splits_changed.connect(self._show_counts)
+        self.sites.site_opened.connect(self._show_patches_of)
         self.browser.decision_bar.saved.connect(self._show_warnings)
         self.browser.decision_bar.failed.connect(self._reopen_after_error)
         self.update_banner.finished.connect(self._on_updated)
         for runner in (self.update_banner.runner, self.audit.runner, self.export.runner):
             runner.starting.connect(self.finish_saving)
         self.audit.finding_selected.connect(self.browser.select_by_name)
-        poll_timer = QTimer(self)
+        self._poll_timer = poll_timer = QTimer(self)
         poll_timer.timeout.connect(self._reopen_if_changed)
         poll_timer.start(POLL_INTERVAL_MS)
         plugin.on_close(poll_timer.stop)
@@ -99,7 +103,7 @@ class ReviewTab(QWidget):
         self._bands = list(bands)
         self.picker.set(self._folder)
         self.message.set_message(tr("Opening…"), HINT)
-        work = partial(_read_dataset, folder, self._colours, self._bands)
+        work = partial(_read_dataset, folder, self._colours, self._bands, self._worker.new_host())
         self._worker.submit(work, partial(self._on_opened, result), self._on_open_failed)
 
     def close_dataset(self) -> None:
@@ -108,6 +112,7 @@ class ReviewTab(QWidget):
         self.table, self._thumbnails, self._folder = None, None, ""
         self.update_banner.set_dataset(None)
         self.audit.set_dataset(None)
+        self.sites.set_table(None)
         self.map_layers.clear()
         self.picker.set("")
         self._dataset_view.hide()
@@ -134,9 +139,11 @@ class ReviewTab(QWidget):
 
     def _create_widgets(self, area: AreaBox) -> None:
         plugin, form, toolbar = self._plugin, self.form, Rows()
-        self.picker = controls.folder(tr("A dataset's folder"))
+        self.picker = controls.folder(tr("The folder of a dataset or a collection"))
         self.message = MessageLabel()
-        self.picker.widget.lineEdit().setPlaceholderText(tr("A dataset's folder"))
+        self.picker.widget.lineEdit().setPlaceholderText(
+            tr("The folder of a dataset or a collection")
+        )
         self.picker.widget.setAccessibleName(tr("Dataset"))
         welcome = tr("Run a job in Build, or choose a dataset made by Patchmill or mapcv.")
         self._welcome = column(PlainLabel(welcome), None)
@@ -152,7 +159,10 @@ class ReviewTab(QWidget):
         colouring.setAccessibleName(tr("Colour the footprints by"))
         targets = form.register("targets", controls.checkbox(tr("Targets")))
         targets.setToolTip(tr("Show the dataset's masks or objects on the map"))
-        toolbar.add(None, row(colouring, targets, self.select_button, zoom, map_tips))
+        images = form.register("images", controls.checkbox(tr("Images")))
+        images.setToolTip(tr("Show the dataset's own images on the map"))
+        toolbar.add(None, row(colouring, self.select_button, zoom, map_tips))
+        toolbar.add(None, row(PlainLabel(tr("On the map:")), images, targets, None))
 
         self.chart, self.summary = SplitChart(), PlainLabel()
         overlay = form.register("overlay", controls.checkbox(tr("Labels"), default=True))
@@ -164,6 +174,8 @@ class ReviewTab(QWidget):
         self.pages, summary_page = QTabWidget(), QWidget()
         set_column_layout(summary_page, self.chart, self.summary, None)
         self.pages.addTab(self.browser, tr("Patches"))
+        self.sites = SitesPage(self.map_layers)
+        self.pages.addTab(self.sites, tr("Sites"))
         self.pages.addTab(scroll_area(summary_page), tr("Summary"))
         self.update_banner = UpdateBanner(plugin, self._build_tab.job_for)
         self.audit = AuditPage(plugin, self.map_layers)
@@ -212,7 +224,7 @@ class ReviewTab(QWidget):
     def _close_if_removed(self) -> None:
         """Close the dataset if the user has removed its footprints layer from the map."""
         is_removed = self.map_layers.footprints is None and not self.map_layers.is_busy
-        if self.table and self.table.manifest.grid and is_removed:
+        if self.table and self.table.is_located.any() and is_removed:
             self.close_dataset()
 
     def _on_open_failed(self, error: PatchmillError) -> None:
@@ -226,15 +238,18 @@ class ReviewTab(QWidget):
             self.form["bands"] = ", ".join(map(str, thumbnails.bands))
         self._bands_edit.setVisible(len(thumbnails.band_names) not in (1, 3))
         self.summary.setText(_dataset_summary(table, result))
-        self._result_message = _run_summary(result) if result else ([], HINT)
+        self._result_message = _run_summary(result) if result else _failure_summary(table)
         self.message.set_message(*self._result_message)
-        self.audit.set_dataset(table.manifest.folder)
-        self.export.set_dataset(table.manifest)
+        self.audit.set_dataset(table.folder)
+        self.export.set_dataset(table)
+        self.sites.set_table(table)
+        self.pages.setTabVisible(self.pages.indexOf(self.sites), not table.is_single)
+        self._poll_timer.setInterval(POLL_INTERVAL_MS + POLL_MS_PER_SITE * (len(table.sites) - 1))
         self._welcome.hide()
         self._dataset_view.show()
         self._apply_option("overlay")
         self.browser.set_table(table)
-        self._draw_chart()
+        self._show_counts()
         if result:
             self.pages.setCurrentIndex(0)
             self.browser.gallery.setFocus()
@@ -247,7 +262,9 @@ class ReviewTab(QWidget):
         if changed == "colouring":
             self.map_layers.colour_by(form["colouring"])
         if changed == "targets":
-            self.map_layers.show_targets(form["targets"])
+            self.map_layers.show_overlay(self.map_layers.target_layers, form["targets"])
+        if changed == "images":
+            self.map_layers.show_overlay(self.map_layers.image_layers, form["images"])
         if changed in ("", "overlay"):  # the form sends "" when several options change at once
             gallery = self.browser.gallery
             gallery.set_thumbnails(table, self._thumbnails, with_targets=form["overlay"])
@@ -259,25 +276,31 @@ class ReviewTab(QWidget):
 
     def _apply_to_map(self) -> None:
         """Apply the display options and the selection to the newly loaded map layers."""
-        for name in ("colouring", "targets"):
+        for name in ("colouring", "targets", "images"):
             self._apply_option(name)
         self.map_layers.select(self.browser.selected)
         # Checking for changed inputs any earlier would slow down the opening. The check needs
         # `extension`, the part of the manifest that only Patchmill writes. Datasets from mapcv,
         # another tool with the same format, lack it.
         if self.table and self.table.manifest.extension:
-            self.update_banner.set_dataset(self.table.manifest.folder)
+            self.update_banner.set_dataset(self.table.folder)
 
     def _on_bands_changed(self, thumbnails: Thumbnails) -> None:
         self._thumbnails = thumbnails
+        self.map_layers.set_thumbnails(thumbnails)
         count = len(thumbnails.band_names)
         hint = tr("Give one band or three, each from 1 to {}.").format(count)
         self._show_warnings([hint] if self._bands and self._bands != thumbnails.bands else [])
         self._apply_option("overlay")
 
-    def _draw_chart(self) -> None:
+    def _show_counts(self) -> None:
         if self.table is not None and self._thumbnails is not None:
             self.chart.set_table(self.table, self._thumbnails)
+            self.sites.show_counts()
+
+    def _show_patches_of(self, site: int) -> None:
+        self.browser.filters.form["site"] = site
+        self.pages.setCurrentWidget(self.browser)
 
     def _select_on_map(self) -> None:
         self.map_layers.activate()
@@ -290,9 +313,9 @@ class ReviewTab(QWidget):
 
 
 def _read_dataset(
-    folder: Path, colours: dict[str, Colour], bands: list[int]
+    folder: Path, colours: dict[str, Colour], bands: list[int], host: Host
 ) -> tuple[PatchTable, Thumbnails]:
-    table = PatchTable(folder.absolute())
+    table = PatchTable.open(folder.absolute(), host)
     return table, Thumbnails(table, colours, bands)
 
 
@@ -300,8 +323,14 @@ def _dataset_summary(table: PatchTable, result: JobResult | None) -> str:
     lines = [*result.log.lines, *result.log.warnings] if result else []
     # Review decisions would outdate the run's split counts. The chart has the current ones.
     lines = [line for line in lines if not line.startswith("Splits: ")]
-    facts = [f"{name}: {text}" for name, text in dataset_facts(table.manifest)]
+    facts = [f"{name}: {text}" for name, text in table.facts]
     return "\n".join([*facts, "", *lines])
+
+
+def _failure_summary(table: PatchTable) -> tuple[list[str], str]:
+    """Return a line on the sites that got no patches, if there are any, and a message level."""
+    text = tr("Sites without patches: {}. They are listed under Sites.")
+    return [text.format(f"{len(table.failed_sites):,}")] if table.failed_sites else [], WARNING
 
 
 def _run_summary(result: JobResult) -> tuple[list[str], str]:

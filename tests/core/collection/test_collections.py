@@ -11,7 +11,7 @@ from pyogrio import raw
 from rasterio.warp import transform as project
 
 from patchmill import core
-from patchmill.core.audit.collection import run_audit
+from patchmill.core.audit.run import Audit
 from patchmill.core.host import Host
 from support.inputs import CRS, NORTH, WEST, in_crs, write_vectors
 from support.running import all_bytes, edit_json, make, mapcv, read_json, write_recipe
@@ -190,7 +190,7 @@ def test_masks_of_one_value_are_an_error_only_if_all_sites_have_the_same(tmp_pat
     with pytest.raises(core.PatchmillError, match="All masks hold one value"):
         run_cli("audit", "all")
     run_cli("merge", "all", "s2")
-    assert run_audit(tmp_path / "all", Host()).errors == 0
+    assert Audit(tmp_path / "all", Host()).errors == 0
 
 
 def test_a_dataset_of_mapcv_is_a_site(pair, tmp_path):
@@ -231,13 +231,13 @@ def test_overlapping_sites_in_different_crs_do_not_leak(tmp_path, crs, other, co
     run_cli("merge", "all", "a", "over", "beside", "far", "--test-ratio", 0.3, "--val-ratio", 0.4)
     assigned = site_splits(tmp_path / "all")
     assert assigned["a"] == assigned["over"] not in (assigned["beside"], assigned["far"])
-    assert run_audit(tmp_path / "all", Host()).errors == 0
+    assert Audit(tmp_path / "all", Host()).errors == 0
     assign_by_hand(tmp_path / "all", "train", "test", "val", "test")
-    assert run_audit(tmp_path / "all", Host()).errors == 0
+    assert Audit(tmp_path / "all", Host()).errors == 0
     assert (len(splits_of()), "a__patch_0000003.png" in splits_of()) == (15, False)
     run_cli("review", "all", "--move", "a__patch_0000003", "--to", "train")
     assert (len(splits_of()), "over__patch_0000000.png" in splits_of()) == (15, False)
-    assert run_audit(tmp_path / "all", Host()).errors == 0
+    assert Audit(tmp_path / "all", Host()).errors == 0
     run_cli("review", "all", "--restore", "a__patch_0000003")
     edit_json(tmp_path / "all/collection.json", lambda document: document.update(format=1))
     with pytest.raises(core.PatchmillError, match="share pixels"):
@@ -252,7 +252,7 @@ def test_overlapping_sites_in_different_crs_do_not_leak(tmp_path, crs, other, co
         for turn in (0, 360, -360)
     )
     run_cli("review", "over", "--reject", "patch_0000000")
-    assert run_audit(tmp_path / "all", Host()).errors == 0
+    assert Audit(tmp_path / "all", Host()).errors == 0
 
 
 def test_audit_finds_images_shared_by_two_sites(tmp_path):
@@ -262,7 +262,7 @@ def test_audit_finds_images_shared_by_two_sites(tmp_path):
         "merge", "all", "a", "b", "--splits", "sites"
     )
     assign_by_hand(tmp_path / "all", "train", "test")
-    counts = run_audit(tmp_path / "all", Host()).to_json()["counts"]
+    counts = Audit(tmp_path / "all", Host()).to_json()["counts"]
     assert counts == {
         "duplicate_image": 4,
         "empty_split": 1,
@@ -270,5 +270,5 @@ def test_audit_finds_images_shared_by_two_sites(tmp_path):
         "similar_classes": 1,
     }
     assign_by_hand(tmp_path / "all", "train", "train")
-    audit = run_audit(tmp_path / "all", Host()).to_json()
+    audit = Audit(tmp_path / "all", Host()).to_json()
     assert (audit["errors"], audit["counts"]["repeated_image"]) == (0, 4)

@@ -5,7 +5,9 @@ import gc
 import pytest
 
 from patchmill.core.dataset.manifest import Manifest
-from patchmill.core.review.table import BATCH_SIZE, PackedList, PatchTable
+from patchmill.core.host import Host
+from patchmill.core.review.packed_list import BATCH_SIZE, PackedList
+from patchmill.core.review.table import PatchTable
 from support.running import make
 
 
@@ -22,10 +24,10 @@ def test_packed_list_reads_like_a_list():
 def test_table_holds_no_container_per_patch(here, task):
     labels, sampler = {"path": "buildings.geojson"}, {"patch_size": 8}
     folder = make(here, task=task, imagery="rgb.tif", labels=labels, sampler=sampler).folder
-    PatchTable(folder)  # imports and caches are not the table's
+    PatchTable.open(folder, Host())  # imports and caches are not the table's
     gc.collect()
     before = len(gc.get_objects())
-    table = PatchTable(folder)
+    table = PatchTable.open(folder, Host())
     gc.collect()
     assert len(gc.get_objects()) - before < 100 < len(table) / 4
     assert list(table.manifest.entries) == Manifest.load(folder).entries

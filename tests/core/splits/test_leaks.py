@@ -9,7 +9,7 @@ import shapely
 from rasterio import Affine
 
 from patchmill import core
-from patchmill.core.audit.collection import run_audit
+from patchmill.core.audit.run import Audit
 from patchmill.core.host import Host
 from patchmill.core.merge.run import merge
 from patchmill.core.review.resplit import resplit
@@ -93,7 +93,7 @@ def assert_no_leak(folder, squares, shapes, folds=None):
     for fold in range(1, (folds or 0) + 1):
         list_names = f"fold_{fold}/train", f"fold_{fold}/val", "test"
         assert leaks(folder, squares, shapes, list_names) == (0, 0)
-    counts = run_audit(folder, Host()).to_json()["counts"]
+    counts = Audit(folder, Host()).to_json()["counts"]
     assert not counts.keys() & {"shared_pixels", "shared_object", "unlabelled_object"}
 
 
@@ -188,7 +188,7 @@ def test_wide_features_drop_no_patches_and_the_audit_reports_their_share(tmp_pat
     roads = [box(0, y, 176, y + 2) for y in (28, 60, 76, 124)]
     folder = make(tmp_path, **job(tmp_path / "in", task, np.array(roofs + roads))).folder
     assert len(splits(folder)) == 88
-    audit = run_audit(folder, Host())
+    audit = Audit(folder, Host())
     assert (audit.to_json()["exempt_share"], "shared_object" in audit.to_json()["counts"]) == (
         0.25,
         False,
@@ -212,7 +212,7 @@ def test_audit_finds_each_feature_shared_by_a_spatial_split(tmp_path, task):
     keys = job(tmp_path / "in", task, shapes, split={"strategy": "spatial", "block_size": 16})
     folder = make(tmp_path, **keys).folder
     shared, _ = leaks(folder, outlines(folder), shapes)
-    assert run_audit(folder, Host()).to_json()["counts"]["shared_object"] == shared > 0
+    assert Audit(folder, Host()).to_json()["counts"]["shared_object"] == shared > 0
     before = splits(folder)
     keys = job(tmp_path / "in", task, shapes[2:], split=keys["split"])
     assert make(tmp_path, update=True, **keys).patches == len(before)
@@ -318,7 +318,7 @@ def test_another_date_follows_the_splits_of_the_first_and_loses_no_patch(tmp_pat
     edit_json(tmp_path / "all/collection.json", lambda document: document.update(format=1))
     stored = {f"y{n}__{name}": p for n in range(3) for name, p in splits(sites[n]).items()}
     assert splits(tmp_path / "all") == stored
-    assert run_audit(tmp_path / "all", Host()).errors
+    assert Audit(tmp_path / "all", Host()).errors
     merge(tmp_path / "all", [], Host())
     assert splits(tmp_path / "all") == expected
 
@@ -341,7 +341,7 @@ def test_adjacent_sites_split_by_site_share_no_feature(tmp_path):
     assert (all(counts[part] for part in PARTS), counts[None] < 108 / 4) == (True, True)
 
     edit_json(tmp_path / "all/collection.json", lambda document: document.update(format=1))
-    assert run_audit(tmp_path / "all", Host()).to_json()["counts"]["shared_object"] > 0
+    assert Audit(tmp_path / "all", Host()).to_json()["counts"]["shared_object"] > 0
 
 
 def test_a_new_seed_keeps_the_other_settings(tmp_path):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import shapely
 from qgis.core import QgsFeature, QgsGeometry, QgsVectorLayer
 
@@ -32,11 +33,9 @@ def test_split_is_balanced_unless_polygons_set_it(ready, here):
     ready.go_to(ready.build)
     ready.run(reply="Split Again")
     table = ready.review.table
-    assert set(table.offsets[table.statuses == "test", 0]) <= {0, 32}
-    assert (
-        table.offsets[table.statuses == "train", 0].min()
-        >= table.offsets[table.statuses == "test", 0].max() + 64
-    )
+    columns = np.array([entry["col"] for entry in table.manifest.entries])
+    assert set(columns[table.statuses == "test"]) <= {0, 32}
+    assert columns[table.statuses == "train"].min() >= columns[table.statuses == "test"].max() + 64
 
 
 def test_review_notices_an_edit_and_updates_the_dataset(ready):
