@@ -7,9 +7,10 @@ of several steps, one step after the other.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,10 @@ class Period(NamedTuple):
     last_day: date
 
     @classmethod
-    def from_label(cls, label: str) -> Period:
+    def parse(cls, label: str, days: Sequence[str] | None) -> Period:
+        """Make a period of its first and last day, or of its label if they are not recorded."""
+        if days:
+            return cls(label, *map(date.fromisoformat, days))
         moment = np.array(label, "datetime64")  # its unit is the year, the month or the day
         first, after = (value.astype("datetime64[D]") for value in (moment, moment + 1))
         return cls(label, first.item(), (after - 1).item())
@@ -65,14 +69,12 @@ def _read_bands(manifest: Manifest, source: SourceRecord) -> SourceBands:
     with suppress(KeyError, TypeError, ValueError, AttributeError):  # then it is no time stack
         names, days = notes["time_stack"]["bands"], notes["time_stack"].get("periods")
         labels = [band.partition("_")[0] for band in source.bands[:: len(names)]]
-        periods = list(map(Period.from_label, labels))
-        if days:  # Patchmill 0.1 recorded only the labels
-            pairs = zip(labels, days, strict=True)
-            periods = [Period(label, *map(date.fromisoformat, pair)) for label, pair in pairs]
+        periods = list(map(Period.parse, labels, days or repeat(None)))
         return SourceBands(list(names), periods, is_time_stack=True)
     periods = []
     with suppress(KeyError, TypeError, ValueError):
-        periods = [Period.from_label(str(notes.get("archive", notes)["date"]))]
+        record = notes.get("archive", notes)
+        periods = [Period.parse(str(record["date"]), record.get("period"))]
     return SourceBands(list(source.bands), periods, is_time_stack=False)
 
 

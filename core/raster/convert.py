@@ -60,7 +60,10 @@ def common_nodata(nodata_values: Iterable[float | None], dtype: str) -> float | 
 def with_nodata(
     pixels: Pixels, old: float | None, new: float | None, dtype: str, notes: Container[str]
 ) -> Array:
-    """Return a source's values as `dtype`, with `new` (or 0) where they are invalid or `old`."""
+    """Return a source's values as `dtype`, with `new` where they are invalid or `old`.
+
+    Without `new`, `old` becomes 0, and pixels that only a mask hides keep their values.
+    """
     stored, valid = pixels
     values = stored.astype(dtype)
     if new and old != new and values.dtype.kind != "f":  # no measurement may become NoData
@@ -70,15 +73,17 @@ def with_nodata(
     # In one band alone, 0 or an 8-bit value is a measurement, unless it is a time stack's gap.
     elif (old and stored.itemsize > 1) or "time_stack" in notes:
         values[stored == old] = new or 0
-    if valid is not None:
-        values[:, ~valid] = new or 0
+    if valid is not None and new is not None:
+        values[:, ~valid] = new
+    elif valid is not None and old:
+        values[(stored == old) & ~valid] = 0
     return values
 
 
 class WithNoData(Source):
     """A source with another NoData value, and perhaps a wider data type, to match others.
 
-    Every missing pixel has that value, and so does padding.
+    Padding gets that value too.
     """
 
     def __init__(self, source: Source, nodata: float | None, dtype: str) -> None:

@@ -79,7 +79,10 @@ class ArchiveView:
             among = f", the clearest of {len(fractions):,}," if len(fractions) > 1 else ""
             coverage = f"it covers {fractions[label]:.0%} of the area"
             self._report.warn(f"From {self._name}, {label}{among} is used: {coverage}.")
-        self._use([label], {"date": label, "valid_share": round(fractions[label], 4)})
+        notes = {"date": label, "valid_share": round(fractions[label], 4)}
+        if (row := self._selection.dates[label][0]).get("windowEnd"):  # a composite
+            notes["period"] = [row_date(row), row["windowEnd"]]
+        self._use([label], notes)
         return self.on_other_grid(grid)
 
     def on_other_grid(self, grid: Grid) -> Source:

@@ -264,7 +264,9 @@ def test_a_season_over_new_year_is_one_step(stac, add_scene, mode):
     outcome, patch = cut(stac, imagery | {"step": "year"})
     assert [step["step"] for step in notes(outcome)["steps"]] == ["2021", "2022"]
     assert_close(by_step(patch), [(first + second) / 2, (third + fourth) / 2])
-    if mode == "scene":  # January lies between December and February
+    if mode != "scene":
+        assert cut(stac, imagery | {"date": 2022})[1]["dates"].tolist() == [[2022, 12, 1]]
+    else:  # January lies between December and February
         assert_close(by_step(cut(stac, imagery | {"step": "month"})[1])[1], (first + second) / 2)
 
 

@@ -86,3 +86,10 @@ def test_a_measurement_never_becomes_the_missing_value(tmp_path):
     keys = {"imagery": imagery, "labels": None, "writer": {"stack_sources": True}}
     image = core.open_dataset(make(tmp_path, **keys).folder)[0]["image"]
     assert (image[0, :20, :24] == 65534).all()
+
+
+def test_8_bit_sources_that_differ_in_nodata_use_0(tmp_path):
+    folder, expected = cut(
+        tmp_path, ("uint8", 255), ("uint8", 0), 0, writer={"stack_sources": True}
+    )
+    assert_holds(folder / "Images/patch_0000000.tif", expected, None)
