@@ -4,13 +4,12 @@ This is needed only where the metadata is ambiguous. SCL is Sentinel-2's scene c
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, ServiceError
+from ..errors import InputError, OutageError, ServiceError
 from ..formats.times import parse_utc
 from ..grid import Array, Grid
 from ..raster.source import Source
@@ -85,9 +84,14 @@ def _infer_offset(
         return decision
     offsets = {}
     for other in neighbours(scene, others):
-        with suppress(ServiceError, InputError):  # a scene that cannot be read is no evidence
-            if (offset := _from_other_scene(scene, other, band, preview)) is not None:
-                offsets[other.id] = offset
+        try:
+            offset = _from_other_scene(scene, other, band, preview)
+        except OutageError:
+            raise
+        except (ServiceError, InputError):
+            continue  # a scene whose files are gone or damaged is no evidence
+        if offset is not None:
+            offsets[other.id] = offset
     if len(agreed := set(offsets.values())) != 1:
         raise UnclearOffsetError(
             "neither its record, its pixels nor other scenes of the same ground show whether its "

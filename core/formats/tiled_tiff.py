@@ -15,7 +15,7 @@ import numpy as np
 
 from ..grid import Array, Grid, Window
 from . import tiff_tags as tags
-from .deflate import deflate
+from .deflate import Segment, deflate, deflate_segment, zlib_stream
 from .tiff import Band, TiffEncoder, georeference_tags
 from .tiff_tags import Tag
 
@@ -44,10 +44,15 @@ class TiledTiffWriter:
 
     def compress(self, values: Sequence[Array]) -> bytes:
         """Compress a tile, given as one array per band. This is thread-safe."""
-        pixels, (height, width) = self._blank.copy(), values[0].shape
+        height, width = values[0].shape
+        pixels = np.empty((height, *self._blank.shape[1:]), self._blank.dtype)
+        pixels[:, width:] = self._blank[:height, width:]
         for index, band in enumerate(values):
-            pixels[:height, :width, index] = band
-        return deflate(self._encoder.apply_predictor(pixels))
+            pixels[:, :width, index] = band
+        segments = [deflate_segment(self._encoder.apply_predictor(pixels))]
+        if height < TILE_SIZE:  # the rest lies below the image, and is never read as pixels
+            segments.append(_zeros((TILE_SIZE - height) * pixels[0].nbytes))
+        return b"".join(zlib_stream(segments))
 
     def write_tile(self, tile: Window, compressed: bytes) -> None:
         index = tile.row // TILE_SIZE, tile.col // TILE_SIZE
@@ -87,6 +92,11 @@ def _encoder_and_blank_tile(
     tile = grid.crop(Window(row=0, col=0, height=TILE_SIZE, width=TILE_SIZE))
     encoder = TiffEncoder(tile, bands, dtype, blank.item(0), allow_rgb=False)
     return encoder, blank, deflate(encoder.apply_predictor(blank))
+
+
+@lru_cache(maxsize=32)
+def _zeros(size: int) -> Segment:
+    return deflate_segment(np.zeros(size, np.uint8))
 
 
 def _add_metadata(xml: Tag, metadata: Mapping[str, str]) -> Tag:

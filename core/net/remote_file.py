@@ -85,10 +85,11 @@ class RemoteFile:
         """Read bytes through the page cache. Meant for file headers; not thread-safe."""
         first = start // PAGE_BYTES * PAGE_BYTES
         offsets = range(first, min(start + size, self.size), PAGE_BYTES)
-        uncached = (offset for offset in offsets if offset not in self.pages)
-        missing = [(offset, min(PAGE_BYTES, self.size - offset)) for offset in uncached]
-        self.pages |= {offset: page for (offset, _), page in self.read_ranges(missing).items()}
-        return b"".join(self.pages[offset] for offset in offsets)[start - first :][:size]
+        if uncached := [offset for offset in offsets if offset not in self.pages]:
+            missing = [(offset, min(PAGE_BYTES, self.size - offset)) for offset in uncached]
+            self.pages |= {offset: page for (offset, _), page in self.read_ranges(missing).items()}
+        data = b"".join([self.pages[offset] for offset in offsets])
+        return data[start - first : start - first + size]
 
     def read_ranges(self, ranges: Sequence[ByteRange]) -> dict[ByteRange, bytes]:
         """Return the bytes of each range, fetching neighbours together."""

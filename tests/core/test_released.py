@@ -1,12 +1,14 @@
 """What earlier releases wrote still opens, and can be worked on."""
 
 import numpy as np
+import pytest
 import rasterio
 
 from patchmill import core
 from support.inputs import box, write_vectors
-from support.running import make, patchmill
-from support.scenes import sentinel
+from support.running import all_bytes, make, patchmill
+from support.scenes import CLOUD, corners, pixels, sentinel, uniform_sentinel
+from support.stac_server import paths
 
 REJECTED, MOVED = "patch_0000001.png", "patch_0000002.png"
 
@@ -66,3 +68,27 @@ def test_archive_verifies_can_be_cut_and_takes_more_scenes(released, stac):
         "2023-08-01",
         "2023-08-02",
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("default-archive", "scene"), ("default-composites", "composite")]
+)
+def test_default_archive_is_cut_and_grows_under_its_recorded_settings(released, stac, name, mode):
+    folder = released / name
+    before = all_bytes(folder / "sentinel2")
+    assert make(released, imagery={"type": "archive", "path": name}).patches == 1
+
+    uniform_sentinel(stac, "2023-08-01", red=300)
+    uniform_sentinel(stac, "2024-08-01", red=8000, scl=CLOUD)
+    fetched = stac.fetch(  # the user's own request, which left the defaults out
+        aoi=corners(pixels(10, 10, 40, 40)),
+        time={"start_year": 2023, "end_year": 2024},
+        temporal_mode=mode,
+        output={"dir": folder, "bands": ["red"]},
+        provider_options={"stac_url": stac.stub_catalogue},
+    )
+    assert (fetched.new, core.open_archive(folder).verify()) == (1, [])
+    assert all_bytes(folder / "sentinel2").items() > before.items()
+    with rasterio.open(paths(fetched)[1]) as new:
+        np.testing.assert_allclose(new.read(), 0.8, rtol=1e-6)
+    assert make(released, "later", imagery={"type": "archive", "path": name}).patches == 1

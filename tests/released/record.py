@@ -9,13 +9,15 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from patchmill.core.version import version
 from support.desktop import in_desktop
 from support.inputs import box, noise, write_raster, write_vectors
 from support.running import patchmill
-from support.scenes import corners, pixels, sentinel
+from support.scenes import CLEAR, CLOUD, corners, pixels, sentinel, uniform_sentinel
 from support.stac_server import StacServer
 
 
@@ -45,8 +47,14 @@ def record(scratch):
         area = corners(pixels(10, 10, 40, 40))
         fetched = stac.fetch("archive", aoi=area, output=output, provider_options=options)
         shutil.move(fetched.folder, job)
-    manifest = job / "archive/manifest.json"
-    manifest.write_text(manifest.read_text().replace(str(scratch), ""))
+        scl = np.where(np.arange(64)[:, None] < 20, CLOUD, CLEAR)
+        stac.items.clear()
+        uniform_sentinel(stac, "2023-08-01", red=np.where(scl == CLOUD, 8000, 300), scl=scl)
+        keys = {"aoi": area, "output": {"bands": ["red"]}, "provider_options": options}
+        for name, mode in (("default-archive", "scene"), ("default-composites", "composite")):
+            shutil.move(stac.fetch(name, temporal_mode=mode, **keys).folder, job)
+    for manifest in job.glob("*/manifest.json"):
+        manifest.write_text(manifest.read_text().replace(str(scratch), ""))
     leftovers = shutil.ignore_patterns("*.aux.xml", "*~", "*_attachments.zip")
     shutil.copytree(job, Path(__file__).with_name(version()), ignore=leftovers)
 

@@ -41,16 +41,19 @@ def open_cogs(settings: CogImagery, context: OpenContext) -> Source:
     files = {qa_asset: open_asset(qa_asset, "scl_asset")} if quality else {}
     files |= {asset: open_asset(asset, "bands") for asset in settings.bands}
     versions = [file.profile.fingerprint | {"url": None} for file in files.values()]
-    if settings.scl_mask is None and scene:
+    if settings.scl_mask is None and scene:  # mask by the sensor's own quality band
         assets = (key for key, band in band_of.items() if band == scene.sensor.qa)
         if (qa_asset := next(assets, qa_asset)) in item.record["assets"]:
             quality, files[qa_asset] = scene.sensor.quality, open_asset(qa_asset, "scl_asset")
     grid = min((files[band].profile.grid for band in settings.bands), key=lambda g: g.pixel_area)
 
-    scalings = {asset: _declared_scalings(item, asset, files[asset]) for asset in settings.bands}
+    sensor_bands = scene.sensor.bands if scene else ()
     measured = {
-        a: band_of[a] for a in settings.bands if scene and band_of.get(a) in scene.sensor.bands
+        asset: band
+        for asset, band in band_of.items()
+        if band in sensor_bands and asset in settings.bands
     }
+    scalings = {asset: _declared_scalings(item, asset, files[asset]) for asset in settings.bands}
     if scene and measured and settings.encoding != "native":
         in_files = {band: scalings[asset][0] for asset, band in measured.items()}
         by_band = _sensor_scalings(scene, in_files, result, downloads)
@@ -69,7 +72,7 @@ def open_cogs(settings: CogImagery, context: OpenContext) -> Source:
             to_grid(files[qa_asset], grid, "nearest"), quality, bool(settings.scl_mask)
         )
     info = ProductInfo("stac_cog", item.id, result.fingerprint, item_attribution(item), versions)
-    info = info._replace(years=(item.datetime.year,))
+    info = info._replace(day=str(item.datetime.date()))
     stack = BandStack(layers, mask, info, context.area, np.nan if is_float else None)
     if is_float:
         stack.profile.notes["scale_offset"] = {a: list(map(list, s)) for a, s in scalings.items()}

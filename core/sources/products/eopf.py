@@ -57,12 +57,12 @@ def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
     grid = layers[0].profile.grid
     if any(band.profile.grid != grid for band in bands.values()):
         raise InputError(f"The bands of {store.title} do not have the same extent.")
-    year = re.search(r"_(\d{4})\d{4}T\d{6}", store.name)
-    attribution = f"{COPERNICUS_NOTICE} {year[1]}" if year else COPERNICUS_NOTICE
+    sensed = re.search(r"_(\d{4})(\d\d)(\d\d)T\d{6}", store.name)
+    attribution = f"{COPERNICUS_NOTICE} {sensed[1]}" if sensed else COPERNICUS_NOTICE
     files = tuple(path for band in bands.values() for path in band.array.local_files())
     version = None if files else store.version
-    years = (int(year[1]),) if year else ()
-    info = ProductInfo("eopf_zarr", store.name, fingerprint, attribution, version, files, years)
+    day = "-".join(sensed.groups()) if sensed else None
+    info = ProductInfo("eopf_zarr", store.name, fingerprint, attribution, version, files, day)
     stack = BandStack(layers, mask, info, context.area, math.nan)
     return _extend_to_area(context.area, stack) if context.area else stack
 

@@ -42,7 +42,7 @@ class ProductInfo(NamedTuple):
     attribution: str | None
     versions: object  # identifies its files' contents, which can change under the same name
     local_files: tuple[Path, ...] = ()
-    years: tuple[int, ...] = ()
+    day: str | None = None  # of the acquisition, as YYYY-MM-DD
 
 
 class BandStack(Source):
@@ -65,6 +65,8 @@ class BandStack(Source):
             fingerprint["scl_mask"] = list(mask.quality.cloud)
         elif mask:
             notes["cloud_mask"] = mask.quality.cloud_record()
+        if info.day:
+            notes["date"] = info.day
         notes["parts_sha256"] = hashlib.sha256(repr(info.versions).encode()).hexdigest()
         self.profile = replace(
             profiles[0],
@@ -72,7 +74,7 @@ class BandStack(Source):
             product_id=info.product_id,
             fingerprint=fingerprint,
             credit=info.attribution,
-            years=info.years,
+            years=(int(info.day[:4]),) if info.day else (),
             bands=tuple(band for profile in profiles for band in profile.bands),
             dtype=np.result_type(*(profile.dtype for profile in profiles)).name,
             nodata=nodata,

@@ -79,6 +79,15 @@ def test_sentinel_2_keeps_its_pixels_and_needs_no_offset(stac, engine, gee):
     assert not ee.data.is_initialized()
 
 
+def test_a_dark_pixel_of_zero_is_observed_and_has_an_index(stac, engine, gee):
+    scene = sentinel(stac, "2023-08-15", bands=["red", "nir"], empty_band="nir")
+    with pytest.MonkeyPatch.context() as patch:  # this 0 is a value, and not masked
+        patch.setattr(np.ma, "masked_equal", lambda values, _: np.ma.array(values))
+        engine.add_scene(scene)
+    (path,) = paths(stac.fetch(**gee(), output={"indices": ["ndvi"]}), "indices")
+    assert ((read(path) >= -1) & (read(path) < -0.99)).all()
+
+
 @pytest.mark.parametrize(("baseline", "offset"), [("05.09", -0.1), ("03.01", 0)])
 def test_a_collection_that_is_not_harmonised_has_esas_offset(stac, engine, gee, baseline, offset):
     scene = sentinel(stac, "2023-08-15", properties={"s2:processing_baseline": baseline})
@@ -218,10 +227,10 @@ def test_a_killed_run_resumes_and_writes_no_token(stac, engine, gee):
     request = stac.request(**gee(), workers=1)
     printed = patchmill("scenes", "plan", request)
     assert "2 scenes on 2 dates" in printed
-    engine.fail("computePixels", lambda right: right, 2)
+    engine.fail("computePixels", lambda right: right, 3)
     engine.fail("computePixels", FAULTS["stall"])
     with subprocess.Popen([*PATCHMILL, "scenes", "run", request]) as process:
-        while len(engine.requests("computePixels")) < 4:
+        while len(engine.requests("computePixels")) < 6:
             assert process.poll() is None
             time.sleep(0.01)
         process.send_signal(signal.SIGKILL)
