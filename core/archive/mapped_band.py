@@ -1,9 +1,10 @@
-"""Reading one band of a collection that only the request's band mapping describes."""
+"""Reading one band as a band mapping, the STAC item and the file describe it, in that order."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from ..catalog.mapping import BandMapping
 from ..catalog.scaling import UNSCALED
 from ..catalog.scene import Scene
 from ..errors import StoppedError, pluralize
@@ -22,7 +23,8 @@ class MappedBand(Source):
 
     def __init__(self, storage: Storage, scene: Scene, name: str, dtype: str, fill: float) -> None:
         mappings, asset = scene.sensor.mapping, scene.assets[name]
-        mapping, self._fill = mappings[name], fill
+        mapping = mappings.get(name) or BandMapping(asset=name, dtype=dtype)
+        self._fill = fill
         with storage.open() as dataset:
             count = dataset.count
 
@@ -44,7 +46,9 @@ class MappedBand(Source):
         self.profile = replace(file.profile, dtype=dtype, nodata=fill, categorical=frozenset())
         stored = np.dtype(file.profile.dtype)
         if mapping.dtype not in (None, stored.name):
-            raise refuse(f"holds {stored}, not {mapping.dtype}", f"Correct the dtype of {name}")
+            raise refuse(
+                f"holds {stored}, not {mapping.dtype}", "Check the collection and any dtype"
+            )
         if name == scene.sensor.qa or stored.kind == "f":
             return
         unknown = {}

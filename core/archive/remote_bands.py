@@ -68,12 +68,12 @@ class RemoteBand:
 
     def open(self) -> None:
         scene, grid = self._match.scene, self._match.grid.grid
+        # Radar's NoData value differs between catalogues.
+        is_described = scene.sensor.mapping or scene.sensor.is_radar
         mapped = partial(MappedBand, scene=scene, name=self.name, dtype=self._dtype, fill=self.fill)
         with self._band_errors():
             computed = self._provider.computed_band(scene, self.name, self.fill)
-            self._native = computed or self.file.open(
-                grid, mapped if scene.sensor.mapping else None
-            )
+            self._native = computed or self.file.open(grid, mapped if is_described else None)
             self._check_profile()
         if self._is_qa:
             self._native.profile = replace(self._native.profile, categorical=frozenset([0]))

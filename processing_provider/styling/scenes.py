@@ -60,7 +60,7 @@ def scene_layers(archive: Archive, limit: int) -> tuple[list[SceneLayer], int]:
         days = (date or row.get(key, "") for key in ("windowStart", "windowEnd"))
         name = row["key"].rpartition("/")[2]
         parts = (date, name) if date else (name, sensor, row_orbit(row), row.get("grid"))
-        title, first = " ".join(filter(None, parts)), next(iter(band_set), {})
+        title, first = " ".join(filter(None, parts)), band_set[0] if band_set else {}
         role, is_decibels = first.get("role", "reflectance"), first.get("unit") == DECIBEL_UNIT
         path = archive.folder / file["path"]
         layers.append(SceneLayer(path, title, bands, role, is_decibels, *days))

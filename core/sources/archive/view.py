@@ -147,7 +147,7 @@ class ArchiveView:
         """Return the median of some dates. Radar is warped and combined as linear power."""
         self._host.stop_if_cancelled()
         selection = self._selection
-        scenes = [
+        scenes: list[list[Source]] = [
             [
                 _Converted(s, to_power) if selection.stores_decibels else s
                 for s in self._scenes(label)

@@ -113,6 +113,15 @@ def test_radar_through_a_band_mapping_keeps_directions_apart_too(stac, orbits):
         assert_close(cut_all(stac, fetched, orbit=orbit)[1]["image"], np.nanmedian(scenes, axis=0))
 
 
+def test_another_catalogues_nodata_is_missing(stac):
+    scene = radar(stac, "2023-06-01")
+    for key, values in scene.arrays.items():
+        values[TOP] = 0
+        serve(stac, scene.id, key, values, scene.transform, nodata=0)
+    expected = np.where(power(scene) == 0, np.nan, power(scene))
+    assert_close(stored(paths(fetch(stac, output={"decibels": True}))[0]), decibels(expected))
+
+
 def test_coarser_pixels_average_power(stac):
     expected = power(radar(stac, "2023-06-01")).reshape(2, 64, 2, 64, 2).mean(axis=(2, 4))
     fetched = fetch(stac, grid={"resolution_m": 20}, output={"decibels": True})
