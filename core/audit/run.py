@@ -17,6 +17,7 @@ import shapely
 
 from .. import crs
 from ..collection.collection import Collection, SilentHost
+from ..collection.overlaps import SiteOverlaps
 from ..collection.sites import Site
 from ..dataset.footprints import can_have_footprints
 from ..dataset.split_lists import FOLD_FOLDER, SPLITS, Split, read_split, sync_subsets
@@ -150,12 +151,8 @@ class Audit(AuditResult):
         """
         split_codes, rows = self._split_codes, self.table.site_rows
         reported_kinds = defaultdict[tuple[int, int], set[FindingKind]](set)
-        site_splits = [{*split_codes[site].tolist()} - {NO_SPLIT} for site in rows]
-        for a, b in self.collection.overlaps.nearby:
-            host.stop_if_cancelled()
-            if len(site_splits[a] | site_splits[b]) < 2:
-                continue
-            overlap = self.collection.overlaps.between(a, b)
+        # This relies neither on the collection's cache nor on its gap.
+        for (a, b), overlap in SiteOverlaps(self.collection.manifests).find(host).items():
             for kind, shared_item, site_pairs in (
                 (FindingKind.SHARED_PIXELS, "ground", overlap.ground),
                 (FindingKind.SHARED_OBJECT, "a feature", overlap.features),

@@ -6,6 +6,7 @@ A collection joins several datasets, called its sites, without copying them.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -14,8 +15,19 @@ from typing import Any
 from ..dataset.collection_manifest import COLLECTION_FORMAT, CollectionManifest, SiteEntry
 from ..dataset.manifest import COLLECTION_NAME, Manifest, is_collection
 from ..dataset.members import split_entries
-from ..dataset.split_lists import ALL_PATCHES, FOLD_LISTS, SPLITS, allowed_splits, available_lists
+from ..dataset.split_lists import (
+    ALL_PATCHES,
+    FOLD_LISTS,
+    RATIO_LISTS,
+    SPLITS,
+    allowed_splits,
+    available_lists,
+    fold_folder,
+    labeled_subsets,
+    read_split_record,
+)
 from ..errors import DatasetError, did_you_mean, join_names, pluralize
+from ..formats.json_schema import EXTENSION_KEY
 from ..host import Host
 from ..labels.classes import BACKGROUND, MAX_CLASSES, find_id
 from ..remedies import join_messages, remedy
@@ -109,7 +121,8 @@ class Collection:
         backgrounds = [table[BACKGROUND] for table in class_tables if BACKGROUND in table]
         classes = {BACKGROUND: backgrounds[0]} if backgrounds else {}
         classes |= {number: name for name, number in ids.items()}
-        return cls(folder, sites, classes, ignore_index, SiteOverlaps(manifests), listing).reread()
+        overlaps = SiteOverlaps(manifests, _gap(listing, manifests), folder)
+        return cls(folder, sites, classes, ignore_index, overlaps, listing).reread()
 
     def reread(self) -> Collection:
         """Return a collection of the same patches, which reads their splits and decisions anew."""
@@ -152,9 +165,7 @@ class Collection:
             return list(map(site.patch, split_entries(site.manifest, split)))
         if split == ALL_PATCHES:
             return [patch for site in self.sites for patch in self._site_patches(site, split)]
-        lists = {
-            s: SPLITS if s.site_split else available_lists(s.manifest.folder) for s in self.sites
-        }
+        lists = self.list_names()
         available = list(dict.fromkeys(chain([ALL_PATCHES], *lists.values())))
         if split not in available:
             raise DatasetError(
@@ -164,6 +175,19 @@ class Collection:
         sites = [site for site in self.sites if split in lists[site]]
         return [patch for site in sites for patch in self._site_patches(site, split)]
 
+    def list_names(self) -> dict[Site, Sequence[str]]:
+        """Return the names of the split lists in which each site can have patches."""
+        options = self.listing.split_options or {}
+        folds = [
+            f"{fold_folder(n)}/{kind}"
+            for n in range(options.get("folds") or 0)
+            for kind in FOLD_LISTS
+        ]
+        whole = [*SPLITS, *labeled_subsets([], options.get("labeled_ratios", ())), *folds]
+        return {
+            s: whole if s.site_split else available_lists(s.manifest.folder) for s in self.sites
+        }
+
     def _site_patches(self, site: Site, split: str) -> list[SitePatch]:
         """Return one site's patches in a list such as `train` or `fold_0/val`."""
         manifest, (subfolder, _, list_name) = site.manifest, split.partition("/")
@@ -172,6 +196,9 @@ class Collection:
         allowed = allowed_splits(split)
         if allowed == SPLITS:  # all patches, or a list that the user added
             return list(map(site.patch, listed_entries))
+        if list_name in RATIO_LISTS and site.site_split and self.joint_splits:
+            names = self.joint_splits.labeled_lists[split]
+            return [patch for patch in map(site.patch, listed_entries) if patch.name in names]
         if allowed == FOLD_LISTS and self.joint_splits:
             split_by_name, allowed = self.joint_splits.fold(site, subfolder), (list_name,)
         elif site.site_split or site.changed_splits:
@@ -207,6 +234,15 @@ class SilentHost(Host):
 
     def is_cancelled(self) -> bool:
         return self._host.is_cancelled()
+
+
+def _gap(listing: CollectionManifest, manifests: Sequence[Manifest]) -> float:
+    """Return the metres to keep between the splits of different sites."""
+    gaps = [(listing.split_options or {}).get("gap", 0)]
+    for manifest in () if listing.split_options else manifests:
+        with suppress(DatasetError):  # reading the site's splits reports it
+            gaps.append(read_split_record(manifest.folder).get(EXTENSION_KEY, {}).get("gap", 0))
+    return float(max(gaps))
 
 
 def load_manifests(folder: Path, sites: Sequence[SiteEntry], host: Host) -> list[Manifest]:

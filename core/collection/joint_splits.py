@@ -5,14 +5,22 @@ A site is one of the datasets that a collection joins. Each may have been split 
 
 from __future__ import annotations
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from ..dataset.collection_manifest import COLLECTION_FORMAT, CollectionManifest
-from ..dataset.split_lists import FOLD_LISTS, SPLITS, read_list, read_split_record
+from ..dataset.collection_manifest import COLLECTION_FORMAT, CollectionManifest, SiteEntry
+from ..dataset.split_lists import (
+    FOLD_LISTS,
+    SPLITS,
+    fold_folder,
+    labeled_subsets,
+    read_list,
+    read_split_record,
+)
 from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array
 from ..splits.inputs import NO_SPLIT, split_indices
@@ -50,9 +58,26 @@ class JointSplits:
     def fold(self, site: Site, folder: str) -> SplitByName:
         """Return `train` or `val` for each of a site's patches in one cross-validation fold."""
         if folder not in self._folds:
-            folds = [self._own_fold(other, folder) for other in self._sites]
-            self._folds[folder] = self._reconcile(folds, [()] * len(folds))
+            whole = [_whole_fold(entry, folder) for entry in self._listing.sites]
+            pairs = zip(self._sites, whole, strict=True)
+            folds = [self._own_fold(other, folder, split) for other, split in pairs]
+            self._folds[folder] = self._reconcile(folds, [()] * len(folds), whole)
         return self._folds[folder][site.name]
+
+    @cached_property
+    def labeled_lists(self) -> dict[str, set[str]]:
+        """The semi-supervised lists of the sites that are in train as a whole, by list name.
+
+        The order depends only on each patch's name, so adding or rejecting some changes few others.
+        """
+        options = self._listing.split_options or {}
+        train = (s.patch_name(n) for s in self._sites for n, x in s.splits.items() if x == "train")
+        seed = options.get("seed")
+        shuffled = sorted(
+            train, key=lambda name: hashlib.sha256(f"{seed} {name}".encode()).digest()
+        )
+        lists = labeled_subsets(shuffled, options.get("labeled_ratios", ()))
+        return {list_name: set(names) for list_name, names in lists.items()}
 
     @cached_property
     def _splits(self) -> dict[str, SplitByName]:
@@ -62,7 +87,8 @@ class JointSplits:
         not change the split of an overlapping patch in another site.
         """
         unreconciled = [site.own_splits | site.rejected_splits for site in self._sites]
-        reconciled = self._reconcile(unreconciled, [site.decisions.moved for site in self._sites])
+        moved = [site.decisions.moved for site in self._sites]
+        reconciled = self._reconcile(unreconciled, moved, [site.site_split for site in self._sites])
         splits = [_without(reconciled[site.name], site.decisions.rejected) for site in self._sites]
         left_out = self._left_out_by_moves(splits)
         return {site.name: _without(splits[n], left_out[n]) for n, site in enumerate(self._sites)}
@@ -71,7 +97,7 @@ class JointSplits:
     def _neighbours(self) -> Mapping[int, list[int]]:
         """The sites that may overlap each site or share a feature with it, by index."""
         neighbours = defaultdict[int, list[int]](list)
-        for first, second in self._overlaps.nearby:
+        for first, second in self._overlaps.by_pair:
             neighbours[first].append(second)
             neighbours[second].append(first)
         return dict(neighbours)
@@ -88,7 +114,7 @@ class JointSplits:
         for index in (n for n, site in enumerate(sites) if site.decisions.moved):
             names, current, is_moved = columns(index)
             if sites[index].site_split:  # otherwise, the site's own lists leave them out
-                spacing = Spacing(self._overlaps.split_inputs(index))
+                spacing = Spacing(self._overlaps.split_inputs(index), self._overlaps.gap)
                 is_left_out = conflicts_with_moves(spacing, current, is_moved)
                 left_out[index].update(names[is_left_out].tolist())
                 is_moved &= ~is_left_out
@@ -103,24 +129,32 @@ class JointSplits:
                 left_out[other].update(other_names[loses].tolist())
         return left_out
 
-    def _own_fold(self, site: Site, folder: str) -> SplitByName:
+    def _own_fold(self, site: Site, folder: str, whole: str | None) -> SplitByName:
         """Return one site's fold as it is stored, limited to its patches in train or val."""
         splits, path = self.site_splits(site), site.manifest.folder
+        if site.site_split:
+            return {name: whole for name, split in splits.items() if whole and split in FOLD_LISTS}
         with site.named_errors():
             lists = {split: read_list(path, f"{folder}/{split}") or [] for split in FOLD_LISTS}
         return {n: split for split, names in lists.items() for n in names if splits.get(n) in lists}
 
     def _reconcile(
-        self, splits: Sequence[SplitByName], fixed: Sequence[Collection[str]]
+        self,
+        splits: Sequence[SplitByName],
+        fixed: Sequence[Collection[str]],
+        whole: Sequence[str | None],
     ) -> dict[str, SplitByName]:
-        """Return the final splits by site name. The patches in `fixed` keep their split."""
+        """Return the final splits by site name. The patches in `fixed` keep their split.
+
+        `whole` has the split of each site that is assigned as a whole.
+        """
         # A collection of Patchmill 0.1 keeps its sites' splits until it is merged again.
         is_needed = any(splits) and self._listing.format == COLLECTION_FORMAT
         sites, neighbours = self._sites, self._neighbours if is_needed else {}
         result = {site.name: by_name for site, by_name in zip(sites, splits, strict=True)}
         reconciled: dict[int, Array] = {}  # each patch's index into SPLITS, by site index
         order = [*reversed(SPLITS), None]
-        for index in sorted(neighbours, key=lambda n: (order.index(sites[n].site_split), n)):
+        for index in sorted(neighbours, key=lambda n: (order.index(whole[n]), n)):
             names = sites[index].manifest.names()
             current = split_indices(names, splits[index])
             earlier = {
@@ -158,6 +192,13 @@ class JointSplits:
         gap = record.get(EXTENSION_KEY, {}).get("gap", 0)
         spacing = Spacing(self._overlaps.split_inputs(index), gap)
         return spacing.drop_conflicts(proposed, BY_PRIORITY, fixed=proposed == current)
+
+
+def _whole_fold(site: SiteEntry, folder: str) -> str | None:
+    """Return whether a whole site is train or val in a fold. A test site is in no fold."""
+    if site.fold is None or site.split not in FOLD_LISTS:
+        return None
+    return "val" if fold_folder(site.fold) == folder else "train"
 
 
 def _without(splits: SplitByName, names: Collection[str]) -> SplitByName:

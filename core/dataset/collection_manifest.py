@@ -16,6 +16,7 @@ from typing import Any
 from .. import files
 from ..errors import DatasetError
 from ..formats.json_schema import (
+    COUNT,
     INTEGER,
     NUMBER,
     OBJECT,
@@ -34,19 +35,28 @@ from ..formats.json_schema import (
     read_json,
 )
 from .manifest import COLLECTION_NAME
-from .split_lists import SPLITS
+from .split_lists import DEFAULT_LABELED_RATIOS, SPLITS
 
 COLLECTION_FORMAT = 2  # format 1 was written without comparing sites' splits and pixel values
-SITE_SPLIT_KEYS = ("test_ratio", "val_ratio", "seed")
 STORED_KEYS = {"split_options": "dealing"}  # the JSON key, where it differs from the field name
 SITE_SEPARATOR = "__"  # between a site's name, which never contains it, and a patch's name
 SITE_NAME = re.compile(r"[^\W_]+(?:[-_][^\W_]+)*")
 RATIO = in_range(0, 1, int, float)
-SITE_SPLIT = object_with({"test_ratio": RATIO, "val_ratio": RATIO, "seed": INTEGER})
+# The settings of a split that apply to whole sites. Those with a default are stored only if set.
+SITE_SPLIT_DEFAULTS = {"gap": 0.0, "folds": None, "labeled_ratios": DEFAULT_LABELED_RATIOS}
+SITE_SPLIT_RULES: dict[str, Rule] = {
+    "test_ratio": RATIO,
+    "val_ratio": RATIO,
+    "seed": INTEGER,
+    "gap": optional(in_range(0, 1e9, int, float)),
+    "folds": optional(in_range(2, 50, int)),
+    "labeled_ratios": optional(list_of(RATIO)),
+}
+SITE_SPLIT_KEYS = tuple(SITE_SPLIT_RULES)
 COLLECTION_RULES: dict[str, Rule] = {
     "classes": lambda value: map_of(SIZE)(value) and len(set(value.values())) == len(value),
     "ignore_index": optional(in_range(1, 255, int)),
-    "dealing": optional(lambda value: SITE_SPLIT(value) and len(value) == len(SITE_SPLIT_KEYS)),
+    "dealing": optional(lambda value: OBJECT(value) and value.keys() <= SITE_SPLIT_RULES.keys()),
     "sites": list_of(OBJECT),
     "failed": optional(list_of(OBJECT)),
     "job": optional(OBJECT),
@@ -55,6 +65,7 @@ SITE_RULES: dict[str, Rule] = {
     "name": lambda value: TEXT(value) and bool(SITE_NAME.fullmatch(value)),
     "path": lambda value: TEXT(value) and "\0" not in value,
     "split": lambda value: value in (None, *SPLITS),
+    "fold": optional(COUNT),
 }
 FAILED_RULES: dict[str, Rule] = {
     "name": SITE_RULES["name"],
@@ -76,6 +87,7 @@ class SiteEntry:
     name: str
     path: str  # relative to the collection's folder
     split: str | None = None  # of the whole site; None if the site's own split lists apply
+    fold: int | None = None  # the fold in which the whole site is val, counted from 0
 
     def folder(self, collection: Path) -> Path:
         return Path(os.path.normpath(collection.resolve() / self.path))
@@ -140,7 +152,10 @@ class CollectionManifest:
         ]
         if values["job"] is not None:
             values["job"] = JobRecord(**read_fields(values["job"], JOB_RULES, "job."))
-        options = values.pop("dealing")
+        if (options := values.pop("dealing")) is not None:
+            stored = read_fields(options, SITE_SPLIT_RULES, "dealing.")
+            options = stored | {k: v for k, v in SITE_SPLIT_DEFAULTS.items() if stored[k] is None}
+            options["labeled_ratios"] = tuple(options["labeled_ratios"])
         listing = cls(document["format"], **values, split_options=options, sites=sites)
         if listing.complete and not sites:
             raise malformed(path, "sites")
@@ -156,6 +171,12 @@ class CollectionManifest:
 
     def save(self, folder: Path) -> None:
         document = {STORED_KEYS.get(name, name): value for name, value in asdict(self).items()}
+        for key, default in SITE_SPLIT_DEFAULTS.items() if self.split_options else ():
+            if document["dealing"][key] == default:
+                del document["dealing"][key]
+        for site in document["sites"]:
+            if site["fold"] is None:
+                del site["fold"]
         if self.job is None:
             del document["failed"], document["job"]
         text = json.dumps(document, indent=2, ensure_ascii=False)

@@ -31,6 +31,7 @@ SPLIT_RECORD_PATH = "splits/split.json"
 # For semi-supervised training, a share of train is listed as labeled and the rest as unlabeled.
 # Their folder is named by the percentage, such as `10`.
 RATIO_FOLDER = re.compile(r"\d+(\.\d+)?(e-\d+)?")
+DEFAULT_LABELED_RATIOS = (0.1, 0.2, 0.3)
 RATIO_LISTS = ("labeled", "unlabeled")
 FOLD_FOLDER = re.compile(r"fold_\d+")
 FOLD_LISTS = ("train", "val")

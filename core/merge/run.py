@@ -5,6 +5,7 @@ A collection joins several datasets, called its sites, without copying them.
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from ..collection.collection import Collection, load_manifests
 from ..collection.compatibility import compatibility_warnings
 from ..dataset.collection_manifest import COLLECTION_FORMAT, SITE_SPLIT_KEYS, CollectionManifest
 from ..dataset.manifest import MANIFEST_NAME, Manifest, is_collection
-from ..dataset.split_lists import SPLITS
+from ..dataset.split_lists import SPLITS, splits_line
 from ..errors import DatasetError, RecipeError, join_names, pluralize
 from ..host import Host
 from ..remedies import remedy
@@ -42,11 +43,13 @@ def merge(
     by_site: bool | None = None,
     split_options: Mapping[str, Any] | None = None,
     remove: Sequence[str] = (),
+    reassign: bool = False,
 ) -> MergeResult:
     """Create or change the collection in `out`.
 
     `by_site` assigns whole sites to splits, with `split_options` (some of SITE_SPLIT_KEYS).
-    An option that is left out keeps the collection's current value.
+    An option that is left out keeps the collection's current value. A changed option, or
+    `reassign`, assigns the sites that the collection already has anew.
     """
     if out.is_file() or (out / MANIFEST_NAME).exists():
         kind = "a file" if out.is_file() else "a dataset itself"
@@ -63,14 +66,15 @@ def merge(
     if not sites:
         raise DatasetError("A collection needs at least one site. Name the datasets to merge.")
 
-    if options != previous.split_options:
-        sites = [replace(site, split=None) for site in sites]
-        if new_count < len(sites):
-            warnings.append(
-                "The splits have changed. A model trained earlier may have seen the new test split."
-            )
+    if reassign or options != previous.split_options:
+        sites = [replace(site, split=None, fold=None) for site in sites]
     listing = replace(previous, format=COLLECTION_FORMAT, split_options=options, sites=sites)
     collection = join_sites(out, listing, load_manifests(out, sites, host), host, warnings)
+    old_splits = {site.name: site.split for site in previous.sites}
+    if any(old_splits.get(site.name, site.split) != site.split for site in listing.sites):
+        warnings.append(
+            "The splits have changed. A model trained earlier may have seen the new test split."
+        )
     counts = Counter(patch.split for patch in collection.patches())
     warnings += [
         *compatibility_warnings(collection.sites),
@@ -94,11 +98,15 @@ def join_sites(
 ) -> Collection:
     """Return the collection, and fill in its classes and its new sites' splits in `listing`."""
     collection = Collection.from_sites(out, listing, manifests)
+    overlaps = collection.overlaps
+    overlaps.find(host)
     if listing.split_options:
-        splits = assign_sites(collection, SplitSettings(**listing.split_options), host, warnings)
-        pairs = zip(listing.sites, splits, strict=True)
-        listing.sites = [replace(site, split=split) for site, split in pairs]
-        collection = Collection.from_sites(out, listing, manifests)
+        listing.sites = assign_sites(collection, SplitSettings(**listing.split_options), warnings)
+        for site, entry in zip(collection.sites, listing.sites, strict=True):
+            site.site_split = entry.split
+        collection = collection.reread()
+    with suppress(OSError):  # it is only a cache
+        overlaps.save(out)
     listing.classes = {name: number for number, name in collection.classes.items() if number}
     listing.ignore_index = collection.ignore_index
     return collection
@@ -110,7 +118,7 @@ def _summarize(
     size = f"{pluralize(len(collection.sites), 'site')} ({new_count:,} new)"
     lines = [f"{collection.folder}: {size}, {pluralize(counts.total(), 'patch')}."]
     if collection.is_split:
-        lines.append(f"Splits: {join_names(f'{split} {counts[split]:,}' for split in SPLITS)}")
+        lines.append(splits_line(counts))
     changes = [split for site in collection.sites for split in site.changed_splits.values()]
     if moved_count := len(changes) - changes.count(None):
         lines.append(f"Patches moved to the split of an earlier, overlapping site: {moved_count:,}")
@@ -135,9 +143,9 @@ def _site_split_options(
     keeps_previous = by_site is None and previous.split_options
     if not (by_site or overrides or keeps_previous):
         return None
-    settings = Block(SplitSettings).parse(
-        {**(previous.split_options or {}), **overrides}, KeyPath("", Path())
-    )
+    options = {**(previous.split_options or {}), **overrides}
+    keys = {k: list(v) if isinstance(v, tuple) else v for k, v in options.items() if v is not None}
+    settings = Block(SplitSettings).parse(keys, KeyPath("", Path()))
     return {key: getattr(settings, key) for key in SITE_SPLIT_KEYS}
 
 

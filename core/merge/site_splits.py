@@ -1,4 +1,4 @@
-"""Assigning whole sites to splits, so that each gets its share of the patches and classes.
+"""Assigning whole sites to splits and folds, each with its share of the patches and classes.
 
 A site is one of the datasets that a collection joins. A block, the solver's unit, is here a group
 of sites that must get the same split.
@@ -15,17 +15,18 @@ import numpy as np
 
 from ..collection.collection import Collection
 from ..collection.sites import Site
+from ..dataset.collection_manifest import SiteEntry
 from ..dataset.manifest import COLLECTION_NAME
 from ..dataset.objects import PatchObjects
-from ..dataset.split_lists import SPLITS
+from ..dataset.split_lists import FOLD_LISTS, SPLITS
 from ..errors import join_names
 from ..grid import Array, Floats
-from ..host import Host
 from ..splits.balanced import DROP_COST, EMPTY_SPLIT_COST, MISSING_CLASS_COST, MISSING_IN_TRAIN_COST
 from ..splits.search import MAX_EXACT_BLOCKS, BalanceProblem, candidate_assignments
 from ..splits.settings import SplitSettings
 
-MAX_CANDIDATES = 8
+MAX_CANDIDATES, MANY_BLOCKS = 8, 100  # with many blocks, the first candidate is balanced enough
+MAX_REGIONS = 32  # a larger group of adjoining sites is cut into this many
 UNASSIGNED = -1
 # Two sites show the same area if more than this fraction of one's patches overlap the other.
 SAME_AREA_FRACTION = 0.5
@@ -38,31 +39,38 @@ class SiteOverlap(NamedTuple):
     is_same_area: bool
 
 
+class _Sites(NamedTuple):
+    counts: Floats  # for each site: its patches, and then its count of each class
+    groups: Array  # sites with the same number stay together
+    overlaps: Sequence[SiteOverlap]
+
+
 def assign_sites(
-    collection: Collection, settings: SplitSettings, host: Host, warnings: list[str]
-) -> list[str]:
-    """Return each site's split. A site that already has one keeps it."""
-    sites, shares = collection.sites, np.array(settings.shares)
-    splits = np.array([SPLITS.index(s.site_split) if s.site_split else UNASSIGNED for s in sites])
-    if UNASSIGNED not in splits:
-        return [SPLITS[index] for index in splits]
+    collection: Collection, settings: SplitSettings, warnings: list[str]
+) -> list[SiteEntry]:
+    """Return the sites, each with its split and fold. A site that has them keeps them."""
+    entries, shares = collection.listing.sites, np.array(settings.shares)
+    splits = np.array([SPLITS.index(site.split) if site.split else UNASSIGNED for site in entries])
+    folds = np.array([UNASSIGNED if site.fold is None else site.fold for site in entries])
+    if UNASSIGNED not in splits and not settings.folds:
+        return entries
 
     class_ids = [class_id for class_id in collection.classes if class_id]
-    counts = np.array([_site_counts(site, class_ids) for site in sites])
-    # Make each column sum to 1. Column 0 is the patches, and the others are the classes.
-    counts /= np.where(counts.any(axis=0), counts.sum(axis=0), 1)
-    overlaps = _site_overlaps(collection, host)
-    groups = _group_sites(counts[:, 0], overlaps, shares)
-    for group in np.unique(groups):  # a new site follows the assigned sites of its group
-        in_group = groups == group
-        if len(group_splits := splits[in_group & (splits != UNASSIGNED)]):
-            splits[in_group & (splits == UNASSIGNED)] = group_splits[0]
-    if (is_new := splits == UNASSIGNED).any():
-        blocks = np.unique(groups[is_new], return_inverse=True)[1]
-        block_of = dict(zip(np.flatnonzero(is_new).tolist(), blocks.tolist(), strict=True))
-        problem = _build_problem(counts, splits, blocks, shares)
-        problem = _add_border_costs(problem, overlaps, block_of)
-        splits[is_new] = np.flatnonzero(shares)[_best_assignment(problem, settings.seed)][blocks]
+    counts = np.array([_site_counts(site, class_ids) for site in collection.sites])
+    overlaps = _site_overlaps(collection)
+    groups = _group_sites(collection, counts[:, 0], overlaps, shares)
+    splits = _assign(_Sites(counts, groups, overlaps), splits, shares, settings.seed)
+    has_fold = (splits < len(FOLD_LISTS)) & bool(settings.folds)
+    if settings.folds and has_fold.any():
+        sites = _Sites(counts[has_fold], groups[has_fold], [])
+        known = np.where(folds < settings.folds, folds, UNASSIGNED)[has_fold]
+        folds[has_fold] = _assign(
+            sites, known, np.full(settings.folds, 1 / settings.folds), settings.seed
+        )
+        if empty_count := settings.folds - len(np.unique(folds[has_fold])):
+            warnings.append(
+                f"{empty_count} of the {settings.folds} folds are empty. Use fewer folds."
+            )
 
     not_in_train = counts[:, 1:].any(axis=0) & ~counts[splits == 0, 1:].any(axis=0)
     if names := [collection.classes[class_ids[n]] for n in np.flatnonzero(not_in_train)]:
@@ -70,7 +78,28 @@ def assign_sites(
             f"No site in train has {join_names(names, 5)}. Add such sites, or move one in "
             f"{COLLECTION_NAME}."
         )
-    return [SPLITS[index] for index in splits]
+    return [
+        replace(site, split=SPLITS[splits[n]], fold=int(folds[n]) if has_fold[n] else None)
+        for n, site in enumerate(entries)
+    ]
+
+
+def _assign(sites: _Sites, known: Array, shares: Floats, seed: int) -> Array:
+    """Return an index into `shares` for each site. Those that are `known` keep theirs."""
+    is_known = known != UNASSIGNED
+    # A new site follows the first assigned site of its group.
+    by_group = dict(zip(sites.groups[is_known][::-1], known[is_known][::-1], strict=True))
+    parts = np.where(is_known, known, [by_group.get(group, UNASSIGNED) for group in sites.groups])
+    if (is_new := parts == UNASSIGNED).any():
+        # Make each column sum to 1. Column 0 is the patches, and the others are the classes.
+        counts = sites.counts / np.where(sites.counts.any(axis=0), sites.counts.sum(axis=0), 1)
+        blocks = np.unique(sites.groups[is_new], return_inverse=True)[1]
+        block_of = dict(zip(np.flatnonzero(is_new).tolist(), blocks.tolist(), strict=True))
+        problem = _add_border_costs(
+            _build_problem(counts, parts, blocks, shares), sites.overlaps, block_of
+        )
+        parts[is_new] = np.flatnonzero(shares)[_best_assignment(problem, seed)][blocks]
+    return parts
 
 
 def _site_counts(site: Site, class_ids: list[int]) -> list[float]:
@@ -85,43 +114,66 @@ def _site_counts(site: Site, class_ids: list[int]) -> list[float]:
     return [float(len(entries)), *(totals[class_id] for class_id in class_ids)]
 
 
-def _site_overlaps(collection: Collection, host: Host) -> list[SiteOverlap]:
+def _site_overlaps(collection: Collection) -> list[SiteOverlap]:
     sizes, overlaps = [len(manifest.entries) for manifest in collection.manifests], []
-    for pair in collection.overlaps.nearby:
-        host.stop_if_cancelled()
-        overlap = collection.overlaps.between(*pair)
-        if len(overlap.pairs):
-            loss = np.mean([len(np.unique(patches)) for patches in overlap.pairs.T]) / sum(sizes)
-            sides = zip(pair, overlap.ground.T, strict=True)
-            overlap_share = max(len(np.unique(patches)) / sizes[site] for site, patches in sides)
-            overlaps.append(SiteOverlap(*pair, float(loss), overlap_share > SAME_AREA_FRACTION))
+    total = sum(sizes)
+    for pair, overlap in collection.overlaps.by_pair.items():
+        loss = sum(len(set(patches)) for patches in overlap.pairs.T.tolist()) / 2 / total
+        sides = zip(pair, overlap.ground.T.tolist(), strict=True)
+        overlap_share = max(len(set(patches)) / sizes[site] for site, patches in sides)
+        overlaps.append(SiteOverlap(*pair, loss, overlap_share > SAME_AREA_FRACTION))
     return overlaps
 
 
-def _group_sites(sizes: Floats, overlaps: Sequence[SiteOverlap], shares: Floats) -> Array:
-    """Return a group label for each site. `sizes` are the sites' fractions of all patches.
+def _group_sites(
+    collection: Collection, sizes: Floats, overlaps: Sequence[SiteOverlap], shares: Floats
+) -> Array:
+    """Return a group label for each site. `sizes` are the sites' numbers of patches.
 
     Sites that overlap or share a feature form one group. If a group would leave too little for
-    the other splits, only its sites that show the same area stay together.
+    the other splits, it is cut into compact regions, so that few patches are lost on borders.
+    Sites that show the same area stay together even then, unless they form one long chain.
     """
-    groups = _connected_components(len(sizes), overlaps)
-    is_too_large = np.bincount(groups, sizes)[groups] > (1 + shares.max()) / 2 + 1e-9
-    same_areas = [overlap for overlap in overlaps if overlap.is_same_area]
-    return np.where(is_too_large, _connected_components(len(sizes), same_areas), groups)
+    groups = _connected_components(len(sizes), [overlap[:2] for overlap in overlaps])
+    limit = sizes.sum() * ((1 + shares.max()) / 2 + 1e-9)
+    is_too_large = np.bincount(groups, sizes)[groups] > limit
+    if is_too_large.sum() < 2:
+        return groups
+    regions, footprints = [np.flatnonzero(is_too_large)], collection.overlaps.footprints
+    while len(regions) < min(MAX_REGIONS, is_too_large.sum()):
+        regions.sort(key=len)
+        sites = regions.pop()
+        centres = np.array([footprints[site].centre for site in sites])
+        order = np.argsort(centres[:, np.ptp(centres, axis=0).argmax()], kind="stable")
+        regions += np.array_split(sites[order], 2)
+    links = [(region[0], site) for region in regions for site in region]
+    same_areas = [overlap[:2] for overlap in overlaps if overlap.is_same_area]
+    divided = _connected_components(len(sizes), links + same_areas)
+    if is_too_large.sum() > MAX_REGIONS and np.bincount(divided, sizes).max() > limit:
+        divided = _connected_components(len(sizes), links)
+    return np.where(is_too_large, divided, groups)
 
 
-def _connected_components(count: int, overlaps: Sequence[SiteOverlap]) -> Array:
+def _connected_components(count: int, links: Sequence[tuple[int, int]]) -> Array:
     """Label each site with the index of one site of its component."""
-    labels = np.arange(count)
-    for first, second, *_ in overlaps:
-        labels[labels == labels[second]] = labels[first]
-    return labels
+    parents = list(range(count))
+
+    def root(site: int) -> int:
+        while parents[site] != site:
+            parents[site] = parents[parents[site]]
+            site = parents[site]
+        return site
+
+    for first, second in links:
+        parents[root(second)] = root(first)
+    return np.array(list(map(root, range(count))))
 
 
 def _build_problem(counts: Floats, splits: Array, blocks: Array, shares: Floats) -> BalanceProblem:
     """Build the solver's input. `blocks` holds each unassigned site's group, numbered from 0."""
     used_splits, count = np.flatnonzero(shares), blocks.max() + 1
-    by_block = (blocks == np.arange(count)[:, None]) @ counts[splits == UNASSIGNED]
+    by_block = np.zeros((count, counts.shape[1]))
+    np.add.at(by_block, blocks, counts[splits == UNASSIGNED])
     initial = (splits == used_splits[:, None]) @ counts
     occurrences = (by_block > 0).sum(axis=0) + (initial > 0).sum(axis=0)
     is_present = occurrences[1:] > 0
@@ -164,5 +216,5 @@ def _best_assignment(problem: BalanceProblem, seed: int) -> Array:
         borders = ((assignment[neighbours] != assignment[:, None]) & (neighbours >= 0)).sum() / 2
         return float(problem.cost(counts, splits).sum() + borders * problem.border_cost)
 
-    limit = MAX_CANDIDATES if len(problem.blocks) > MAX_EXACT_BLOCKS else 1
+    limit = MAX_CANDIDATES if MAX_EXACT_BLOCKS < len(problem.blocks) < MANY_BLOCKS else 1
     return min(islice(candidate_assignments(problem, Random(seed)), limit), key=cost)  # nosec B311

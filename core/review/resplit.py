@@ -16,7 +16,6 @@ from ..dataset.manifest import is_collection
 from ..host import Host
 from ..merge.run import merge
 from ..report import Report
-from ..settings.blocks import settings_of
 from ..splits.settings import SplitSettings
 from ..summaries.refresh import find_collections, warn_of_outdated
 from .editing import open_for_editing
@@ -33,9 +32,9 @@ def resplit(
     if listing.split_options and keys is not None:
         kept = {key: value for key, value in listing.split_options.items() if key not in keys}
         settings = replace(settings, **kept)
-    if listing.split_options and _suits_whole_sites(settings, keys):
+    if listing.split_options and _suits_whole_sites(settings):
         options = {key: getattr(settings, key) for key in SITE_SPLIT_KEYS}
-        merged = merge(folder, [], host, split_options=options)
+        merged = merge(folder, [], host, split_options=options, reassign=True)
         collection, report = merged.collection, Report(warnings=merged.warnings)
     else:
         # The lists that a site had before it was assigned as a whole do not count.
@@ -50,12 +49,9 @@ def resplit(
     return Counter(collection.splits_by_name().values()), report
 
 
-def _suits_whole_sites(settings: SplitSettings, keys: Keys[str] | None) -> bool:
+def _suits_whole_sites(settings: SplitSettings) -> bool:
     """Return whether no setting asks for the patches of a site to be divided."""
-    if keys is None:
-        declared = settings_of(SplitSettings).items()
-        keys = [key for key, setting in declared if getattr(settings, key) != setting.default]
-    return set(keys) <= set(SITE_SPLIT_KEYS)
+    return settings == SplitSettings(**{key: getattr(settings, key) for key in SITE_SPLIT_KEYS})
 
 
 def _split_each(

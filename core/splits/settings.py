@@ -5,6 +5,7 @@
 
 from dataclasses import dataclass
 
+from ..dataset.split_lists import DEFAULT_LABELED_RATIOS
 from ..errors import RecipeError
 from ..host import VectorRef
 from ..settings.blocks import setting
@@ -31,7 +32,7 @@ class SplitSettings:
     labeled_ratios: tuple[float, ...] = setting(
         ListOf(Number(0, 1, exclusive_minimum=True), allow_empty=True),
         "Shares of train to list as labelled, for semi-supervised training.",
-        (0.1, 0.2, 0.3),
+        DEFAULT_LABELED_RATIOS,
         title="Labelled shares",
     )
     seed: int = setting(

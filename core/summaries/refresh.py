@@ -22,7 +22,7 @@ from ..dataset.manifest import (
     Manifest,
     is_collection,
 )
-from ..dataset.split_lists import ALL_PATCHES, SPLITS, available_lists
+from ..dataset.split_lists import ALL_PATCHES, SPLITS
 from ..errors import DatasetError, join_names
 from ..files import safe_path
 from ..formats.json_schema import TEXT, list_of, read_json
@@ -122,7 +122,7 @@ def _refresh_stats(dataset: Collection) -> Iterator[str]:
         split = str(read_json(safe_path(dataset.folder, STATS_NAME))["split"])
     if split == ALL_PATCHES and cache.follows_train:
         split = None
-    lists = {name for manifest in dataset.manifests for name in available_lists(manifest.folder)}
+    lists = {name for names in dataset.list_names().values() for name in names}
     if split not in (None, ALL_PATCHES, *SPLITS, *lists):
         yield f"The list '{split}' no longer exists, so {STATS_NAME} now describes train."
         split = None
