@@ -69,8 +69,8 @@ def split(terminal: TerminalHost, /, folder: Path, reset: bool, **flags: Any) ->
     keys = {key: list(v) if isinstance(v, tuple) else v for key, v in flags.items() if v}
     settings = Block(SplitSettings).parse(keys, KeyPath("", Path.cwd()))
     with terminal.working():
-        counts, report = resplit(folder, settings, terminal, None if reset else keys)
-    terminal.show([splits_line(counts)], report.warnings)
+        dataset, report = resplit(folder, settings, terminal, None if reset else keys)
+    terminal.show([splits_line(dataset.split_counts())], report.warnings)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})

@@ -5,6 +5,7 @@ A collection joins several datasets, called its sites, without copying them.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -157,6 +158,9 @@ class Collection:
     def splits_by_name(self) -> dict[str, str]:
         """Return the split of each patch that has one, by its name in the collection."""
         return {s.patch_name(name): split for s in self.sites for name, split in s.splits.items()}
+
+    def split_counts(self) -> Counter[str]:
+        return Counter(split for site in self.sites for split in site.splits.values())
 
     def patches(self, split: str = ALL_PATCHES) -> list[SitePatch]:
         """Return the patches of a split list, or all, site by site. Rejected ones are left out."""

@@ -4,7 +4,6 @@ A collection joins several datasets, called its sites. It either assigns each wh
 split, or uses the split lists that each site has.
 """
 
-from collections import Counter
 from collections.abc import Collection as Keys
 from dataclasses import replace
 from pathlib import Path
@@ -23,8 +22,8 @@ from .editing import open_for_editing
 
 def resplit(
     folder: Path, settings: SplitSettings, host: Host, keys: Keys[str] | None = None
-) -> tuple[Counter[str], Report]:
-    """Split again, and return the number of patches in each split.
+) -> tuple[Collection, Report]:
+    """Split again, and return the dataset or collection as it is now.
 
     With `keys`, only those settings replace the recorded ones.
     """
@@ -46,7 +45,7 @@ def resplit(
             collection = merged.collection
             report.merge(Report(warnings=merged.warnings))
     warn_of_outdated(folder, report)
-    return Counter(collection.splits_by_name().values()), report
+    return collection, report
 
 
 def _suits_whole_sites(settings: SplitSettings) -> bool:

@@ -83,7 +83,8 @@ class LoadDataset(DatasetTool):
             return _limbo_results(folder, host)
         if is_collection(folder):
             host.show(info_lines(folder))
-            return _collection_results(Collection.open(folder, host), host)
+            collection = Collection.open(folder, host)
+            return _footprint_results(collection, len(collection.patches()), host)
         manifest = Manifest.load(folder)
         host.show(info_lines(folder))
         results = dataset_results(folder, len(manifest.entries))
@@ -128,9 +129,10 @@ class Split(DatasetTool):
         def work() -> Results:
             from ...core.review.resplit import resplit
 
-            counts, report = resplit(folder, settings, host, changed_keys)
+            dataset, report = resplit(folder, settings, host, changed_keys)
+            counts = dataset.split_counts()
             host.show([splits_line(counts)], report.warnings)
-            return dataset_results(folder, counts.total()) | _count_results(counts)
+            return _footprint_results(dataset, counts.total(), host) | _count_results(counts)
 
         return work
 
@@ -162,7 +164,8 @@ class Review(DatasetTool):
         result = review(folder, parse_verdicts(reject, restore, move, to_split), host)
         host.show(result.lines, result.warnings)
         patches = sum(len(manifest.entries) for manifest in result.collection.manifests)
-        return dataset_results(folder, patches) | _count_results(result.counts, "rejected")
+        results = _footprint_results(result.collection, patches, host)
+        return results | _count_results(result.counts, "rejected")
 
 
 class Stats(DatasetTool):
@@ -266,21 +269,27 @@ class Merge(Algorithm):
                 out, folders, host, by_site=by_site, split_options=options, remove=remove
             )
             host.show(merged.lines, merged.warnings)
-            results = _collection_results(merged.collection, host) | _count_results(merged.counts)
-            return results | {"SITE_COUNT": len(merged.collection.sites)}
+            results = _footprint_results(merged.collection, merged.counts.total(), host)
+            return (
+                results
+                | _count_results(merged.counts)
+                | {"SITE_COUNT": len(merged.collection.sites)}
+            )
 
         return work
 
 
-def _collection_results(collection: Collection, host: QgisHost) -> Results:
+def _footprint_results(collection: Collection, patches: int, host: QgisHost) -> Results:
     from ...core.dataset.footprints import can_have_footprints
     from ...core.summaries.tables import collection_footprints
 
+    if collection.is_single:
+        return dataset_results(collection.folder, patches)
     if names := [site.name for site in collection.sites if not can_have_footprints(site.manifest)]:
         host.warn(f"These sites have no georeferencing: {join_names(names, 5)}.")
     # The footprints are not stored, since a review in any site would make them stale.
     footprints = collection_footprints(collection)
-    return dataset_results(collection.folder, len(collection.patches()), footprints)
+    return dataset_results(collection.folder, patches, footprints)
 
 
 def _limbo_results(folder: Path, host: QgisHost) -> Results:
