@@ -61,8 +61,8 @@ def load_recipe(path: str | os.PathLike[str]) -> Recipe:
 
 def plan(recipe: Recipe) -> Estimate:
     """Return `patches`, `disk_bytes` and `memory_bytes` for a job, without writing anything."""
-    from .cut.estimate import estimate
     from .host import Host
+    from .jobs import estimate
 
     return estimate(recipe, Host())
 
@@ -70,10 +70,11 @@ def plan(recipe: Recipe) -> Estimate:
 def generate(recipe: Recipe, *, overwrite: bool = False, update: bool = False) -> Outcome:
     """Make, resume or update a dataset. An update that removes most patches needs `overwrite` too.
 
-    Returns `folder`, `patches`, `splits`, `skipped` and `warnings`.
+    Returns `folder`, `patches`, `splits`, `skipped` and `warnings`. With `sites` it makes a
+    collection, and `failed` has the reason of each site that got nothing.
     """
-    from .cut.generate import make_dataset, prepare
     from .host import Host
+    from .jobs import make_dataset, prepare
     from .recipe import if_exists_from
 
     if_exists = if_exists_from(overwrite=overwrite, update=update)

@@ -87,6 +87,18 @@ def lock_folder(folder: Path, lock_name: str = LOCK_NAME) -> Iterator[None]:
         raise DatasetError(describe_disk_error(error, folder)) from error
 
 
+@contextmanager
+def lock_new_or_existing(folder: Path) -> Iterator[None]:
+    """Hold an output folder's lock. If the folder is new and stays empty, remove it afterwards."""
+    existed = folder.exists()
+    try:
+        with lock_folder(folder):
+            yield
+    finally:
+        if not existed:
+            remove_if_empty(folder)
+
+
 def describe_disk_error(error: OSError, folder: Path) -> str:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return (

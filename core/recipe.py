@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .dataset.settings import Sampler, Writer
 from .errors import RecipeError, did_you_mean
@@ -28,12 +28,22 @@ from .tasks.registry import TASKS
 from .vector.settings import Transform
 from .vector.site_settings import SITES, FeatureSites
 
+if TYPE_CHECKING:  # importing it would load shapely and pyproj
+    from .vector.sites import FeatureSite
+
 TASK = Choice(*TASKS)
 DEFAULT_TASK = next(iter(TASKS))
 RESUME, UPDATE, OVERWRITE = "resume", "update", "overwrite"
 FORCED_UPDATE = "update_overwrite"  # an update that may remove most patches
 IF_EXISTS = RESUME, UPDATE, OVERWRITE, FORCED_UPDATE  # what to do with an existing dataset
 UPDATES = UPDATE, FORCED_UPDATE  # the IF_EXISTS values that update a dataset
+
+
+class CurrentSite(NamedTuple):
+    """The one site that a recipe cuts, on behalf of a recipe with `sites`."""
+
+    name: str
+    feature: FeatureSite | None  # None if the site is a file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +84,7 @@ class Recipe:
         title="Accept an empty result",
     )
     options: TaskOptions  # from the block named after the task
+    site: CurrentSite | None = None  # not a setting
 
     def __post_init__(self) -> None:
         labels = list(self.label_blocks.values())

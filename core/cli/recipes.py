@@ -90,7 +90,7 @@ def plan(terminal: TerminalHost, recipe_path: Path) -> None:
 
 def _show_plan(terminal: TerminalHost, recipe_path: Path, *, allow_empty: bool) -> None:
     with exit_on_signals():
-        from ..cut.estimate import estimate
+        from ..jobs import estimate
 
         result = estimate(_read_recipe(recipe_path, allow_empty=allow_empty), terminal)
     terminal.show(result.lines, result.warnings)
@@ -132,7 +132,7 @@ def generate(
         return
     terminal.quiet |= quiet
     with exit_on_signals():
-        from ..cut.generate import make_dataset, prepare
+        from ..jobs import make_dataset, prepare
         from ..recipe import if_exists_from
 
         if_exists = if_exists_from(overwrite=overwrite, update=update)

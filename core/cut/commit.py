@@ -22,8 +22,9 @@ from ..parallel.threads import parallel_map
 from ..report import Report
 from . import gaps
 from .folder import WAITING_FOLDER, remove_unlisted
-from .job import CutPatch, JobResult, PatchJob, run_jobs, waiting_path
+from .job import CutPatch, JobResult, PatchJob, waiting_path
 from .plan import DatasetPlan
+from .workers import Workers
 
 MIN_SECONDS_BETWEEN_SAVES = 2.0
 SAVE_TIME_SHARE = 0.05  # the largest share of the run time spent on saving the manifest
@@ -44,7 +45,7 @@ class Committer:
         done = sum(map(len, plan.chunks[: self._record.chunks]))
         self._progress_bar = Progress(host, sum(map(len, plan.chunks)), done=done)
 
-    def run(self) -> None:
+    def run(self, workers: Workers) -> None:
         """Restore lost files, and cut the remaining chunks. The manifest is saved periodically."""
         plan, first = self._plan, self._record.chunks
         folders = {output.folder for output in plan.layout.outputs}
@@ -57,7 +58,8 @@ class Committer:
         try:
             self._restore_lost_files()
             jobs = (job for c in plan.chunks[first:] for job in plan.jobs_for(c, self._tmp_dir, {}))
-            with closing(run_jobs(jobs, plan.imagery, self._host, self._tmp_dir)) as results:
+            results = workers.run_jobs(jobs, plan.imagery, self._host, self._tmp_dir)
+            with closing(results):
                 for chunk in range(first, len(plan.chunks)):
                     self._commit(chunk, self._take_results(len(plan.chunks[chunk]), results))
                     interval = max(MIN_SECONDS_BETWEEN_SAVES, self._save_seconds / SAVE_TIME_SHARE)

@@ -55,14 +55,8 @@ class Estimate:
 def estimate(recipe: Recipe, host: Host) -> Estimate:
     """Plan a job and cut a few of its patches in memory. Nothing is written."""
     plan = make_plan(recipe, host)
-    (kept_count, disk_bytes), feature_count = estimate_output(plan, host), _feature_count(plan)
-    windows = [plan.window_of(tile) for chunk in plan.chunks[:3] for tile in plan.tiles(chunk)]
-    # Each worker cuts one window at a time. It holds the window's masks, and its imagery twice:
-    # as an array and in GDAL's cache.
-    worker_bytes = max((window.area for window in windows), default=0) * (2 * plan.pixel_bytes + 3)
-    memory = LIBRARY_BYTES + feature_count * BYTES_PER_FEATURE + kept_count * BYTES_PER_ENTRY
-    memory += worker_count() * worker_bytes
-
+    kept_count, disk_bytes = estimate_output(plan, host)
+    memory = estimate_memory(plan, kept_count)
     warnings = [*plan.report.warnings, *disk_space_warnings(recipe.folder, disk_bytes)]
     size = recipe.sampler.patch_size
     width, height = (float(f"{side:.3g}") for side in patch_metres(plan.grid, size))
@@ -81,7 +75,16 @@ def estimate(recipe: Recipe, host: Host) -> Estimate:
         ("Memory", f"about {format_size(memory)}"),
     ]
     lines = (*(f"{name:<9}{text}" for name, text in rows), *plan.report.lines())
-    return Estimate(len(plan.positions), disk_bytes, round(memory), lines, tuple(warnings))
+    return Estimate(len(plan.positions), disk_bytes, memory, lines, tuple(warnings))
+
+
+def estimate_memory(plan: DatasetPlan, patch_count: int) -> int:
+    windows = [plan.window_of(tile) for chunk in plan.chunks[:3] for tile in plan.tiles(chunk)]
+    # Each worker cuts one window at a time. It holds the window's masks, and its imagery twice:
+    # as an array and in GDAL's cache.
+    worker_bytes = max((window.area for window in windows), default=0) * (2 * plan.pixel_bytes + 3)
+    records = _feature_count(plan) * BYTES_PER_FEATURE + patch_count * BYTES_PER_ENTRY
+    return round(LIBRARY_BYTES + records + worker_count() * worker_bytes)
 
 
 def estimate_output(plan: DatasetPlan, host: Host) -> tuple[int, int]:

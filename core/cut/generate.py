@@ -7,9 +7,8 @@ the split lists and the other derived files.
 
 import shutil
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .. import files
@@ -40,6 +39,7 @@ from .inputs import (
     InputChangedError,
     InputFiles,
     has_moved_inputs,
+    has_saved_inputs,
     is_snapshot_current,
     save_inputs,
 )
@@ -50,6 +50,7 @@ from .publish import publish, read_unreviewed_split
 from .splitting import SPLIT_KEPT_WARNING, split_dataset
 from .state import Action, FolderState, choose_action
 from .update import Update
+from .workers import Workers
 
 ALREADY_COMPLETE = ", already complete"
 
@@ -65,6 +66,8 @@ class Outcome:
     lines: tuple[str, ...]  # the summary that the user sees
     warnings: tuple[str, ...]
     update_summary: str = ""  # what an update changed, and why; it is also the first line
+    sites: int = 0  # how many a recipe with `sites` gave
+    failed: dict[str, str] = field(default_factory=dict)  # why the other sites got nothing, by name
 
 
 @dataclass(frozen=True)
@@ -75,10 +78,16 @@ class PreparedRun:
     host: Host
     if_exists: str
     inputs: InputFiles
+    workers: Workers = field(default_factory=Workers)
 
     @property
     def is_update(self) -> bool:
         return self.if_exists in UPDATES
+
+    @property
+    def is_site(self) -> bool:
+        """Whether the dataset is one of many, whose job refreshes their collection at its end."""
+        return self.plan.recipe.site is not None
 
 
 def prepare(recipe: Recipe, host: Host, if_exists: str) -> PreparedRun | Outcome:
@@ -104,22 +113,21 @@ def make_dataset(run: PreparedRun | Outcome) -> Outcome:
     if isinstance(run, Outcome):
         return run
     folder = run.plan.recipe.folder
-    existed = folder.exists()
     require_usable(folder)
-    for block, item in zip(run.plan.recipe.imagery, run.plan.imagery, strict=True):
-        if run.host.scheduler and block.needs_qgis:
+    require_readable_by_workers(run.plan, run.host)
+    with files.lock_new_or_existing(folder):
+        outcome = _generate(run)
+    run.inputs.require_same_vectors(run.plan, run.host)
+    return outcome
+
+
+def require_readable_by_workers(plan: DatasetPlan, host: Host) -> None:
+    for block, item in zip(plan.recipe.imagery, plan.imagery, strict=True):
+        if host.scheduler and block.needs_qgis:
             raise RecipeError(
                 f"{item.source.profile.product_id} is drawn by QGIS, which the workers of a "
                 "cluster do not run. Leave the scheduler out, or export the layer to a file."
             )
-    try:
-        with files.lock_folder(folder):
-            outcome = _generate(run)
-    finally:
-        if not existed:
-            files.remove_if_empty(folder)
-    run.inputs.require_same_vectors(run.plan, run.host)
-    return outcome
 
 
 def pending_changes(recipe: Recipe, host: Host) -> list[str]:
@@ -162,12 +170,12 @@ def _recover(run: PreparedRun) -> Manifest | None:
     replacement = Manifest.load_if_exists(folder / NEXT_FOLDER)
     if replacement and replacement.complete:
         replaced = Manifest.load_if_exists(folder)
-        _swap_in_replacement(folder, replaced if replaced and replaced.complete else None, report)
+        _swap_in_replacement(run, replaced if replaced and replaced.complete else None, report)
     old = Manifest.load_if_exists(folder)
     if old and not old.extension.updating:  # left by an update killed before or after its commit
         shutil.rmtree(old.path(UPDATE_FOLDER), ignore_errors=True)
     elif old and run.if_exists != OVERWRITE:
-        staging.finish(old, report)
+        staging.finish(old, report, is_site=run.is_site)
         report.warn("An update had been stopped part-way, and is now finished.")
     return old
 
@@ -220,9 +228,9 @@ def _build(run: PreparedRun, manifest: Manifest) -> Outcome:
         manifest.save()
     committer, report = Committer(plan, manifest, run.host), Report()
     # The inputs are saved on a separate thread, while the workers cut.
-    with _rollback_if_rasters_change(run, manifest), ThreadPoolExecutor(1) as saver:
+    with _rollback_if_rasters_change(run, manifest), run.workers.saver() as saver:
         save_future = saver.submit(_save_inputs, plan, manifest, report, rewrite_recipe)
-        committer.run()
+        committer.run(run.workers)
     save_future.result()
 
     report.merge(plan.report)
@@ -253,8 +261,9 @@ def _update(run: PreparedRun, old: Manifest, new: Manifest, *, is_outdated: bool
         if rewrite_recipe := _is_recipe_outdated(run, old):
             _save_inputs(run.plan, old, report, rewrite_recipe)
         return _publish(run, old, report, ALREADY_COMPLETE, has_new_recipe=rewrite_recipe)
-    summary, manifest = update.run(run.inputs)
-    outcome = _summarize(old.folder, manifest, staging.finish(manifest, report), report)
+    summary, manifest = update.run(run.inputs, run.workers)
+    split = staging.finish(manifest, report, is_site=run.is_site)
+    outcome = _summarize(old.folder, manifest, split, report)
     return replace(outcome, lines=(summary, *outcome.lines), update_summary=summary)
 
 
@@ -270,19 +279,20 @@ def _build_replacement(run: PreparedRun, old: Manifest, new: Manifest) -> Outcom
         outcome = _build(replace(run, if_exists=RESUME), manifest)
     finally:
         files.remove_if_empty(next_folder)
-    _swap_in_replacement(old.folder, old, report)
+    _swap_in_replacement(run, old, report)
     return replace(outcome, warnings=(*outcome.warnings, *report.warnings))
 
 
-def _swap_in_replacement(folder: Path, old: Manifest | None, report: Report) -> None:
+def _swap_in_replacement(run: PreparedRun, old: Manifest | None, report: Report) -> None:
     """Back up the user's edits in `old`, and put the finished replacement in its place."""
+    folder = run.plan.recipe.folder
     if old:
         staged = old.path(UPDATE_FOLDER)  # the masks of a stopped update are not the user's edits
         entries = [e for e in old.entries if not (staged / e["files"].get("mask", "-")).exists()]
         back_up_edits(old, report, entries, folder / NEXT_FOLDER)
         back_up_unsaved_labels(old, report, folder / NEXT_FOLDER)
     replace_with_next(folder)
-    refresh_summaries(Manifest.load(folder), report)
+    refresh_summaries(Manifest.load(folder), report, collections=not run.is_site)
 
 
 def _is_recipe_outdated(run: PreparedRun, old: Manifest) -> bool:
@@ -295,7 +305,7 @@ def _save_inputs(
     plan: DatasetPlan, manifest: Manifest, report: Report, rewrite_recipe: bool
 ) -> None:
     """Call `save_inputs`, after backing up any edited snapshot that it will overwrite."""
-    if not manifest.path(RECIPE_NAME).exists():
+    if not has_saved_inputs(plan, manifest):
         back_up_edits(manifest, report)
     elif rewrite_recipe and plan.split_polygons:
         back_up_edits(manifest, report, snapshots=["split"])
@@ -343,7 +353,7 @@ def _publish(
     manifest.complete = True
     manifest.save()
     rewritten_files = [RECIPE_NAME] if is_new_request or has_new_recipe else []
-    refresh_summaries(manifest, report, rewritten=rewritten_files)
+    refresh_summaries(manifest, report, rewritten=rewritten_files, collections=not run.is_site)
     if decisions.rejected:
         note += f"; {len(decisions.rejected):,} rejected in review"
     return _summarize(plan.recipe.folder, manifest, split, report, note)

@@ -157,20 +157,31 @@ def snapshot_label_keys(recipe: Recipe, manifest: Manifest) -> list[str]:
 
 def has_moved_inputs(plan: DatasetPlan, manifest: Manifest) -> bool:
     """Return whether the dataset's recipe names missing files, and the plan's does not."""
-    if _has_missing_files(plan.recipe):
+    if plan.recipe.site or _has_missing_files(plan.recipe):
         return False
     with suppress(RecipeError):  # the recipe may need environment variables, or be lost itself
         return _has_missing_files(read_recipe(manifest.path(RECIPE_NAME)))
     return False
 
 
+def has_saved_inputs(plan: DatasetPlan, manifest: Manifest) -> bool:
+    """Return whether `save_inputs` has finished. It writes the recipe last, if it writes one."""
+    if plan.recipe.site:
+        return manifest.complete and manifest.path(SNAPSHOT_FOLDER).exists()
+    return manifest.path(RECIPE_NAME).exists()
+
+
 def save_inputs(plan: DatasetPlan, manifest: Manifest, *, rewrite_recipe: bool) -> None:
-    """Save the vectors as they were used, and a recipe that makes the dataset again."""
-    recipe_path = manifest.path(RECIPE_NAME)
-    if not recipe_path.exists():  # it is written last, so it marks a complete snapshot
+    """Save the vectors as they were used, and a recipe that makes the dataset again.
+
+    A site gets no recipe, since its collection has one for all sites.
+    """
+    if not has_saved_inputs(plan, manifest):
         for vectors in filter(None, (plan.area, *plan.labels.values())):
             vectors.save(manifest.path(SNAPSHOT_FOLDER))
     elif not rewrite_recipe:
+        return
+    if plan.recipe.site:
         return
     # The manifest's folder may be a staging folder. The recipe refers to the final one.
     recipe, snapshot = plan.recipe, plan.recipe.folder / SNAPSHOT_FOLDER
@@ -190,4 +201,5 @@ def save_inputs(plan: DatasetPlan, manifest: Manifest, *, rewrite_recipe: bool) 
         transform=recipe.transform and replace(recipe.transform, labels_placed=from_snapshot),
         writer=replace(plan.writer, staging_dir=recipe.folder),
     )
-    files.write_atomic(recipe_path, saved_recipe.to_yaml(recipe.folder, include_defaults=True))
+    text = saved_recipe.to_yaml(recipe.folder, include_defaults=True)
+    files.write_atomic(manifest.path(RECIPE_NAME), text)

@@ -7,8 +7,8 @@ unannotated pixels when the target has no way to ignore them.
 
 import threading
 import zlib
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,9 +22,6 @@ from ..formats.deflate import Segment
 from ..formats.png import RowCache
 from ..formats.rle import decode_mask, encode_mask
 from ..grid import Array, Bools, Window
-from ..host import Host
-from ..parallel.executor import open_executor
-from ..parallel.threads import parallel_map
 from ..raster.gaps import Gap, recording
 from ..raster.source import Pixels, combine_masks
 from ..report import Reason, Report
@@ -296,24 +293,6 @@ class PatchJob:
             images[source_index] = np.where(is_valid, values, images[source_index])
             valid_in_all &= is_valid
         return images, int(np.count_nonzero(valid_in_all))
-
-
-def run_jobs(
-    jobs: Iterable[PatchJob], imagery: Sequence[AlignedSource], host: Host, folder: Path
-) -> Generator[JobResult, None, None]:
-    """Yield the results in order, from threads or a Dask cluster. The jobs write to `folder`."""
-    with open_executor(imagery, host, folder) as executor:
-
-        def run(job: PatchJob, stop: threading.Event) -> JobResult:
-            # The imagery is the executor's state, so that a worker unpickles it only once.
-            return executor.run(_run_job, replace(job, imagery=()), stop)
-
-        # Each slot of a cluster has one job running and one queued.
-        yield from parallel_map(run, jobs, host, 2 * executor.slots)
-
-
-def _run_job(imagery: Sequence[AlignedSource], job: PatchJob, stop: threading.Event) -> JobResult:
-    return replace(job, imagery=imagery).run(stop)
 
 
 def _blank(pixels: Pixels, is_valid: Bools, item: AlignedSource) -> Pixels:

@@ -6,6 +6,7 @@ If the imagery is offline, the manifest's description of it is used instead.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -33,13 +34,20 @@ from .recorded_transform import pin_transform
 def pin_recipe(recipe: Recipe, old: Manifest) -> Recipe:
     """Return the recipe with a dataset's grid, patch origin, bands, stretch, date and class IDs."""
     recipe = pin_stac_layers(pin_transform(recipe, old), old)
-    sampler, classes = recipe.sampler, class_records(old)
+    sampler = recipe.sampler
+    if not recipe.site:  # a site has the class IDs of its collection
+        recipe = pin_class_ids(recipe, class_records(old))
     if sampler.mode == "grid":
         sampler = replace(sampler, origin=sampler.origin or patch_origin(old))
-    labels = {key: _pin_ids(block, classes.get(key)) for key, block in recipe.label_blocks.items()}
     imagery, grid = with_recorded_settings(recipe.imagery, recipe.grid, old)
     imagery = tuple(_pin_date(_pin_stretch(block, old), old) for block in imagery)
-    return replace(recipe.with_label_blocks(labels), sampler=sampler, imagery=imagery, grid=grid)
+    return replace(recipe, sampler=sampler, imagery=imagery, grid=grid)
+
+
+def pin_class_ids(recipe: Recipe, classes: Mapping[str, ClassRecord]) -> Recipe:
+    """Return the recipe with the earlier class IDs of each of its label blocks."""
+    blocks = recipe.label_blocks.items()
+    return recipe.with_label_blocks({key: _pin_ids(b, classes.get(key)) for key, b in blocks})
 
 
 def pin_stac_layers(recipe: Recipe, old: Manifest | None) -> Recipe:

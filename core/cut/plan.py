@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from ..recipe import Recipe
 from ..report import Reason, Report
 from ..settings.blocks import Redo, mapcv_values, patchmill_values
 from ..sources.aligned import AlignedSource, GridSpec, open_imagery, with_common_nodata
-from ..sources.area import Area, read_area
+from ..sources.area import Area, read_area, site_area
 from ..tasks.base import Task
 from ..vector.polygons import PolygonLayer
 from ..vector.transform_context import TransformContext
@@ -164,31 +164,70 @@ class DatasetPlan:
         return [labels.area_digest for labels in self.labels.values()]
 
 
+class OpenImagery(NamedTuple):
+    """A recipe's area and imagery, which fix its grid. This is the first half of planning."""
+
+    area: Area | None
+    imagery: list[AlignedSource]
+    transforms: TransformContext
+    report: Report
+
+    @property
+    def grid(self) -> Grid:
+        return self.imagery[0].native_grid
+
+    def with_common_nodata(self, recipe: Recipe) -> OpenImagery:
+        """Give the sources one NoData value, if they are stacked or compared."""
+        if not (recipe.writer.stack_sources or recipe.task_class.detects_change):
+            return self
+        imagery = with_common_nodata(self.imagery, is_stacked=recipe.writer.stack_sources)
+        return self._replace(imagery=imagery)
+
+    def label_context(self, recipe: Recipe, host: Host) -> LabelContext:
+        clip = self.area.clip_polygons(self.grid) if self.area else None
+        requirements = recipe.task_class.label_requirements(recipe.options)
+        sources = [item.source for item in self.imagery]
+        return LabelContext(
+            self.grid, requirements, host, self.report, clip, self.transforms, sources
+        )
+
+
 def make_plan(
     recipe: Recipe, host: Host, imagery: list[AlignedSource] | None = None
 ) -> DatasetPlan:
     """Read a recipe's inputs and choose the positions. `imagery` replaces the recipe's own."""
-    recipe = replace(recipe, sampler=recipe.task_class.with_sampler_defaults(recipe.sampler))
+    opened = open_area_and_imagery(recipe, host, imagery)
+    return finish_plan(recipe, opened if imagery else opened.with_common_nodata(recipe), host)
+
+
+def open_area_and_imagery(
+    recipe: Recipe, host: Host, imagery: list[AlignedSource] | None = None
+) -> OpenImagery:
     report, transforms = Report(), TransformContext(recipe.transform, host)
     with error_subject("region"):
         area = read_area(recipe.region, host, report, transforms) if recipe.region else None
+        if recipe.site and recipe.site.feature:
+            area = site_area(recipe.site.feature, transforms)
     with error_subject("imagery"):
         spec = GridSpec(area, recipe.grid, recipe.sampler, _shows_surroundings(recipe), transforms)
-        if not imagery:
-            imagery = open_imagery(recipe.imagery, spec, recipe.folder, host, report)
-            if recipe.writer.stack_sources or recipe.task_class.detects_change:
-                imagery = with_common_nodata(imagery, is_stacked=recipe.writer.stack_sources)
+        imagery = imagery or open_imagery(recipe.imagery, spec, recipe.folder, host, report)
+    return OpenImagery(area, imagery, transforms, report)
+
+
+def finish_plan(recipe: Recipe, opened: OpenImagery, host: Host) -> DatasetPlan:
+    """Read the labels onto the opened imagery, and choose the formats and the positions."""
+    recipe = replace(recipe, sampler=recipe.task_class.with_sampler_defaults(recipe.sampler))
+    area, imagery, transforms, report = opened
+    with error_subject("imagery"):
         writer = layout.choose_formats(recipe, imagery)
         _check_image_pair(recipe, imagery, report)
     grid, size = imagery[0].native_grid, recipe.sampler.patch_size
 
-    task_class, clip = recipe.task_class, area.clip_polygons(grid) if area else None
-    requirements = task_class.label_requirements(recipe.options)
-    sources = [item.source for item in imagery]
-    context = LabelContext(grid, requirements, host, report, clip, transforms, sources)
+    context = opened.label_context(recipe, host)
+    may_lack_labels = recipe.allow_empty or bool(recipe.site)  # the job judges all sites together
     with error_subject("labels"):
-        labels = read_label_sets(recipe.label_blocks, context, allow_empty=recipe.allow_empty)
-        task = task_class(labels, recipe.options, recipe.sampler, report)
+        labels = read_label_sets(recipe.label_blocks, context, allow_empty=may_lack_labels)
+        task = recipe.task_class(labels, recipe.options, recipe.sampler, report)
     file_layout = layout.make_layout(recipe, writer, imagery, task, report)
     host.stop_if_cancelled()
 

@@ -58,7 +58,7 @@ def split_dataset(
     if settings.strategy != BALANCED and not patchmill_values(settings):
         return classic.split_patches(manifest, settings, report)
     inputs = build_split_inputs(manifest, task_class(manifest.task).load_objects(manifest), report)
-    split = Splitter(inputs, settings, report, _assign_by_polygons(inputs, polygons)).split()
+    split = Splitter(inputs, settings, report, assign_by_polygons(inputs, polygons)).split()
     if polygons and manifest.grid:  # for the patches that an update adds
         shapes = to_wkb(polygons.to_grid(manifest.grid))
         split.record[EXTENSION_KEY]["polygons"] = [
@@ -94,7 +94,7 @@ def recorded_splitter(
     settings = _recorded_settings(split.record, inputs.manifest)
     is_manual = split.record.get("strategy_used") == MANUAL
     polygons = polygons or _recorded_polygons(split.record, inputs.manifest)
-    manual = _assign_by_polygons(inputs, polygons) if is_manual else None
+    manual = assign_by_polygons(inputs, polygons) if is_manual else None
     return Splitter(inputs, settings, report, manual)
 
 
@@ -241,7 +241,7 @@ def _match_truncated_boxes(objects: list[PatchObjects], positions: Array) -> Arr
     return np.column_stack([pair_patches, np.tile(np.arange(is_pair.sum()), 2)])
 
 
-def _assign_by_polygons(
+def assign_by_polygons(
     inputs: SplitInputs, polygons: PolygonLayer | None
 ) -> tuple[Array, set[int]] | None:
     """Return the split of each patch, by its centre, and the splits that the polygons name.

@@ -60,7 +60,7 @@ def commit(manifest: Manifest, split: Split | None, *, footprints: bool) -> None
     manifest.save()
 
 
-def finish(manifest: Manifest, report: Report) -> Split | None:
+def finish(manifest: Manifest, report: Report, *, is_site: bool) -> Split | None:
     """Move the staged files into place, and rewrite the lists and annotation files.
 
     This cannot be cancelled. Return the new split.
@@ -83,6 +83,6 @@ def finish(manifest: Manifest, report: Report) -> Split | None:
     manifest.complete = True
     manifest.save()
     shutil.rmtree(staging)
-    refresh_summaries(manifest, report)
+    refresh_summaries(manifest, report, collections=not is_site)
     warn_of_outdated(folder, report)
     return split

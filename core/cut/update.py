@@ -10,7 +10,6 @@ from __future__ import annotations
 import filecmp
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -37,12 +36,13 @@ from .changes import Changes
 from .commit import make_entry
 from .folder import UPDATE_FOLDER
 from .inputs import InputFiles, save_inputs
-from .job import CutPatch, JobResult, run_jobs, waiting_path
+from .job import CutPatch, JobResult, waiting_path
 from .losses import join_with_and, require_most_kept
 from .pinning import class_records
 from .plan import DatasetPlan
 from .positions import nearest_pairs
 from .publish import read_unreviewed_split
+from .workers import Workers
 
 # The causes to report when the inputs have not changed.
 TILES_RETRIED = "failed tiles were fetched again"
@@ -81,17 +81,17 @@ class Update:
         """Whether there are gaps to fill or lost files to restore."""
         return bool(self._changes.gaps) or self._changes.has_lost_files
 
-    def run(self, inputs: InputFiles) -> tuple[str, Manifest]:
+    def run(self, inputs: InputFiles, workers: Workers) -> tuple[str, Manifest]:
         """Prepare and commit the update. Return a summary and the manifest for `staging.finish`."""
         old, new, plan = self._old, self._new, self._plan
         split = read_unreviewed_split(old, self._decisions)
-        with staging.fresh_folder(new.folder), ThreadPoolExecutor(1) as saver:
+        with staging.fresh_folder(new.folder), workers.saver() as saver:
             save_future = saver.submit(save_inputs, plan, new, rewrite_recipe=True)
             to_cut, surplus = self._select_positions()
             if plan.recipe.sampler.mode == "grid":  # fail early, before any cutting
                 self._check_removals(self._names_without_position())
             try:
-                cuts = self._cut(to_cut)
+                cuts = self._cut(to_cut, workers)
             finally:
                 inputs.require_same_rasters(plan, self._host)
             is_unchanged = self._changes.has_entry & ~self._changes.needs_redo
@@ -176,11 +176,11 @@ class Update:
             - self._match_moves(free_indices).keys()
         )
 
-    def _cut(self, indices: Array) -> dict[int, CutPatch]:
+    def _cut(self, indices: Array, workers: Workers) -> dict[int, CutPatch]:
         plan, folder = self._plan, self._new.folder
         jobs = plan.jobs_for(indices, folder, self._changes.reusable_images(indices.tolist()))
         results, progress = list[JobResult](), Progress(self._host, len(indices))
-        for result in run_jobs(jobs, plan.imagery, self._host, folder):
+        for result in workers.run_jobs(jobs, plan.imagery, self._host, folder):
             results.append(result)
             self.report.merge(result.report)
             progress.advance(result.position_count)

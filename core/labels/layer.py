@@ -59,9 +59,7 @@ class ProjectedLayer:
         self._buffer, self._crs_override, self._context = layer.buffer, layer.crs, context
         self.label_field = layer.label_field
         self._grid_outline = geometry.window_polygon(context.grid, context.grid.window)
-        fields = (layer.label_field, layer.buffer.field if layer.buffer else None, layer.id_field)
-        field_names = [name for name in dict.fromkeys(fields) if name]
-        self.features = features or read_features(layer.ref, field_names, context.host)
+        self.features = features or read_features(layer.ref, layer.fields, context.host)
         context.host.stop_if_cancelled()
         if layer.id_field:
             field_values = enumerate(self.features.columns[layer.id_field])

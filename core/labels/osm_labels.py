@@ -49,7 +49,7 @@ class OsmLabelSet(VectorLabelSet):
         self.values = set(osm.names)  # a class keeps its ID even if it has no features here
 
     def explain_empty(self) -> str | None:
-        if self._layers[0].features.wkb:
+        if self.layers[0].features.wkb:
             return super().explain_empty()
         extent = crs.format_extent(self._box, crs.WGS84)
         problem = f"{NAME} has no usable feature with the tags of labels.osm.classes at {extent}."

@@ -189,6 +189,12 @@ class LabelLayer:
     def ref(self) -> VectorRef:
         return replace(self.path, layer=self.layer or self.path.layer, encoding=self.encoding)
 
+    @property
+    def fields(self) -> list[str]:
+        """The fields that are read."""
+        fields = self.label_field, self.buffer.field if self.buffer else None, self.id_field
+        return [name for name in dict.fromkeys(fields) if name]
+
 
 @dataclass(frozen=True, kw_only=True)
 class VectorLabels:

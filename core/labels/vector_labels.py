@@ -43,15 +43,15 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def __init__(self, key: str, settings: VectorLabels, context: LabelContext) -> None:
         super().__init__(key, settings, context)
-        self._layers = self._read_layers()
+        self.layers = self._read_layers()
         if settings.multipart == "separate":
-            for layer in self._layers:
+            for layer in self.layers:
                 layer.separate_parts()
         self._file_hashes = DaemonPool(1, idle_seconds=0).submit(self._hash_files)
         self.attribution = attribution_for(
-            [layer.features for layer in self._layers], settings.credit
+            [layer.features for layer in self.layers], settings.credit
         )
-        usable_values = (compress(layer.values, layer.usable.tolist()) for layer in self._layers)
+        usable_values = (compress(layer.values, layer.usable.tolist()) for layer in self.layers)
         self.counts = Counter(filter(None, chain(*usable_values)))
         self.values, self.names = set(self.counts), settings.names or {}
 
@@ -70,7 +70,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def _collect_shapes(self) -> None:
         """Gather the shapes of all layers in drawing order, which is also the snapshot's order."""
-        layers, is_continuous = self._layers, self.context.requirements.is_continuous
+        layers, is_continuous = self.layers, self.context.requirements.is_continuous
         # One value per shape on the imagery. NaN means that it has no class.
         values = np.concatenate([self._target_values(layer)[layer.index] for layer in layers])
         is_drawn = ~np.isnan(values) | self._unknown_shape_mask(values)
@@ -91,8 +91,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         self.shapes = self._all_shapes.take(is_labelled & ~is_empty)
 
     def _warn_if_mostly_tiny(self) -> None:
-        tiny_count = sum(layer.tiny_count for layer in self._layers)
-        total = sum(len(layer.index) for layer in self._layers)
+        tiny_count = sum(layer.tiny_count for layer in self.layers)
+        total = sum(len(layer.index) for layer in self.layers)
         if 2 * tiny_count > total and not self.settings.all_touched:
             self.context.report.warn(
                 "Most features are smaller than a pixel, so many cover no pixel. Use finer imagery "
@@ -111,11 +111,11 @@ class VectorLabelSet(LabelSet[VectorLabels]):
     def explain_empty(self) -> str | None:
         if self.shapes:
             return None
-        names = join_names(layer.features.name for layer in self._layers)
-        extents = [text for layer in self._layers if (text := layer.extents_text())]
-        if extents and not any(len(layer.index) for layer in self._layers):
+        names = join_names(layer.features.name for layer in self.layers)
+        extents = [text for layer in self.layers if (text := layer.extents_text())]
+        if extents and not any(len(layer.index) for layer in self.layers):
             return join_messages("\n", [OFF_IMAGERY, *extents])
-        if not any(len(layer.usable) for layer in self._layers):
+        if not any(len(layer.usable) for layer in self.layers):
             return f"{names} holds no features."
         lines = [f"No feature of {names} on the imagery can be used as a label."]
         lines += [f"  {line}" for line in self.context.report.lines("features")]
@@ -126,7 +126,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
     @cached_property
     def source_ids(self) -> list[int | None]:
         """Each snapshot row's feature ID in its source layer."""
-        ids = (geometry.object_array(layer.features.ids)[layer.index] for layer in self._layers)
+        ids = (geometry.object_array(layer.features.ids)[layer.index] for layer in self.layers)
         return list(self._in_snapshot_order(ids).tolist())
 
     def fixed_content(self) -> Any:
@@ -192,7 +192,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     @property
     def _is_from_files(self) -> bool:
-        return all(layer.features.from_file for layer in self._layers)
+        return all(layer.features.from_file for layer in self.layers)
 
     def _is_read_from(self, folder: Path) -> bool:
         return any(layer.path.path.parent == folder for layer in self.settings.layers)
@@ -202,7 +202,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     @cached_property
     def _snapshot(self) -> LabelSnapshot:
-        layers, is_continuous = self._layers, self.context.requirements.is_continuous
+        layers, is_continuous = self.layers, self.context.requirements.is_continuous
         layer_numbers = (np.full(len(layer.index), n) for n, layer in enumerate(layers))
         return LabelSnapshot(
             shapes=Geometries(to_wkb(self._all_shapes.geometries), self._bounds),
@@ -233,7 +233,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             return np.zeros(len(values), bool)
         if unmapped == "ignore" or self.context.requirements.is_continuous:
             return has_no_value
-        field_values = (layer.values[i] for layer in self._layers for i in layer.index.tolist())
+        field_values = (layer.values[i] for layer in self.layers for i in layer.index.tolist())
         return np.array([value is None for value in field_values], bool)
 
     def _check_line_and_point_widths(self) -> None:
@@ -242,7 +242,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         has_background = settings.annotated_area != UNDER_FEATURES and not np.isnan(background)
         if settings.without_width == "skip" or not has_background:
             return
-        for layer in self._layers:
+        for layer in self.layers:
             field_values = (layer.values[i] for i in layer.without_width_index.tolist())
             is_label = np.array([self._is_label(value) for value in field_values], bool)
             if is_label.any():

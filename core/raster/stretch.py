@@ -60,10 +60,26 @@ def to_uint8(band: Array, valid: Bools, low: float, high: float) -> Array:
 def percentile_limits(
     sources: Sequence[Source], percentiles: Sequence[float], area: Array | None, host: Host
 ) -> tuple[list[float], list[float]]:
-    """Return each band's low and high limits over the valid pixels of sources on one grid.
+    """Return each band's low and high limits over the valid pixels of sources on one grid."""
+    samples = sample_values(sources, area, host, MAX_SAMPLED_WINDOWS)
+    return limits_for_bands(samples, percentiles, len(sources[0].profile.bands))
 
-    `area` holds polygons in pixel coordinates. A large area is only sampled. A band of a time stack
-    gets the same limits in every step.
+
+def limits_for_bands(
+    samples: Sequence[Sequence[Array]], percentiles: Sequence[float], band_count: int
+) -> tuple[list[float], list[float]]:
+    """Return the limits from `sample_values`. A time stack gets the same ones in every step."""
+    low, high = limits_from_samples(samples, percentiles)
+    step_count = band_count // len(samples)
+    return low * step_count, high * step_count
+
+
+def sample_values(
+    sources: Sequence[Source], area: Array | None, host: Host, max_windows: int
+) -> list[list[Array]]:
+    """Return some arrays of valid values for each band, from windows that are spread evenly.
+
+    `area` holds polygons in pixel coordinates. The steps of a time stack are pooled.
     """
     first = sources[0].profile
     step_bands = first.notes.get("time_stack", {}).get("bands", first.bands)
@@ -81,13 +97,11 @@ def percentile_limits(
                     band_samples.append(pixels)
                     has_values = True
         window_count += has_values
-        if window_count == MAX_SAMPLED_WINDOWS:
+        if window_count == max_windows:
             break
     if not window_count:
         raise EmptyError("The area holds no imagery to compute a stretch from.")
-    low, high = limits_from_samples(samples, percentiles)
-    step_count = len(first.bands) // len(samples)
-    return low * step_count, high * step_count
+    return samples
 
 
 def limits_from_samples(

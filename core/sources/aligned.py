@@ -92,7 +92,7 @@ def open_imagery(
             for item, uncropped, block in zip(aligned, (first, *others), blocks, strict=True)
         ]
     require_one_level({a.source.profile.product_id: a.source.profile.notes for a in aligned})
-    _apply_stretch(aligned, blocks, spec.area, host)
+    apply_stretch(aligned, blocks, spec.area, host)
     return aligned
 
 
@@ -138,7 +138,7 @@ def _with_surroundings(
 def _align_first(source: Source | VirtualSource, block: Imagery, spec: GridSpec) -> Source:
     """Put the first source on the target grid, if there is one, and crop it to the area."""
     area, target, grid = spec.area, spec.target, source.profile.grid
-    if source.profile.fits_area and not target:
+    if source.profile.fits_area and not (target or (area and area.site)):
         area = None
     target_has_resolution = target and (target.resolution or target.pixel_size)
     if not (source.profile.has_resolution or target_has_resolution):
@@ -149,7 +149,7 @@ def _align_first(source: Source | VirtualSource, block: Imagery, spec: GridSpec)
         )
     corner = spec.sampler.origin or (None if source.profile.has_resolution else (0, 0))
     grid = target_grid(grid, target, corner, area) if target else grid
-    window = area.window(replace(source.profile, grid=grid)) if area else grid.window
+    window = area.dataset_window(replace(source.profile, grid=grid)) if area else grid.window
     if not isinstance(source, Source):
         return _on_grid(source, grid.crop(window), area)
     source = to_grid(source, grid, block.resampling) if target else source
@@ -215,19 +215,11 @@ def _align_other(
     return AlignedSource(name, warped, grid, transformer=transformer)
 
 
-def _apply_stretch(
+def apply_stretch(
     aligned: list[AlignedSource], blocks: Sequence[Imagery], area: Area | None, host: Host
 ) -> None:
-    """Replace the sources that have a `stretch` block with stretched ones.
-
-    Sources with the same settings, data type and band count share limits, to keep dates comparable.
-    """
-    groups: dict[tuple[Stretch, str, int], list[int]] = {}
-    for index, (item, block) in enumerate(zip(aligned, blocks, strict=True)):
-        if block.stretch:
-            profile = item.source.profile
-            groups.setdefault((block.stretch, profile.dtype, len(profile.bands)), []).append(index)
-    for (stretch, _, band_count), indexes in groups.items():
+    """Replace the sources that have a `stretch` block with stretched ones."""
+    for (stretch, _, band_count), indexes in stretch_groups(aligned, blocks).items():
         if stretch.min and stretch.max:
             low, high = _per_band(stretch.min, band_count), _per_band(stretch.max, band_count)
             if any(a >= b for a, b in zip(low, high, strict=True)):
@@ -238,6 +230,21 @@ def _apply_stretch(
             low, high = percentile_limits(sources, stretch.percentiles, polygons, host)
         for index in indexes:
             aligned[index] = aligned[index].wrap(partial(Stretched, low=low, high=high))
+
+
+def stretch_groups(
+    aligned: Sequence[AlignedSource], blocks: Sequence[Imagery]
+) -> dict[tuple[Stretch, str, int], list[int]]:
+    """Return the indexes of the sources to stretch, by their settings, data type and band count.
+
+    The sources of a group share their limits, to keep dates comparable.
+    """
+    groups: dict[tuple[Stretch, str, int], list[int]] = {}
+    for index, (item, block) in enumerate(zip(aligned, blocks, strict=True)):
+        if block.stretch:
+            profile = item.source.profile
+            groups.setdefault((block.stretch, profile.dtype, len(profile.bands)), []).append(index)
+    return groups
 
 
 def _per_band(limits: Sequence[float], count: int) -> list[float]:

@@ -9,19 +9,21 @@ import shapely
 from .. import crs
 from ..errors import InputError, error_subject
 from ..grid import Array, Bounds, Grid, Window
-from ..host import Host
+from ..host import Host, VectorRef
 from ..labels.classes import normalise
 from ..raster.source import Profile
 from ..report import Report
+from ..vector import geometry
 from ..vector.densify import BEND_THRESHOLD_PIXELS
-from ..vector.geometry import reproject
 from ..vector.polygons import PolygonLayer, read_polygons
+from ..vector.sites import FeatureSite, square_window
 from ..vector.transform_context import TransformContext
 from ..vector.transformer import GridTransformer
 from .settings import Region
 
 MAX_OVERHANG_METRES = 1e6  # a box that reaches further past the image may not project well
 AREA_FILE = "area.gpkg"
+SQUARE_BOX_FACTOR = 1.5  # a box this much wider holds a site's square, even on a rotated grid
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,25 @@ class Area:
     box_crs: str
     polygons: PolygonLayer | None = None
     names: tuple[str, ...] = ()  # one per polygon
+    site: FeatureSite | None = None  # set if the area is one site of a recipe with `sites`
+
+    def dataset_window(self, profile: Profile) -> Window:
+        """Return the window of the first source that becomes the dataset's grid.
+
+        A site gets exactly its own pixels. Other areas get their box, as in the mapcv tool.
+        """
+        window, grid, site = self.window(profile), profile.grid, self.site
+        if site is None:
+            return window
+        transformer = self.transforms.transformer(site.crs, grid)
+        shapes, _ = transformer.transform_shapes(geometry.object_array([site.shape]))
+        if site.size:
+            own = square_window(grid, shapely.get_coordinates(shapes)[:1], site.size)
+        else:
+            own = _shapes_window(shapes, grid, BEND_THRESHOLD_PIXELS) or window
+        if not (window := own.intersection(grid.window)).area:
+            raise InputError(f"The area misses {profile.product_id}.")
+        return window
 
     def window(self, profile: Profile) -> Window:
         """Return the window of a raster that the area's box covers."""
@@ -135,13 +156,28 @@ def read_area(settings: Region, host: Host, report: Report, transforms: Transfor
     return Area(settings, transforms, *_bounding_box(polygons), polygons, tuple(map(str, names)))
 
 
+def site_area(site: FeatureSite, transforms: TransformContext) -> Area:
+    """Return a site's area: its polygon, or a box with room to snap its square to any grid."""
+    ref = VectorRef(Path(site.name))
+    if site.size:
+        box_crs = site.metric_crs
+        box = replace(site, size=site.size * SQUARE_BOX_FACTOR).outline(box_crs).bounds
+        return Area(Region(path=ref), transforms, box, box_crs, site=site)
+    shapes = geometry.object_array([site.shape])
+    polygons = PolygonLayer(ref, site.name, site.crs, shapes, [], from_file=False)
+    polygons = polygons.with_transforms(transforms)
+    return Area(
+        Region(path=ref), transforms, *_bounding_box(polygons), polygons, (site.name,), site
+    )
+
+
 def _bounding_box(polygons: PolygonLayer) -> tuple[Bounds, str]:
     """Return the polygons' bounds and their CRS.
 
     Where possible they are in degrees, as in the mapcv tool, so that both cut the same patches.
     """
     if crs.is_on_earth(polygons.crs):
-        shapes, is_valid = reproject(polygons.shapes, polygons.crs, crs.WGS84)
+        shapes, is_valid = geometry.reproject(polygons.shapes, polygons.crs, crs.WGS84)
         west, south, east, north = shapely.total_bounds(shapes).tolist()
         if is_valid.all() and east - west < 180:
             return (west, south, east, north), crs.WGS84

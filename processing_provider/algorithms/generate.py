@@ -93,7 +93,7 @@ class DatasetAlgorithm(Algorithm):
         report_path, allow_empty = params.destination("REPORT"), params.flag("ALLOW_EMPTY")
 
         def work() -> Results:
-            from ...core.cut.generate import make_dataset, prepare
+            from ...core.jobs import make_dataset, prepare
 
             recipe = build_recipe()
             recipe = replace(recipe, allow_empty=recipe.allow_empty or allow_empty)

@@ -14,11 +14,11 @@ from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QWidget
 
 from ...core.cut.folder import RECIPE_NAME
-from ...core.cut.generate import pending_changes
 from ...core.cut.losses import DataLossError
 from ...core.errors import PatchmillError
 from ...core.files import write_atomic
 from ...core.host import Host
+from ...core.jobs import pending_changes
 from ...core.recipe import RESUME, UPDATE, Recipe, read_recipe
 from ..confirmation import ConfirmationDialog
 from ..context import PluginContext

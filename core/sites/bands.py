@@ -1,0 +1,155 @@
+"""Making a pixel value mean the same in all sites: the same bands, and one stretch."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from statistics import mode
+from typing import Any
+
+from ..cut.plan import OpenImagery
+from ..errors import InputError, join_names, pluralize
+from ..grid import Array
+from ..host import Host
+from ..raster.sampling import spread_order
+from ..raster.source import Profile
+from ..raster.stretch import MAX_SAMPLED_WINDOWS, limits_for_bands, sample_values
+from ..recipe import Recipe
+from ..remedies import setting_name
+from ..sources.aligned import apply_stretch, stretch_groups
+from ..sources.base import Imagery
+from .layers import SiteHost
+from .site_job import SiteJob, for_each_site
+
+Limits = dict[str, list[float]]  # percentiles, min and max
+UNNAMED_BAND = re.compile(r"b\d+")
+BANDS_SETTING = setting_name("imagery.bands", parameter="BANDS", dock="'Bands'")
+
+
+def match_bands(sites: Sequence[SiteJob], reopen: Callable[[SiteJob], None], host: Host) -> None:
+    """Put each site's bands in the order of most sites, or fail it if it has other bands.
+
+    If some sites already have a dataset, only they count, so that new files never displace them.
+    """
+    profiles = {site: _profiles(site.opened) for site in sites if site.opened}
+    voters = [site for site in profiles if site.old] or list(profiles)
+    kinds = {site: tuple((_describe(p), *_names(p)) for p in profiles[site]) for site in voters}
+    commonest = mode(tuple(source[0] for source in kind) for kind in kinds.values())
+    alike = [site for site in voters if tuple(source[0] for source in kinds[site]) == commonest]
+    kind = mode(kinds[site] for site in alike)
+    reference = next(site for site in alike if kinds[site] == kind)
+
+    def match(site: SiteJob) -> None:
+        triples = zip(site.recipe.imagery, profiles[site], profiles[reference], strict=True)
+        blocks = tuple(_matching_block(*triple, reference.name) for triple in triples)
+        if blocks != site.recipe.imagery:
+            site.recipe = replace(site.recipe, imagery=blocks)
+            reopen(site)
+
+    others = [site for site in profiles if kinds.get(site) != kind]
+    for_each_site(match, others, host, "sites compared")
+
+
+def _profiles(opened: OpenImagery) -> list[Profile]:
+    return [item.source.profile for item in opened.imagery]
+
+
+def _names(profile: Profile) -> list[str]:
+    """Return the band names. Those of a time stack are left undated, as sites' dates may differ."""
+    names = profile.notes.get("time_stack", {}).get("bands") or [b.name for b in profile.bands]
+    return [name.casefold() for name in names]
+
+
+def _describe(profile: Profile) -> str:
+    """Return what must be equal in all sites, as in "4 bands of uint16"."""
+    text = f"{pluralize(len(profile.bands), 'band')} of {profile.dtype}"
+    units = {f"scale {band.scale:.7g} and offset {band.offset + 0.0:.7g}" for band in profile.bands}
+    return text if units == {"scale 1 and offset 0"} else f"{text} with {join_names(sorted(units))}"
+
+
+def _matching_block(block: Imagery, profile: Profile, expected: Profile, site: str) -> Imagery:
+    """Return the block that gives a source the expected bands, or raise if there is none."""
+    if _describe(profile) != _describe(expected):
+        has_other_count = len(profile.bands) != len(expected.bands)
+        advice = "Choose bands that all have, with " + BANDS_SETTING
+        raise InputError(
+            f"It has {_describe(profile)}, but {site} has {_describe(expected)}. "
+            + (advice if has_other_count else "Convert the files to one type and unit")
+            + "."
+        )
+    names, wanted = _names(profile), _names(expected)
+    is_named = not any(map(UNNAMED_BAND.fullmatch, (*names, *wanted)))
+    by_position = getattr(block, "match_bands", "name") == "position"
+    if names == wanted or by_position or not (is_named and {*names} & {*wanted}):
+        return block
+    numbers = profile.fingerprint.get("bands") if block.can_be_mosaic else None
+    if sorted(names) != sorted(wanted) or not numbers:
+        raise InputError(
+            f"It has the bands {join_names(names, 12)}, but {site} has {join_names(wanted, 12)}."
+        )
+    raster: Any = block
+    reordered: Imagery = replace(raster, bands=tuple(numbers[names.index(n)] for n in wanted))
+    return reordered
+
+
+def share_stretch(
+    recipe: Recipe, sites: Sequence[SiteJob], earlier: Mapping[str, Limits], host: Host
+) -> dict[str, Limits]:
+    """Stretch the imagery of all sites alike. Return the limits that were found, by source name.
+
+    Limits in `earlier` are kept, so that adding a site changes no other.
+    """
+    opened = {site: site.opened for site in sites if site.opened and not site.error}
+    first, found = next(iter(opened.values())), dict[str, Limits]()
+    names = [item.name for item in first.imagery]
+    for (stretch, _, band_count), indexes in stretch_groups(first.imagery, recipe.imagery).items():
+        if stretch.min:
+            continue
+        limits, percentiles = earlier.get(names[indexes[0]]), list(stretch.percentiles)
+        if not (
+            limits and (limits["percentiles"], len(limits["min"])) == (percentiles, band_count)
+        ):
+            samples = _sample_sites(opened, indexes, host)
+            low, high = limits_for_bands(samples, percentiles, band_count)
+            limits = {"percentiles": percentiles, "min": low, "max": high}
+        found |= {names[index]: limits for index in indexes}
+    if any(block.stretch for block in recipe.imagery):
+        for site, item in opened.items():
+            blocks = [_with_limits(b, found.get(b.name or "image")) for b in site.recipe.imagery]
+            site.recipe = replace(site.recipe, imagery=tuple(blocks))
+            apply_stretch(item.imagery, blocks, None, host)
+    return found
+
+
+def _with_limits(block: Imagery, limits: Limits | None) -> Imagery:
+    if not (block.stretch and limits):
+        return block
+    stretch = replace(block.stretch, min=tuple(limits["min"]), max=tuple(limits["max"]))
+    return replace(block, stretch=stretch)
+
+
+def _sample_sites(
+    opened: Mapping[SiteJob, OpenImagery], indexes: Sequence[int], host: Host
+) -> list[list[Array]]:
+    """Return each band's values in some sources, sampled from the sites by their size."""
+    sites = list(opened)
+    sites = [sites[n] for n in sorted(spread_order(len(sites))[:MAX_SAMPLED_WINDOWS])]
+    total_area = sum(opened[site].grid.window.area for site in sites)
+    samples: dict[SiteJob, list[list[Array]]] = {}
+
+    def sample(site: SiteJob) -> None:
+        area, imagery, grid = opened[site].area, opened[site].imagery, opened[site].grid
+        count = math.ceil(MAX_SAMPLED_WINDOWS * grid.window.area / total_area)
+        sources, polygons = (
+            [imagery[n].source for n in indexes],
+            area.in_pixels(grid) if area else None,
+        )
+        samples[site] = sample_values(sources, polygons, SiteHost(host), count)
+
+    for_each_site(sample, sites, host, "sites sampled")
+    if not samples:
+        raise next(site.error for site in sites if site.error)
+    return [list(chain(*parts)) for parts in zip(*samples.values(), strict=True)]

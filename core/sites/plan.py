@@ -1,0 +1,176 @@
+"""Planning a recipe with `sites`: opening each site, and choosing what to do with its folder.
+
+Nothing is written. `listing` is the content of collection.json.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..cut.changes import changed_inputs, fits_update
+from ..cut.fingerprints import new_manifest
+from ..cut.generate import PreparedRun, require_readable_by_workers
+from ..cut.inputs import InputFiles
+from ..cut.pinning import pin_stac_layers
+from ..cut.plan import DatasetPlan, finish_plan, open_area_and_imagery
+from ..cut.planning import can_update, plan_run
+from ..cut.recorded_transform import read_transform
+from ..cut.splitting import read_split_polygons
+from ..dataset.collection_manifest import CollectionManifest, JobRecord
+from ..dataset.manifest import COLLECTION_NAME, Manifest
+from ..errors import DatasetError, EmptyError, InputError, error_subject
+from ..host import Host
+from ..recipe import FORCED_UPDATE, OVERWRITE, RESUME, UPDATES, Recipe
+from ..remedies import join_messages
+from ..report import Report
+from ..sources.area import read_area
+from ..vector.polygons import PolygonLayer
+from ..vector.transform_context import TransformContext
+from . import bands, labels
+from .layers import LayerCache, NearbyHost
+from .outlines import grid_outline
+from .site_job import SiteJob, for_each_site
+from .site_list import list_sites
+from .summary import failure_lines
+
+
+@dataclass(frozen=True)
+class CollectionPlan:
+    """A job whose sites are all planned, or have failed."""
+
+    recipe: Recipe
+    host: Host
+    if_exists: str
+    sites: list[SiteJob]
+    old: CollectionManifest | None  # what the folder holds
+    job: JobRecord  # what the sites share
+    layers: LayerCache
+    split_polygons: PolygonLayer | None
+    report: Report  # of the whole job; each site has its own too
+
+    @property
+    def site_plans(self) -> list[DatasetPlan]:
+        return [site.run.plan for site in self.sites if site.run and not site.error]
+
+
+def plan_sites(recipe: Recipe, host: Host, if_exists: str | None) -> CollectionPlan:
+    """Plan a job. If `if_exists` is None, plan a fresh build, whatever the folder holds."""
+    old = load_listing(recipe) if if_exists else None
+    earlier = old.job if old and old.job else JobRecord()
+    pinned = JobRecord() if if_exists == OVERWRITE else earlier
+    cache, report = LayerCache(host), Report()
+    with error_subject("region"):
+        if recipe.region:  # read here, since only this thread may ask the host for a layer
+            read_area(recipe.region, cache, report, TransformContext())
+    split_polygons = read_split_polygons(recipe.split, cache, report)
+    sites = list_sites(recipe, earlier.keys, cache, report)
+    for site in sites if old else ():
+        site.old = Manifest.load_if_exists(site.recipe.folder)
+        if site.old and if_exists != OVERWRITE:
+            site.recipe = pin_stac_layers(_with_recorded_transform(site.recipe, site.old), site.old)
+
+    def open_site(site: SiteJob) -> None:
+        unstretched = tuple(replace(block, stretch=None) for block in site.recipe.imagery)
+        site_host = NearbyHost(cache, recipe, None)
+        site.opened = open_area_and_imagery(replace(site.recipe, imagery=unstretched), site_host)
+
+    for_each_site(open_site, sites, host, "sites opened")
+    require_a_site(sites)
+    bands.match_bands(sites, open_site, host)
+    stretch = bands.share_stretch(recipe, sites, pinned.stretch, host)
+    require_a_site(sites)
+    classes = labels.share_classes(recipe, sites, pinned.classes, cache, report)
+    first_opened = next(site.opened for site in sites if site.opened)
+
+    def plan_site(site: SiteJob) -> None:
+        site.run = _prepare_site(site, cache, if_exists or RESUME, is_finished=earlier.complete)
+        labels.require_annotated(site.run.plan, allow_empty=recipe.allow_empty)
+
+    for_each_site(plan_site, sites, host, "sites planned")
+    plans = [site.run.plan for site in sites if site.run]
+    if (
+        plans
+        and recipe.label_blocks
+        and not (recipe.allow_empty or any(map(labels.has_labels, plans)))
+    ):
+        labels.explain_no_labels(recipe, first_opened, cache)
+    require_a_site(sites)
+    require_readable_by_workers(plans[0], host)
+    labels.count_unused_features(plans, cache, report)
+    for site in sites:
+        if site.error and site.opened and site.outline is None:
+            site.outline = grid_outline(site.opened.grid)
+    job = JobRecord(False, {site.name: site.key for site in sites}, stretch, classes, pinned.split)
+    return CollectionPlan(
+        recipe, host, if_exists or RESUME, sites, old, job, cache, split_polygons, report
+    )
+
+
+def load_listing(recipe: Recipe) -> CollectionManifest | None:
+    if not (recipe.folder / COLLECTION_NAME).is_file():
+        return None
+    listing = CollectionManifest.load(recipe.folder)
+    if listing.job is None:
+        raise DatasetError(f"{recipe.folder} is a merged collection. Choose a new or empty folder.")
+    return listing
+
+
+def require_a_site(sites: Sequence[SiteJob]) -> None:
+    """Raise if all sites have failed. If they have one cause, that is the error."""
+    errors = [site.error for site in sites if site.error]
+    if len(errors) < len(sites):
+        return
+    if len(set(map(str, errors))) == 1 and not isinstance(errors[0], EmptyError):
+        raise errors[0]
+    kinds = {type(error) for error in errors}
+    message = join_messages("\n  ", ["No site gives a patch.", *failure_lines(sites)])
+    error = (kinds.pop() if len(kinds) == 1 else InputError)(message)
+    error.subject = errors[0].subject
+    raise error
+
+
+def _with_recorded_transform(recipe: Recipe, old: Manifest) -> Recipe:
+    """Give a site's recipe its dataset's coordinate operations, unless the job sets others.
+
+    The collection's saved recipe lists the operations of all sites, of which each used only some.
+    """
+    recorded, wanted = read_transform(old), recipe.transform
+    if recorded and wanted:
+        is_part = set(recorded.operations) <= set(wanted.operations)
+        if not (is_part and recorded.project_crs == wanted.project_crs):
+            return recipe
+    return replace(recipe, transform=recorded or wanted)
+
+
+def _prepare_site(
+    site: SiteJob, cache: LayerCache, if_exists: str, *, is_finished: bool
+) -> PreparedRun:
+    """Plan a site, and choose whether its dataset is resumed, updated or replaced.
+
+    `is_finished` says whether the collection was ever completed since it was last overwritten.
+    """
+    recipe, old, opened = site.recipe, site.old, site.opened
+    assert opened  # nosec B101 (a site that was not opened has failed)
+    host, inputs = NearbyHost(cache, recipe, opened), InputFiles.from_recipe(recipe)
+    mode = FORCED_UPDATE if if_exists in UPDATES else if_exists  # the job guards against losses
+    plan = None
+    if old and mode != OVERWRITE and can_update(old) and (mode != RESUME or old.extension.updated):
+        plan = plan_run(recipe, host, mode)
+        if changed_inputs(old, plan) and not _fits_dataset(plan, old, recipe):
+            plan, mode = None, OVERWRITE
+    plan = plan or finish_plan(recipe, opened.with_common_nodata(recipe), host)
+    is_outdated = bool(old and changed_inputs(old, plan))
+    if old and is_outdated and not can_update(old):
+        mode = OVERWRITE  # an unfinished site holds no work of the user's
+    elif not (is_outdated or is_finished):
+        mode = RESUME  # a stopped run has already made or replaced it
+    return PreparedRun(plan, host, mode, inputs.with_files_of(plan))
+
+
+def _fits_dataset(plan: DatasetPlan, old: Manifest, recipe: Recipe) -> bool:
+    """Return whether a site can be updated. A square that moved needs a patch grid of its own."""
+    is_square = recipe.site and recipe.site.feature and recipe.site.feature.size
+    if is_square and plan.imagery[0].covered and not recipe.sampler.origin:
+        return False
+    return fits_update(old, new_manifest(plan, old.folder), plan)

@@ -1,0 +1,65 @@
+"""One site's progress through a run, and doing a step for all sites in parallel."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import shapely
+
+from ..cut.generate import Outcome, PreparedRun
+from ..cut.plan import OpenImagery
+from ..dataset.manifest import Manifest
+from ..errors import EmptyError, InputError, OutageError, PatchmillError, RecipeError, ServiceError
+from ..host import Host
+from ..parallel.progress import Progress
+from ..parallel.threads import parallel_map
+from ..recipe import Recipe
+from ..vector.transform_context import TransformMismatchError
+
+SITES_FOLDER = "sites"
+MAX_SERVICE_FAILURES = 10  # after this many sites in a row, the service is taken to be down
+
+
+@dataclass(eq=False)
+class SiteJob:
+    """A site of a job. The steps of a run fill in its fields, from top to bottom."""
+
+    name: str
+    key: str  # identifies its file or feature between runs
+    recipe: Recipe  # for this site alone
+    outline: shapely.Geometry | None = None  # in longitude and latitude
+    old: Manifest | None = None  # the dataset that its folder holds
+    opened: OpenImagery | None = None
+    run: PreparedRun | None = None
+    outcome: Outcome | None = None
+    error: PatchmillError | None = None  # why it gets nothing; later steps skip it
+
+
+def for_each_site(
+    step: Callable[[SiteJob], None],
+    sites: Sequence[SiteJob],
+    host: Host,
+    unit: str,
+    workers: int = 0,
+    stop: threading.Event | None = None,
+) -> None:
+    """Do a step for the sites that have not failed. A site's own error stops no other site."""
+
+    def attempt(site: SiteJob, _stop: threading.Event) -> PatchmillError | None:
+        try:
+            step(site)
+        except (TransformMismatchError, OutageError):  # these concern the whole job
+            raise
+        except (InputError, EmptyError, RecipeError, ServiceError) as error:
+            site.error = error
+        return site.error
+
+    pending = [site for site in sites if not site.error]
+    progress, failures = Progress(host, len(pending), unit), 0
+    for error in parallel_map(attempt, pending, host, workers, ordered=False, stop=stop):
+        failures = failures + 1 if isinstance(error, ServiceError) else 0
+        if error and failures == MAX_SERVICE_FAILURES:
+            raise error
+        progress.advance()

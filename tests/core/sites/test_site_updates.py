@@ -1,0 +1,119 @@
+"""Resuming, updating and replacing the collection of a recipe with `sites`."""
+
+import shutil
+from contextlib import closing
+
+import pytest
+
+from patchmill import core
+from patchmill.core.host import Host
+from patchmill.core.jobs import pending_changes
+from support.child import in_child
+from support.cluster import Cluster
+from support.places import RECIPE, listing, splits_by_site, write_image, write_labels, write_places
+from support.running import all_bytes, make, patchmill, write_recipe
+from support.sites import run_cli
+
+
+def stamps(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+def test_an_update_touches_only_the_sites_that_changed_and_loses_no_work(tmp_path):
+    kinds, out = write_places(tmp_path), tmp_path / "out"
+    make(tmp_path, **RECIPE)
+    for name in ("p1", "p2"):
+        run_cli("review", out, "--reject", f"{name}__patch_0000003.png")
+    (out / "sites/p2/Masks/patch_0000000.png").write_bytes(b"edited")
+    splits, untouched = splits_by_site(out), stamps(out / "sites/p0")
+    (tmp_path / "images/p2.tif").unlink()
+    (tmp_path / "images/p4.tif").write_bytes(b"being copied")
+    write_image(tmp_path, 6)
+    write_labels(tmp_path, kinds | {1: "tree", 6: "shed"})
+
+    causes = ["1 site was added (p6)", "1 site changed (p1)", "1 site was removed (p2)"]
+    assert pending_changes(core.load_recipe(out / "recipe.yaml"), Host()) == causes
+    before = all_bytes(out)
+    with pytest.raises(core.DatasetError, match=r"1 site was added.*update=True"):
+        make(tmp_path, **RECIPE)
+    assert all_bytes(out) == before
+
+    outcome = make(tmp_path, **RECIPE, update=True)
+    assert all(cause in outcome.update_summary for cause in causes)
+    assert "kept the patches of an earlier run:\n  p4" in "".join(outcome.warnings)
+    assert stamps(out / "sites/p0") == untouched
+    del splits["p2"]
+    assert splits.items() < splits_by_site(out).items()
+    assert len(core.open_dataset(out)) == 23
+    assert (out / "sites/p2/backup/1/Masks/patch_0000000.png").read_bytes() == b"edited"
+    write_image(tmp_path, 2)
+    make(tmp_path, **RECIPE, update=True)
+    assert len(core.open_dataset(out)) == 26
+
+
+def test_a_new_site_keeps_the_class_ids_and_the_stretch(tmp_path):
+    kinds, keys = write_places(tmp_path), RECIPE | {"imagery": {"path": "images", "stretch": {}}}
+    make(tmp_path, **keys)
+    stretch, images = (
+        listing(tmp_path / "out")["job"]["stretch"],
+        stamps(tmp_path / "out/sites/p0/Images"),
+    )
+    write_image(tmp_path, 6)
+    write_labels(tmp_path, kinds | {6: "barn"})
+    make(tmp_path, **keys, update=True)
+    assert listing(tmp_path / "out")["classes"] == {"shed": 1, "tree": 2, "barn": 3}
+    assert listing(tmp_path / "out")["job"]["stretch"] == stretch
+    assert stamps(tmp_path / "out/sites/p0/Images") == images
+
+
+def test_losing_most_patches_needs_consent(tmp_path):
+    write_places(tmp_path, 3)
+    make(tmp_path, imagery="images/p0.tif")
+    with pytest.raises(core.DatasetError, match="made without sites"):
+        make(tmp_path, **RECIPE)
+    make(tmp_path, **RECIPE, overwrite=True)
+    with pytest.raises(core.DatasetError, match="remove or replace 12 of the 12"):
+        make(tmp_path, **RECIPE, sampler={"patch_size": 64}, update=True)
+    write_labels(tmp_path, {0: "tree"})
+    with pytest.raises(core.DatasetError, match="remove or replace 8 of the 12"):
+        make(tmp_path, **RECIPE, update=True)
+    assert make(tmp_path, **RECIPE, update=True, overwrite=True).sites == 1
+    make(tmp_path, **RECIPE, sampler={"patch_size": 64}, overwrite=True)
+    replaced = all_bytes(tmp_path / "out")
+    shutil.rmtree(tmp_path / "out")
+    make(tmp_path, **RECIPE, sampler={"patch_size": 64})
+    assert all_bytes(tmp_path / "out") == replaced
+
+
+@pytest.mark.parametrize("flag", ["-q", "--update", "--overwrite"])
+def test_a_killed_run_resumes_to_the_same_bytes(tmp_path, flag):
+    kinds, out, start = write_places(tmp_path, 4), tmp_path / "out", tmp_path / "start"
+    recipe = write_recipe(tmp_path, RECIPE | {"imagery": {"path": "images", "stretch": {}}}, "out")
+    out.mkdir()
+    if flag != "-q":
+        core.generate(core.load_recipe(recipe))
+        (tmp_path / "images/p2.tif").unlink()
+        write_image(tmp_path, 4)
+        write_labels(tmp_path, kinds | {1: "tree", 4: "shed"})
+    shutil.copytree(out, start)
+    writes, expected = in_child("generate", recipe, flag).writes, all_bytes(out)
+    for kill_at in range(2, writes, writes // 3):
+        shutil.rmtree(out)
+        shutil.copytree(start, out)
+        in_child("generate", recipe, flag, kill_at=kill_at)
+        core.generate(
+            core.load_recipe(recipe), update=flag == "--update", overwrite=flag == "--overwrite"
+        )
+        assert all_bytes(out) == expected, kill_at
+
+
+def test_a_cluster_gives_the_same_bytes(tmp_path):
+    pytest.importorskip("distributed")
+    write_places(tmp_path)
+    make(tmp_path, **RECIPE)
+    expected = all_bytes(tmp_path / "out")
+    shutil.rmtree(tmp_path / "out")
+    with closing(Cluster(tmp_path)) as cluster:
+        address = cluster.with_two_workers().address
+        patchmill("generate", tmp_path / "out.yaml", "--scheduler", address)
+    assert all_bytes(tmp_path / "out") == expected
