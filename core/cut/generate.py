@@ -113,7 +113,8 @@ def make_dataset(run: PreparedRun | Outcome) -> Outcome:
     if isinstance(run, Outcome):
         return run
     folder = run.plan.recipe.folder
-    require_usable(folder)
+    if not run.is_site:  # the folder of a site that was once removed can hold its backup
+        require_usable(folder)
     require_readable_by_workers(run.plan, run.host)
     with files.lock_new_or_existing(folder):
         outcome = _generate(run)

@@ -17,27 +17,16 @@ from shapely.affinity import translate
 from ..errors import InputError
 from ..grid import Grid
 from ..host import Host
-from ..net.urls import is_url, url_basename
 from ..parallel.threads import parallel_map
 from ..report import Report
 from ..sources.base import Imagery, OpenContext
-from ..sources.geotiff.paths import expand_path
+from ..sources.geotiff.images import ImagePath, list_images
 from ..sources.registry import open_source
 from ..vector.geometry import object_array
 from .layers import SiteHost
 from .outlines import grid_outline
 
 MIN_SHARE = 1e-4  # of a site; a file that covers less only borders on it
-
-
-class ImagePath(NamedTuple):
-    name: str
-    path: str
-
-
-def list_images(pattern: str, output: Path) -> list[ImagePath]:
-    paths = expand_path(pattern, output)
-    return [ImagePath(Path(url_basename(p) if is_url(p) else p).stem, p) for p in paths]
 
 
 class _File(NamedTuple):

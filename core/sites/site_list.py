@@ -14,9 +14,10 @@ from ..parallel.threads import worker_count
 from ..recipe import CurrentSite, Recipe
 from ..report import Report
 from ..sources.base import Imagery, WebImagery
+from ..sources.geotiff.images import ImagePath
 from ..vector.site_settings import FeatureSites
 from ..vector.sites import KEY_LENGTH, FeatureSite, read_sites
-from .file_index import FileIndex, ImagePath, images_of, with_paths
+from .file_index import FileIndex, images_of, with_paths
 from .outlines import feature_outline
 from .site_job import SITES_FOLDER, SiteJob
 

@@ -9,7 +9,7 @@ from ...archive.store import is_archive
 from ...catalog.downloaded.find import find_products, is_product_raster
 from ...catalog.downloaded.product import Product, band_number
 from ...catalog.downloaded.sentinel2 import RASTER_NAME, safe_folder
-from ...net.urls import is_url
+from ...net.urls import is_url, url_basename
 from ...raster.remote.downloads import Downloads
 from ...raster.storage import Storage, containing_file
 from .band_files import stack_band_files
@@ -33,6 +33,10 @@ class ImagePath(NamedTuple):
 
 def list_images(pattern: str, output: Path) -> list[ImagePath]:
     """Return each product, stack of bands or raster that a folder or glob holds."""
+    if is_url(pattern):  # its query can hold a key, which must not get into a name
+        return [
+            ImagePath(Path(url_basename(url)).stem, url) for url in expand_path(pattern, output)
+        ]
     if images := find_product_images(pattern, output):
         names = {str(image.product.path): image.product.id for image in images}
         return [ImagePath(name, pattern if len(names) == 1 else p) for p, name in names.items()]
