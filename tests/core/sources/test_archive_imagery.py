@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import rasterio
 
 from patchmill import core
 from support.inputs import write_vectors
@@ -97,7 +98,8 @@ def test_change_pair_is_reflectance_across_baselines(stac, add_scene):
 
 def test_an_unmasked_composite_warns(stac, add_scene):
     scenes = [add_scene(f"2023-08-0{day}") for day in (1, 2, 3)]
-    imagery = archive(stac, temporal_mode="composite", output={"indices": ["ndvi"]})
+    keys = {"output": {"indices": ["ndvi"]}, "filters": {"pixel_cloud_mask": False}}
+    imagery = archive(stac, temporal_mode="composite", **keys)
     outcome, patch = cut(stac, imagery | {"bands": ["ndvi", "red"]})
     red, nir = np.median([reflectance(scene) for scene in scenes], axis=0)
     assert_close(patch["image"], [(nir - red) / (nir + red), red])
@@ -280,3 +282,14 @@ def test_indices_and_a_cloud_buffer_are_computed_when_cutting(stac, add_scene):
     outcome = make(stac.folder, imagery=imagery | {"cloud_buffer": 30}, update=True, **keys)
     expected[:, :43] = np.nan
     assert_close(core.open_dataset(outcome.folder)[0]["image"], expected)
+
+
+@pytest.mark.parametrize("bands", [["red", "nir"], ["red"]])
+def test_a_stored_index_out_of_range_is_computed_again_or_clipped(stac, add_scene, bands):
+    red, nir = reflectance(add_scene("2023-08-11"))
+    imagery = archive(stac, output={"bands": bands, "indices": ["ndvi"]})
+    (path,) = imagery["path"].rglob("*_indices.tif")
+    with rasterio.open(path, "r+", IGNORE_COG_LAYOUT_BREAK="YES") as file:  # as 0.1 gave over water
+        file.write(np.full((1, SIDE, SIDE), 1e6, "float32"))
+    expected = (nir - red) / (nir + red) if "nir" in bands else 1
+    assert_close(cut(stac, imagery | {"bands": ["ndvi"]})[1]["image"][0], expected)
