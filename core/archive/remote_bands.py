@@ -18,6 +18,7 @@ from ..catalog.scaling import Scaling
 from ..catalog.sensors import Sensor
 from ..errors import InputError, OutageError, ServiceError
 from ..grid import Array, Window
+from ..parallel.threads import POLL_SECONDS, is_stop_requested
 from ..raster import lattice
 from ..raster.source import Pixels, Source
 from ..raster.storage import GDAL_ERRORS
@@ -50,7 +51,9 @@ class FetchContext:
         """Run `work` on all items in parallel. An error is raised only once all have ended."""
         self.provider.client.stop_if_cancelled()
         futures = [self.pool.submit(work, item) for item in items]
-        wait(futures)
+        while wait(futures, POLL_SECONDS).not_done:
+            if is_stop_requested():  # on a Dask worker, nothing else would end their retries
+                self.provider.client.stop.set()
         return [future.result() for future in futures]
 
 
