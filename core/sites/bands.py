@@ -21,6 +21,7 @@ from ..recipe import Recipe
 from ..remedies import setting_name
 from ..sources.aligned import apply_stretch, stretch_groups
 from ..sources.base import Imagery
+from ..sources.units import TOP_OF_ATMOSPHERE
 from .layers import SiteHost
 from .site_job import SiteJob, for_each_site
 
@@ -67,7 +68,10 @@ def _describe(profile: Profile) -> str:
     """Return what must be equal in all sites, as in "4 bands of uint16"."""
     text = f"{pluralize(len(profile.bands), 'band')} of {profile.dtype}"
     units = {f"scale {band.scale:.7g} and offset {band.offset + 0.0:.7g}" for band in profile.bands}
-    return text if units == {"scale 1 and offset 0"} else f"{text} with {join_names(sorted(units))}"
+    if units != {"scale 1 and offset 0"}:
+        text += f" with {join_names(sorted(units))}"
+    is_level_1 = profile.notes.get("archive", profile.notes).get("unit") == TOP_OF_ATMOSPHERE
+    return text + " at Level 1" * is_level_1
 
 
 def _matching_block(block: Imagery, profile: Profile, expected: Profile, site: str) -> Imagery:

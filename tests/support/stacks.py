@@ -35,7 +35,12 @@ def optical_radar_and_heights(stac):
     return {
         "imagery": [
             {"name": "s2", "path": optical, "bands": ["red", "ndvi"], **monthly},
-            {"name": "s1", "path": stac.fetch("radar", **keys).folder, "backscatter": "db", **monthly},
+            {
+                "name": "s1",
+                "path": stac.fetch("radar", **keys).folder,
+                "backscatter": "db",
+                **monthly,
+            },
             {"name": "dem", "path": dem},
         ],
         "labels": {"path": area},

@@ -245,7 +245,9 @@ class _Converted(Source):
 class _Composite(Source):
     """The median of some dates. Each date is a mosaic, in which the first valid pixel wins."""
 
-    def __init__(self, dates: Sequence[Sequence[Source]], profile: Profile, resampling: str) -> None:
+    def __init__(
+        self, dates: Sequence[Sequence[Source]], profile: Profile, resampling: str
+    ) -> None:
         self.profile, grid = profile, profile.grid
         self._dates = [
             [(to_grid(s, grid, resampling), footprint(s.profile.grid, grid)) for s in scenes]
