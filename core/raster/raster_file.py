@@ -22,7 +22,7 @@ from ..report import Report
 from .control_points import ControlPoints
 from .nodata import snap_to_nodata
 from .source import Pixels, Profile, Source, combine_masks, none_if_all_valid
-from .storage import GDAL_ERRORS, ReadRequest, Storage, open_raster
+from .storage import GDAL_ERRORS, ReadRequest, Storage, UngeoreferencedReader, open_raster
 from .truncation import require_not_truncated
 
 QUALITY_BAND_NAME = re.compile(r"(?<![a-z])(scl|b?qa|fmask)(?![a-z])", re.IGNORECASE)
@@ -83,6 +83,7 @@ class RasterFile(Source):
             self.is_8_bit_image = dtype == "uint8" and dataset.count <= MAX_PHOTO_BANDS
             self.is_lossy = is_lossy(dataset)
             self.palette = _palette(dataset, self._bands)
+            self._is_geotiff = dataset.driver == "GTiff"
             self._read_options = _fast_read_options(dataset)
 
             nodata_values = [
@@ -165,7 +166,7 @@ class RasterFile(Source):
             with (
                 self.storage.gdal_path(request) as name,
                 rasterio.Env(**STRICT_READ_OPTIONS, **self._read_options),
-                open_raster(name, self._overview) as dataset,
+                self._open_for_pixels(name) as dataset,
             ):
                 if len(set(dataset.dtypes)) == 1:
                     dataset.read(self._bands, window=ranges, out=values)
@@ -182,6 +183,12 @@ class RasterFile(Source):
                 f"GDAL says: {error.__cause__ or error}"
             ) from error
         return Pixels(values, none_if_all_valid(valid))
+
+    def _open_for_pixels(self, name: str) -> Any:
+        """Open the file. Most of that time goes into its CRS, which a GeoTIFF can skip."""
+        if self._is_geotiff and not (self._overview or self._masked_bands):
+            return UngeoreferencedReader(name, driver="GTiff", GEOREF_SOURCES="NONE")
+        return open_raster(name, self._overview)
 
     def _read_validity(self, dataset: Any, ranges: Any, values: Array) -> Bools | None:
         """Combine NoData, the ignored values, alpha and the mask bands."""

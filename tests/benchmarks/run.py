@@ -17,6 +17,7 @@ import cliffs
 import fetching
 import interface
 import many_sites
+import products
 import tiling
 import updating
 from timing import MAIN, check_equal, median, print_table, size, timed
@@ -126,7 +127,7 @@ def hide_optional_packages(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    suites = tiling, updating, many_sites, cliffs, fetching
+    suites = tiling, updating, many_sites, cliffs, fetching, products
     every = (*WORKLOADS, *(name for suite in suites for name in suite.WORKLOADS), "dock")
     parser.add_argument("workloads", nargs="*", default=every, help=", ".join(every))
     parser.add_argument("--rounds", type=int, default=5)
@@ -142,7 +143,8 @@ def main():
         folder = options.folder or Path(scratch)
         if options.plain:
             hide_optional_packages(Path(scratch) / "hidden")
-        if set(options.workloads) - {*fetching.WORKLOADS, *tiling.WORKLOADS, *many_sites.WORKLOADS}:
+        with_own_inputs = fetching, many_sites, products, tiling
+        if set(options.workloads).difference(*(suite.WORKLOADS for suite in with_own_inputs)):
             make_inputs(folder, options)
         for known, compare in ((WORKLOADS, cutting), *((s.WORKLOADS, s.compare) for s in suites)):
             if names := [name for name in options.workloads if name in known]:

@@ -18,6 +18,7 @@ PACKED_NAME = re.compile(r"\.(zip|tar|tgz|tar\.gz)$", re.IGNORECASE)
 UNFINISHED_NAME = re.compile(r"\.(part|partial|crdownload|incomplete|download)$", re.IGNORECASE)
 PRODUCT_NAME = re.compile(r"S2[A-D]_MSIL|L[CETO]0\d_|HLS\.[LS]30\.")
 MAX_DEPTH = 9  # the bands of a SAFE lie four folders down, and unzipping adds more
+MAX_FILES = 200_000  # enough for 2,000 unpacked SAFEs
 MAX_METADATA_BYTES = 20_000_000
 READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error)
 
@@ -72,7 +73,9 @@ def list_files(path: Path) -> list[ProductFile]:
         with _damage_errors(path):
             return [ProductFile(path, name) for name in _members(path, _version(path))]
     files = []
-    for file in _walk(path):
+    for count, file in enumerate(_walk(path)):
+        if count == MAX_FILES:
+            raise InputError(f"{path} holds over {MAX_FILES:,} files. Choose a folder inside it.")
         is_product = PRODUCT_NAME.match(file.name)
         if is_product and UNFINISHED_NAME.search(file.name):
             raise InputError(f"{file} is an unfinished download. Finish it, or remove it.")

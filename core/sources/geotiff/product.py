@@ -9,6 +9,8 @@ from ...catalog.downloaded.rasters import open_quality, open_stored
 from ...catalog.indices import input_bands
 from ...catalog.scaling import Scaling
 from ...errors import InputError, RecipeError, join_names
+from ...raster.block_cache import SharedBlockCache
+from ...raster.remote.downloads import Downloads
 from ...raster.source import Source
 from ...raster.warp import to_grid
 from ...remedies import setting_name
@@ -22,6 +24,7 @@ from .scaled import require_reachable_stretch
 from .settings import RasterImagery
 
 FILE_ONLY_KEYS = ("overview", "nodata", "ignore_values", "crs", "band_names", "quality")
+EXTRA_CACHE_BYTES = 128 << 20  # with it, two rows of a whole SAFE's tiles fit
 MAKE_AN_ARCHIVE = "For a composite or a time stack, fetch scenes with the provider local."
 
 
@@ -44,12 +47,15 @@ def open_products(
     if not are_chosen and tuple(names[0]) != images[0].product.sensor.default_bands:
         context.report.warn(f"Not all bands were downloaded. {join_names(names[0])} are used.")
     sources, days = [], {image.product.day for image in images}
+    downloads = Downloads(context.host)
+    downloads.enlarge_cache(EXTRA_CACHE_BYTES)
     for image in images:
         context.host.stop_if_cancelled()
-        sources.append(source := _open_product(image.product, names[0], settings, context.report))
+        source = _open_product(image.product, names[0], settings, downloads, context.report)
         if len(days) == 1:
             notes = source.profile.notes | {"date": image.product.day}
             source.profile = replace(source.profile, notes=notes)
+        sources.append(source)
     return sources
 
 
@@ -103,7 +109,11 @@ def _band_names(
 
 
 def _open_product(
-    product: Product, names: list[str], settings: RasterImagery, report: Report
+    product: Product,
+    names: list[str],
+    settings: RasterImagery,
+    downloads: Downloads,
+    report: Report,
 ) -> Source:
     require_bands(names, product.bands, product.id)
     if len(set(names)) < len(names):
@@ -112,13 +122,19 @@ def _open_product(
     rasters: dict[str, Source] = {name: open_stored(product.bands[name].file) for name in scalings}
     grid = min((raster.profile.grid for raster in rasters.values()), key=lambda g: g.pixel_area)
     missing = tuple(v for v in (product.sensor.nodata, product.sensor.saturated) if v is not None)
+
+    def on_grid(source: Source) -> Source:
+        # A tile of JPEG 2000 is slow to decode, and lies under the reads of several jobs.
+        is_slow = source.profile.product_id.lower().endswith(".jp2")
+        return to_grid(SharedBlockCache(source, downloads) if is_slow else source, grid, "nearest")
+
     stored = {
-        name: StoredBand(to_grid(rasters[name], grid, "nearest"), 0, *scaling, missing)
+        name: StoredBand(on_grid(rasters[name]), 0, *scaling, missing)
         for name, scaling in scalings.items()
     }
     require_reachable_stretch(settings, stored.values(), product.id)
     if quality := open_quality(product, scalings, grid):
-        stored[product.quality.name] = StoredBand(to_grid(quality, grid, "nearest"))
+        stored[product.quality.name] = StoredBand(on_grid(quality))
     _report_level_and_clouds(product, settings, report)
     scene = MaskedScene(stored, names, product.quality, settings, product.id)
     profiles = [band.source.profile for band in stored.values()]
