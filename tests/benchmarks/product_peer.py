@@ -81,7 +81,7 @@ def read(name):
     for band, out in zip(bands, values, strict=True):
         masked |= (band == 0) | (band == 65535)
         np.multiply(band, np.float32(scale), out=out)
-        out += np.float32(offset)
+        np.add(out, np.float32(offset), out=out)
     np.copyto(values, np.nan, where=masked)
     return values
 
