@@ -13,34 +13,40 @@ from ..files import format_size
 from ..host import Host
 from ..raster.sampling import spread_order
 from ..recipe import Recipe
-from .plan import plan_sites
+from .plan import CollectionPlan, plan_sites
 from .summary import merge_site_reports, warn_of_failures
 
 TRIAL_SITES, TRIAL_SITES_ONLINE = 8, 2
 BYTES_PER_SITE = 60_000  # on disk for its manifest and snapshot, and again in memory for its plan
 
 
+def estimate_sites_output(job: CollectionPlan) -> tuple[int, int]:
+    """Estimate the patches that pass the filters and the bytes on disk, and complete the report."""
+    plans = job.site_plans
+    is_slow = any(block.is_slow_to_read for block in job.recipe.imagery)
+    tried = [
+        plans[n] for n in spread_order(len(plans))[: TRIAL_SITES_ONLINE if is_slow else TRIAL_SITES]
+    ]
+    factor = sum(len(plan.positions) for plan in plans) / sum(len(plan.positions) for plan in tried)
+    trials = [estimate_output(plan, job.host) for plan in tried]
+    kept, disk = (round(factor * sum(column)) for column in zip(*trials, strict=True))
+    reports = (
+        (site.name, site.run.plan.report) for site in job.sites if site.run and not site.error
+    )
+    merge_site_reports(reports, job.report)
+    warn_of_failures("would get no patches", [s for s in job.sites if s.error], job.report)
+    return kept, disk + BYTES_PER_SITE * len(plans)
+
+
 def estimate_collection(recipe: Recipe, host: Host) -> Estimate:
     """Plan all sites, and cut a few patches in memory. Nothing is written."""
     job = plan_sites(recipe, host, None)
     plans, report = job.site_plans, job.report
-    is_slow = any(block.is_slow_to_read for block in recipe.imagery)
-    tried = [
-        plans[n] for n in spread_order(len(plans))[: TRIAL_SITES_ONLINE if is_slow else TRIAL_SITES]
-    ]
     patches = sum(len(plan.positions) for plan in plans)
-    factor = patches / sum(len(plan.positions) for plan in tried)
-    trials = [estimate_output(plan, host) for plan in tried]
-    kept, disk = (round(factor * sum(column)) for column in zip(*trials, strict=True))
-    disk += BYTES_PER_SITE * len(plans)
+    kept, disk = estimate_sites_output(job)
     largest = max(plans, key=lambda plan: len(plan.positions))
     memory = estimate_memory(largest, kept) + BYTES_PER_SITE * len(plans)
 
-    reports = (
-        (site.name, site.run.plan.report) for site in job.sites if site.run and not site.error
-    )
-    merge_site_reports(reports, report)
-    warn_of_failures("would get no patches", [site for site in job.sites if site.error], report)
     size, first = recipe.sampler.patch_size, plans[0]
     sides = sorted({float(f"{patch_metres(plan.grid, size)[0]:.3g}") for plan in plans})
     metres = " to ".join(dict.fromkeys(f"{side:,g}" for side in (sides[0], sides[-1])))

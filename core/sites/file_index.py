@@ -46,22 +46,29 @@ def with_paths(block: Any, paths: list[str]) -> Imagery:
     return narrowed
 
 
+def read_grids(
+    block: Imagery, images: list[ImagePath], output: Path, host: Host
+) -> list[Grid | InputError]:
+    """Return the grid of each of a source's images, or why it cannot be opened."""
+    context = OpenContext(None, output, SiteHost(host), Report())
+
+    def read_grid(image: ImagePath, _stop: threading.Event) -> Grid | InputError:
+        try:
+            return open_source(with_paths(block, [image.path]), context).profile.grid
+        except InputError as error:
+            return error
+
+    return list(parallel_map(read_grid, images, host))
+
+
 class FileIndex:
     """The outlines of a source's files. Those that cannot be opened are left out."""
 
     def __init__(
         self, block: Imagery, images: list[ImagePath], output: Path, host: Host, report: Report
     ) -> None:
-        context = OpenContext(None, output, SiteHost(host), Report())
-
-        def read_grid(image: ImagePath, _stop: threading.Event) -> Grid | InputError:
-            try:
-                return open_source(with_paths(block, [image.path]), context).profile.grid
-            except InputError as error:
-                return error
-
         self._block, self._files = block, list[_File]()
-        for image, grid in zip(images, parallel_map(read_grid, images, host), strict=True):
+        for image, grid in zip(images, read_grids(block, images, output, host), strict=True):
             if isinstance(grid, Grid):
                 self._files.append(_File(image, grid.crs, grid_outline(grid)))
             else:

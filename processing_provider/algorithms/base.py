@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -38,9 +40,10 @@ from ...core.parallel.signals import cancel_on_signals, exit_on_signals
 from ...core.remedies import FrontEnd, text_for
 from ..bridge.features import crs_from_string, to_qgs_geometry
 from ..host import DockFeedback, QgisHost
-from ..parameters.base import Inputs, ParameterValues, SettingParameter
+from ..parameters.base import Inputs, ParameterValues, SettingParameter, as_list
 from ..parameters.layers import is_unloaded_path
 from ..styling.footprints import show_footprints, style_on_loading
+from ..styling.sites import show_failed_sites
 from ..versions import ProcessingError
 
 Results = dict[str, Any]
@@ -135,7 +138,7 @@ class Algorithm(QgsProcessingAlgorithm):
             except PatchmillError as error:
                 return False, text_for(error, self.front_end)
             # Hide plain paths from QGIS's own check, which would load them as layers.
-            placeholders = {
+            placeholders: dict[str, Any] = {
                 item.name(): QgsRasterLayer() if item.type() == "raster" else None
                 for item in self.parameterDefinitions()
                 if item.type() in ("raster", "source")
@@ -143,13 +146,16 @@ class Algorithm(QgsProcessingAlgorithm):
                     parameters.get(item.name()), context, is_raster=item.type() == "raster"
                 )
             }
+            if rasters := parameters.get("IMAGERY_LAYERS"):
+                is_path = partial(is_unloaded_path, context=context, is_raster=True)
+                placeholders["IMAGERY_LAYERS"] = [*filterfalse(is_path, as_list(rasters))] or None
             is_valid, message = super().checkParameterValues(parameters | placeholders, context)
         return is_valid, mask_passwords(message or "")
 
     def prepareAlgorithm(
         self, parameters: Any, context: QgsProcessingContext, feedback: Any
     ) -> bool:
-        self._footprints: str | None = None
+        self._results: Results = {}
         self._work: Work | PatchmillError
         if is_headless():
             ignore_library_warnings()
@@ -188,12 +194,16 @@ class Algorithm(QgsProcessingAlgorithm):
             raise ProcessingError(text) from None
         except MemoryError:
             raise ProcessingError("Out of memory. Use smaller patches or fewer bands.") from None
-        self._footprints = results.get("FOOTPRINTS")
+        self._results = results
         return results
 
     def postProcessAlgorithm(self, context: QgsProcessingContext, feedback: Any) -> Any:
-        if self._footprints and not (is_headless() or isinstance(feedback, DockFeedback)):
-            show_footprints(Path(self._footprints), context)
+        if is_headless() or isinstance(feedback, DockFeedback):
+            return {}
+        if footprints := self._results.get("FOOTPRINTS"):
+            show_footprints(Path(footprints), context)
+        if failed_sites := self._results.get("FAILED_SITES"):
+            show_failed_sites(Path(failed_sites), context)
         return {}
 
     def _write_sink(

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from qgis.core import QgsProcessingOutputFile, QgsProcessingParameterEnum
 
 from ...core.dataset.split_lists import SPLITS, splits_line
-from ...core.errors import DatasetError, join_names
+from ...core.errors import DatasetError
 from ...core.settings.blocks import Block
 from ...core.settings.kinds import KeyPath
 from ...core.splits.settings import SplitSettings
@@ -24,10 +24,15 @@ from ..parameters.base import AUTO, Inputs, ParameterValues, SettingParameter
 from ..parameters.define import advanced
 from ..parameters.task_inputs import split_inputs
 from .base import Algorithm, Results, Work, number_outputs
-from .generate import FOLDER_OUTPUT, PATCH_OUTPUTS, SPLIT_OUTPUTS, dataset_results
-
-if TYPE_CHECKING:
-    from ...core.collection.collection import Collection
+from .results import (
+    FOLDER_OUTPUT,
+    PATCH_OUTPUTS,
+    SITE_OUTPUTS,
+    SPLIT_OUTPUTS,
+    collection_results,
+    dataset_results,
+    site_results,
+)
 
 REVIEW_PARAMETERS = ("REJECT", "RESTORE", "MOVE")
 # Whether each choice of SPLITS assigns whole sites to splits.
@@ -68,7 +73,7 @@ class LoadDataset(DatasetTool):
         "Adds the footprints of a dataset's patches, coloured by split, and prints a summary."
     )
     example = "DATASET=dataset"
-    outputs = FOLDER_OUTPUT + PATCH_OUTPUTS
+    outputs = FOLDER_OUTPUT + PATCH_OUTPUTS + SITE_OUTPUTS
 
     def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.collection.collection import Collection
@@ -84,17 +89,18 @@ class LoadDataset(DatasetTool):
         if is_collection(folder):
             host.show(info_lines(folder))
             collection = Collection.open(folder, host)
-            return _footprint_results(collection, len(collection.patches()), host)
+            results = collection_results(collection, len(collection.patches()), host)
+            return results | site_results(folder)
         manifest = Manifest.load(folder)
         host.show(info_lines(folder))
-        results = dataset_results(folder, len(manifest.entries))
+        results = dataset_results(folder, len(manifest.entries)) | site_results(folder)
         if results["FOOTPRINTS"]:
             return results
         if not can_have_footprints(manifest):
             raise DatasetError(f"The manifest in {folder} has no georeferencing for its patches.")
         split, rejected = read_split(folder), Decisions.load(manifest).rejected
         footprints = footprints_geojson(manifest, split.by_name() if split else {}, rejected)
-        return dataset_results(folder, len(manifest.entries), footprints)
+        return results | dataset_results(folder, len(manifest.entries), footprints)
 
 
 class Split(DatasetTool):
@@ -132,7 +138,7 @@ class Split(DatasetTool):
             dataset, report = resplit(folder, settings, host, changed_keys)
             counts = dataset.split_counts()
             host.show([splits_line(counts)], report.warnings)
-            return _footprint_results(dataset, counts.total(), host) | _count_results(counts)
+            return collection_results(dataset, counts.total(), host) | _count_results(counts)
 
         return work
 
@@ -164,7 +170,7 @@ class Review(DatasetTool):
         result = review(folder, parse_verdicts(reject, restore, move, to_split), host)
         host.show(result.lines, result.warnings)
         patches = sum(len(manifest.entries) for manifest in result.collection.manifests)
-        results = _footprint_results(result.collection, patches, host)
+        results = collection_results(result.collection, patches, host)
         return results | _count_results(result.counts, "rejected")
 
 
@@ -269,7 +275,7 @@ class Merge(Algorithm):
                 out, folders, host, by_site=by_site, split_options=options, remove=remove
             )
             host.show(merged.lines, merged.warnings)
-            results = _footprint_results(merged.collection, merged.counts.total(), host)
+            results = collection_results(merged.collection, merged.counts.total(), host)
             return (
                 results
                 | _count_results(merged.counts)
@@ -277,19 +283,6 @@ class Merge(Algorithm):
             )
 
         return work
-
-
-def _footprint_results(collection: Collection, patches: int, host: QgisHost) -> Results:
-    from ...core.dataset.footprints import can_have_footprints
-    from ...core.summaries.tables import collection_footprints
-
-    if collection.is_single:
-        return dataset_results(collection.folder, patches)
-    if names := [site.name for site in collection.sites if not can_have_footprints(site.manifest)]:
-        host.warn(f"These sites have no georeferencing: {join_names(names, 5)}.")
-    # The footprints are not stored, since a review in any site would make them stale.
-    footprints = collection_footprints(collection)
-    return dataset_results(collection.folder, patches, footprints)
 
 
 def _limbo_results(folder: Path, host: QgisHost) -> Results:

@@ -2,19 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from qgis.core import (
-    QgsProcessingOutputFolder,
-    QgsProcessingOutputVectorLayer,
     QgsProcessingParameterFile,
     QgsProcessingParameterFileDestination,
-    QgsProcessingUtils,
 )
 
-from ...core.dataset.split_lists import SPLITS
 from ...core.errors import error_subject
-from ...core.files import write_atomic
 from ...core.recipe import IF_EXISTS, Recipe, read_recipe
 from ...core.remedies import FrontEnd
 from ...core.report import count_left_out
@@ -27,30 +21,18 @@ from ..parameters import define
 from ..parameters.base import Inputs, ParameterValues, SettingParameter
 from ..parameters.define import Parameter, advanced
 from ..parameters.task_inputs import task_inputs
-from .base import Algorithm, Outputs, Results, Work, number_outputs
+from .base import Algorithm, Results, Work, number_outputs
+from .results import (
+    FOLDER_OUTPUT,
+    PATCH_OUTPUTS,
+    SITE_OUTPUTS,
+    collection_results,
+    dataset_results,
+    site_results,
+)
 
 SKIPPED_OUTPUTS = {f"SKIPPED_{name.upper()}": name for name in ("features", "objects", "patches")}
-FOLDER_OUTPUT: Outputs = (("OUTPUT", "Dataset folder", QgsProcessingOutputFolder),)
-PATCH_OUTPUTS: Outputs = (
-    ("FOOTPRINTS", "Patch footprints", QgsProcessingOutputVectorLayer),
-    *number_outputs(PATCH_COUNT="Patches"),
-)
-SPLIT_OUTPUTS = number_outputs(
-    **{f"{split.upper()}_COUNT": f"Patches in {split}" for split in SPLITS}
-)
 RESULT_HELP = "The footprints are added to the map, coloured by split. A stopped run resumes."
-
-
-def dataset_results(folder: Path, patches: int, footprints: str | None = None) -> Results:
-    """Return the folder, footprints and patch count. `footprints` is GeoJSON for a temp file."""
-    from ...core.dataset.footprints import FOOTPRINTS_NAME
-
-    path = folder / FOOTPRINTS_NAME
-    if footprints is not None:
-        path = Path(QgsProcessingUtils.generateTempFilename(folder.name)) / FOOTPRINTS_NAME
-        write_atomic(path, footprints)
-    footprints_path = str(path) if path.is_file() else None
-    return {"OUTPUT": str(folder), "FOOTPRINTS": footprints_path, "PATCH_COUNT": patches}
 
 
 def report_input(*, by_default: bool) -> Parameter:
@@ -65,8 +47,10 @@ class DatasetAlgorithm(Algorithm):
     """The base class of the algorithms that build a recipe and make a dataset from it."""
 
     toolbox_group = ("make", "Make a dataset")
-    outputs = PATCH_OUTPUTS + number_outputs(
-        **{key: f"Skipped {name}" for key, name in SKIPPED_OUTPUTS.items()}
+    outputs = (
+        PATCH_OUTPUTS
+        + SITE_OUTPUTS
+        + number_outputs(**{key: f"Skipped {name}" for key, name in SKIPPED_OUTPUTS.items()})
     )
 
     def recipe(self, params: ParameterValues, host: QgisHost) -> Callable[[], Recipe]:
@@ -93,6 +77,7 @@ class DatasetAlgorithm(Algorithm):
         report_path, allow_empty = params.destination("REPORT"), params.flag("ALLOW_EMPTY")
 
         def work() -> Results:
+            from ...core.collection.collection import Collection
             from ...core.jobs import make_dataset, prepare
 
             recipe = build_recipe()
@@ -107,7 +92,13 @@ class DatasetAlgorithm(Algorithm):
                 audit = Audit(outcome.folder, host)
                 write_report(audit, report_path, host)
                 host.show([f"Audit: {audit.summary()}"])
-            results = dataset_results(outcome.folder, outcome.patches)
+            if outcome.sites:
+                results = collection_results(
+                    Collection.open(outcome.folder, host), outcome.patches, host
+                )
+            else:
+                results = dataset_results(outcome.folder, outcome.patches)
+            results |= site_results(outcome.folder)
             results |= {
                 key: count_left_out(outcome.skipped, name) for key, name in SKIPPED_OUTPUTS.items()
             }

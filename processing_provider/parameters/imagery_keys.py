@@ -6,6 +6,7 @@ satellite scenes, with a manifest that lists them.
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,13 @@ from typing import Any
 from ...core.archive.store import MANIFEST_NAME, is_archive
 from ...core.catalog.layers.registry import STAC_LAYERS
 from ...core.catalog.layers.settings import collection_kind
-from ...core.errors import RecipeError
+from ...core.errors import InputError, RecipeError
 from ...core.formats.encoders import PICTURE_FORMATS
 from ...core.net.urls import REMOTE
 from ...core.settings.blocks import settings_of
 from ...core.settings.kinds import KeyPath
 from ...core.sources.archive.settings import ArchiveImagery
-from ...core.sources.base import Imagery, MaskedImagery
+from ...core.sources.base import Imagery, MaskedImagery, Probe
 from ...core.sources.registry import IMAGERY, probe_source
 from ...core.sources.settings import TargetGrid
 from ...core.sources.xyz.settings import XyzImagery
@@ -28,17 +29,24 @@ from ..bridge.features import equivalent_file
 from ..bridge.web_layers import XYZ
 from ..host import QgisHost
 from ..rendering.layers import checked_layers, layer_groups
-from .base import AUTO, Keys, ParameterValues
-from .layers import RENDERED, RasterInput, imagery_input, raster_parameter, vector_parameter
+from .base import AUTO, Keys, ParameterValues, as_list
+from .layers import (
+    RENDERED,
+    RasterInput,
+    imagery_input,
+    raster_list_parameter,
+    raster_parameter,
+    vector_parameter,
+)
 
 MAX_NAME_LENGTH = 24
-VECTOR_PARAMETERS = ("LABELS", "LABELS_AFTER", "ANNOTATED_AREA", "AOI", "SPLIT_POLYGONS")
+VECTOR_PARAMETERS = ("LABELS", "LABELS_AFTER", "ANNOTATED_AREA", "AOI", "SITES", "SPLIT_POLYGONS")
 RASTER_PARAMETERS = ("LABEL_RASTER", "LABEL_RASTER_AFTER")
 TILE_PLACEHOLDER = re.compile(r"\{(z|q)\}")
 
 
 def imagery_keys(params: ParameterValues, task: str) -> list[Keys]:
-    input_name = params.at_most_one("IMAGERY", "IMAGERY_PATH", "IMAGERY_GROUP")
+    input_name = params.at_most_one("IMAGERY", "IMAGERY_PATH", "IMAGERY_LAYERS", "IMAGERY_GROUP")
     if params.text("IMAGERY_TYPE") not in (None, AUTO):
         rasters = [_imagery_of_type(params, input_name)]
     elif input_name:
@@ -60,9 +68,26 @@ def imagery_keys(params: ParameterValues, task: str) -> list[Keys]:
             raise RecipeError(
                 "Only raster files can be a mosaic. Choose another COMBINE, or a group of layers."
             )
-        return [sources[0] | {"path": [source["path"] for source in sources]}]
+        return [sources[0] | {"path": _joint_paths(rasters)}]
     names = names or _source_names([raster.name for raster in rasters])
     return [{"name": name, **source} for name, source in zip(names, sources, strict=True)]
+
+
+def _joint_paths(rasters: Sequence[RasterInput]) -> list[str]:
+    """Return the paths of rasters that become one source, which has the first one's settings."""
+    first = rasters[0]
+    for raster in rasters[1:]:
+        # The first layer's CRS would replace that of every file.
+        wanted = raster.crs if "crs" in first.keys else raster.keys.get("crs")
+        differences = ["CRS"] if wanted != first.keys.get("crs") else []
+        for key in raster.keys.keys() & {"nodata", "ignore_values"}:
+            differences += ["NoData value"] if raster.keys[key] != first.keys.get(key) else []
+        if differences:
+            raise RecipeError(
+                f"{first.name} and {raster.name} differ in the {differences[0]} that is set in "
+                "QGIS. Set the same for all, or store it in the files."
+            )
+    return [path for raster in rasters for path in as_list(raster.keys["path"])]
 
 
 def with_collections(sources: list[Keys], params: ParameterValues) -> list[Keys]:
@@ -143,8 +168,13 @@ def _first_imagery(params: ParameterValues, name: str) -> RasterInput:
     if name == "IMAGERY_GROUP":
         _check_no_labels_in_group(params)
         return RasterInput("image", {"type": RENDERED, "layer": params.text(name)})
-    if name == "IMAGERY_PATH" and params.flag("AS_SHOWN"):
+    if name != "IMAGERY" and params.flag("AS_SHOWN"):
         raise RecipeError("AS_SHOWN needs a layer, as IMAGERY.")
+    if name == "IMAGERY_LAYERS":
+        rasters = raster_list_parameter(params, name)
+        return replace(
+            rasters[0], name="image", keys=rasters[0].keys | {"path": _joint_paths(rasters)}
+        )
     if name == "IMAGERY_PATH":
         return RasterInput("image", _path_keys(params))
     return raster_parameter(params, name, is_imagery=True)
@@ -210,10 +240,23 @@ def adapt_to_source(
 ) -> str | None:
     """Add a stretch to a source's keys if the image format needs one. Return the source's CRS."""
     block = IMAGERY.parse_one(source, KeyPath("imagery", Path.cwd()))
-    probe = probe_source(block, host, folder)
+    probe = _probe_first_readable(block, host, folder)
     if is_secondary and not probe.has_bands:
         del source["bands"]  # this source, such as a DEM, lacks the bands named in BANDS
     if probe.needs_stretch and image_format in PICTURE_FORMATS and "stretch" not in source:
         source["stretch"] = {}
         host.show(["The imagery is stretched to 8 bits, from its 2nd to its 98th percentile."])
     return probe.crs
+
+
+def _probe_first_readable(block: Imagery, host: QgisHost, folder: Path) -> Probe:
+    """Probe a source, passing over damaged files. The run decides whether they are fatal."""
+    from ...core.sites.file_index import images_of, with_paths
+
+    try:
+        return probe_source(block, host, folder)
+    except InputError:
+        for image in images_of(block, folder)[1:] if block.can_be_mosaic else ():
+            with suppress(InputError):
+                return probe_source(with_paths(block, [image.path]), host, folder)
+        raise

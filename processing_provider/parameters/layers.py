@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ from ..bridge.features import (
 from ..bridge.web_layers import MBTILES, XYZ, mbtiles_path, safe_name, service_type, tile_keys
 from ..host import QgisHost
 from ..rendering.layers import layer_reference
-from .base import Keys, ParameterValues
+from .base import Keys, ParameterValues, as_list
 
 RENDERED = "rendered"
 
@@ -120,6 +120,7 @@ class RasterInput:
     name: str
     keys: Keys
     class_names: dict[str, str] = field(default_factory=dict)
+    crs: str | None = None  # of its layer, if it is on the map
 
 
 def is_unloaded_path(value: Any, context: QgsProcessingContext, *, is_raster: bool = False) -> bool:
@@ -144,11 +145,28 @@ def raster_parameter(
     value = params.raw[name]
     is_rendered = is_imagery and params.flag("AS_SHOWN")
     if is_unloaded_path(value, params.context, is_raster=True) and not is_rendered:
-        return RasterInput(Path(value.partition("?")[0]).stem, {"path": value})
+        return _path_input(value)
     layer = params.read("RasterLayer", name)
     if layer is None:
         raise InputError(f"{name} cannot be opened as a raster.")
     return imagery_input(layer, params) if is_imagery else raster_input(layer)
+
+
+def raster_list_parameter(params: ParameterValues, name: str) -> list[RasterInput]:
+    """Return the rasters of a list of layers or paths. QGIS would drop those it cannot open."""
+    rasters = []
+    for value in as_list(params.raw[name]):
+        if is_unloaded_path(value, params.context, is_raster=True):
+            rasters.append(_path_input(value))
+        elif layers := replace(params, raw={name: [value]}).layers(name):
+            rasters += map(raster_input, layers)
+        else:
+            raise InputError(f"{name}: {value} cannot be opened as a raster.")
+    return rasters
+
+
+def _path_input(path: str) -> RasterInput:
+    return RasterInput(Path(path.partition("?")[0]).stem, {"path": path})
 
 
 def imagery_input(layer: QgsRasterLayer, params: ParameterValues) -> RasterInput:
@@ -165,7 +183,8 @@ def needs_rendering(layer: QgsRasterLayer) -> bool:
 
 
 def raster_input(layer: QgsRasterLayer) -> RasterInput:
-    return RasterInput(safe_name(layer), _raster_keys(layer), _legend_names(layer))
+    keys, crs = _raster_keys(layer), crs_to_string(layer.crs())
+    return RasterInput(safe_name(layer), keys, _legend_names(layer), crs)
 
 
 def _raster_keys(layer: QgsRasterLayer) -> Keys:

@@ -18,8 +18,10 @@ from ..versions import ANY_GEOMETRY, RASTERS
 from . import define
 from .base import AUTO, Inputs, SettingParameter, block_parameters
 from .define import Parameter, advanced
+from .sites import site_inputs
 
 NO_SPLIT = NO_COLLECTION = "none"
+AS_MOSAIC, AS_SITES = "mosaic", "sites"  # choices of FILES_AS
 ANY_LAYER_HELP = "Any vector layer, in any CRS. Its filter and unsaved edits apply."
 CLASS_FIELD_HELP = "Without it, all features are one class."
 CLASS_RASTER_HELP = "Class values on any grid and CRS. Names come from the legend or the file."
@@ -39,6 +41,7 @@ def task_inputs(task: type[Task]) -> Inputs:
         define.polygons("AOI", "Area", area_help),
         define.extent("Without a CRS, it is read in the imagery's CRS, or in degrees for tiles."),
         advanced(define.field("AOI_NAME_FIELD", "Field that names the areas", "AOI", name_help)),
+        *site_inputs(),
         *_patch_inputs(),
         *split_inputs(in_task=True),
     ]
@@ -48,6 +51,11 @@ def _imagery_inputs(label: str) -> Inputs:
     group_help = "The name of a group in the project. Its ticked layers are rendered."
     render_help = "Use the rendered colours, not the values. Always on for WMS, WMTS and ArcGIS."
     bands_help = "Band numbers from 1, such as 4,3,2, or names and indices, such as red,nir,ndvi."
+    layers_help = "Raster files, which FILES_AS makes a mosaic (earlier ones on top) or sites."
+    files_help = (
+        "With 'sites', each file is cut on its own grid, and the output is a collection. "
+        "'auto' chooses that if the files lie apart or differ in CRS."
+    )
     return [
         define.raster("IMAGERY", label, "A raster file of any kind, or a web layer."),
         define.text(
@@ -57,6 +65,8 @@ def _imagery_inputs(label: str) -> Inputs:
             "zip or tar. Tiles become one mosaic, and band files a stack. A URL points to a "
             "raster, or is a tile template with {z}, {x} and {y}.",
         ),
+        define.layers("IMAGERY_LAYERS", "Or several rasters", RASTERS, layers_help),
+        define.choice("FILES_AS", "Use several files as", (AS_MOSAIC, AS_SITES, AUTO), files_help),
         advanced(define.text("IMAGERY_GROUP", "Or a group of layers", group_help)),
         advanced(_imagery_type()),
         advanced(define.flag("AS_SHOWN", "As shown on the map", render_help)),

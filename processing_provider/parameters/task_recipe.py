@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,13 +13,15 @@ from ...core.sources.settings import Region, TargetGrid
 from ...core.splits.settings import SplitSettings
 from ...core.tasks.change import Transition
 from ...core.tasks.registry import TASKS
+from ...core.vector.site_settings import FILE_SITES
 from ..bridge.features import crs_to_string
 from ..host import QgisHost
-from .base import Keys, ParameterValues, as_list, deep_merge
+from .base import AUTO, Keys, ParameterValues, as_list, deep_merge
 from .imagery_keys import adapt_to_source, choose_zooms, imagery_keys, with_collections
 from .label_keys import label_block
 from .layers import extent_parameter, vector_path
-from .task_inputs import NO_SPLIT
+from .sites import site_keys
+from .task_inputs import AS_SITES, NO_SPLIT
 
 SOURCE_KEYS = {"path", "type"}  # a block with one of these keys defines its own source
 
@@ -67,6 +70,7 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
     keys["grid"] = grid or None
     with error_subject("region"):
         keys["region"] = _region(params, host)
+    keys["sites"] = _sites(params, host)
     with error_subject("labels"):
         before, after = (label_block(params, host, task, suffix) for suffix in ("", "_AFTER"))
     if before and after:
@@ -77,7 +81,30 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
         raise RecipeError("Labels after need labels before: LABELS or LABEL_RASTER.")
     else:
         keys["labels"] = before
-    return partial(_finish_recipe, keys, sources, overrides, folder, host)
+    finish = partial(_finish_recipe, keys, sources, overrides, folder, host)
+    is_automatic = params.choice("FILES_AS") == AUTO
+    return (lambda: _with_sites_if_apart(finish(), host)) if is_automatic else finish
+
+
+def _sites(params: ParameterValues, host: QgisHost) -> Keys | str | None:
+    if params.choice("FILES_AS") != AS_SITES:
+        return site_keys(params, host)
+    if site_keys(params, host):
+        raise RecipeError("Give either SITES or FILES_AS=sites, not both.")
+    return FILE_SITES
+
+
+def _with_sites_if_apart(recipe: Recipe, host: QgisHost) -> Recipe:
+    """Make each file a site if the files are no mosaic, or the output is a collection already."""
+    from ...core.dataset.manifest import is_collection
+    from ...core.sites.detection import files_lie_apart
+
+    first, folder = recipe.imagery[0], recipe.folder
+    if recipe.sites or not first.can_be_mosaic:
+        return recipe
+    with error_subject("imagery"):
+        has_sites = is_collection(folder) or files_lie_apart(first, folder, host)
+    return replace(recipe, sites=FILE_SITES) if has_sites else recipe
 
 
 def _check_no_shared_mask(imagery: Keys, task: str) -> None:

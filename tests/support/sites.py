@@ -8,8 +8,8 @@ from rasterio import Affine
 from patchmill import core
 from patchmill.core.cli.main import cli
 
-from .inputs import CRS, NORTH, WEST, noise, on_map, write_raster, write_vectors
-from .running import make, read_json
+from .inputs import CRS, NORTH, TRANSFORM, WEST, noise, on_map, write_raster, write_vectors
+from .running import make, manifest, read_json
 
 SIDE = 64  # so a site has four patches
 FIRST, SECOND = ["house", "tree", "tree", "house"], ["tree", "barn", "pond", "house"]
@@ -53,3 +53,28 @@ def splits_of(folder="all"):
 
 def site_splits(folder):
     return {site["name"]: site["split"] for site in read_json(folder / "collection.json")["sites"]}
+
+
+def write_images(folder, crs=CRS, **columns):
+    """Write an image of 64 x 64 pixels for each name, that many pixels east of the corner."""
+    folder.mkdir(exist_ok=True)
+    for name, column in columns.items():
+        transform = TRANSFORM * Affine.translation(column, 0)
+        write_raster(folder / f"{name}.tif", noise(shape=(64, 64), seed=column), transform, crs)
+    return [folder / f"{name}.tif" for name in columns]
+
+
+def site_names(folder):
+    return [site["name"] for site in read_json(folder / "collection.json")["sites"]]
+
+
+def zones_of(folder):
+    return {manifest(site)["sources"][0]["crs"] for site in (folder / "sites").iterdir()}
+
+
+def boxes_by_site(folder):
+    """Count the boxes in the COCO files of each site."""
+    return {
+        site.name: sum(len(read_json(p)["annotations"]) for p in site.glob("annotations/*.json"))
+        for site in (folder / "sites").iterdir()
+    }

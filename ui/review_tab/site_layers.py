@@ -11,30 +11,21 @@ import numpy as np
 import shapely
 from qgis.core import (
     QgsCategorizedSymbolRenderer,
-    QgsCentroidFillSymbolLayer,
-    QgsMarkerSymbol,
-    QgsPalLayerSettings,
     QgsRendererCategory,
-    QgsSingleSymbolRenderer,
-    QgsTextBufferSettings,
-    QgsTextFormat,
-    QgsVectorLayerSimpleLabeling,
 )
 
 from ...core import crs
-from ...core.dataset.decisions import REJECTED
 from ...core.formats.geopackage import to_wkb
 from ...core.host import Host
-from ...core.review.colours import SPLIT_COLOURS, STATUS_COLOURS, Colour
+from ...core.review.colours import SPLIT_COLOURS
 from ...core.review.table import NO_SPLIT, PatchTable
 from ...processing_provider.bridge.features import crs_from_string
-from ...processing_provider.styling.footprints import fill_category
+from ...processing_provider.styling.sites import site_marker, style_failed_sites, with_site_names
 from ..memory_layers import add_features, memory_layer
 from ..widgets.basic import tr
 from .footprints import REVIEW_ROLE
 
 VISIBLE_PATCH_METRES = 0.008  # on the screen; the markers are hidden once patches are this large
-LABEL_POINTS, LABEL_DISTANCE_MM = 8, 1.5
 
 
 def sites_layer(table: PatchTable) -> Any:
@@ -54,7 +45,7 @@ def sites_layer(table: PatchTable) -> Any:
 
     splits = {split for _, split, _ in attributes}
     categories = [
-        QgsRendererCategory(split, _marker("circle", colour), split or tr("site"))
+        QgsRendererCategory(split, site_marker("circle", colour), split or tr("site"))
         for split, colour in SPLIT_COLOURS.items()
         if split in splits
     ]
@@ -65,7 +56,7 @@ def sites_layer(table: PatchTable) -> Any:
         layer.setMaximumScale(float(side) / VISIBLE_PATCH_METRES)
         layer.setMinimumScale(0)
         layer.setScaleBasedVisibility(True)
-    return _with_names(layer)
+    return with_site_names(layer)
 
 
 def failed_sites_layer(table: PatchTable) -> Any:
@@ -76,34 +67,4 @@ def failed_sites_layer(table: PatchTable) -> Any:
     outlines = to_wkb([shapely.Polygon(site.outline) for site in sites])
     attributes = ([site.name, site.reason] for site in sites)
     add_features(layer.dataProvider(), zip(outlines, attributes, strict=True), Host())
-
-    colour = STATUS_COLOURS[REJECTED]
-    category: Any = fill_category("", colour, 255, "", "b_diagonal")
-    symbol, marker = category.symbol().clone(), QgsCentroidFillSymbolLayer()
-    marker.setSubSymbol(_marker("triangle", colour))
-    symbol.appendSymbolLayer(marker)
-    layer.setRenderer(QgsSingleSymbolRenderer(symbol))
-    # A map tip is HTML, and a reason can quote a file's name.
-    escaped_reason = "replace(\"reason\", array('&', '<'), array('&amp;', '&lt;'))"
-    layer.setMapTipTemplate(f'<b>[% "site" %]</b><br>[% {escaped_reason} %]')
-    return _with_names(layer)
-
-
-def _marker(shape: str, colour: Colour) -> Any:
-    style = {"name": shape, "color": ",".join(map(str, colour)), "outline_color": "white"}
-    return QgsMarkerSymbol.createSimple(style | {"size": "3"})
-
-
-def _with_names(layer: Any) -> Any:
-    """Label a layer's features with their sites' names, and return it."""
-    settings, text_format, halo = QgsPalLayerSettings(), QgsTextFormat(), QgsTextBufferSettings()
-    halo.setEnabled(True)
-    text_format.setBuffer(halo)
-    text_format.setSize(LABEL_POINTS)
-    settings.setFormat(text_format)
-    settings.fieldName, settings.dist = "site", LABEL_DISTANCE_MM
-    layer.setLabeling(QgsVectorLayerSimpleLabeling(settings))
-    layer.setLabelsEnabled(True)
-    layer.setDisplayExpression('"site"')
-    layer.updateExtents()
-    return layer
+    return style_failed_sites(layer)
