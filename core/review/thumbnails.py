@@ -16,7 +16,7 @@ from ..dataset.patch_files import valid_mask
 from ..errors import DatasetError
 from ..grid import Array
 from ..tasks.base import Overlay
-from .colours import IGNORED_COLOUR, Colour, class_colour, value_colours
+from .colours import IGNORED_COLOUR, Colour, class_colour, parse_colours, value_colours
 from .table import PatchTable
 
 SAMPLED_PATCHES, SAMPLED_SIZE = 12, 64
@@ -34,6 +34,8 @@ class Thumbnails:
     ) -> None:
         """`colours` is by class name. `bands` count from 1; invalid ones give the default bands."""
         self._table, manifest = table, table.manifest
+        for labels in manifest.extension.fingerprints.labels.values():
+            colours = {**parse_colours(labels.colours), **colours}  # those of a catalogue
         self.colours = {
             number: colours.get(name) or class_colour(position)
             for position, (number, name) in enumerate(table.classes.items())

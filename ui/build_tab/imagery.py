@@ -221,7 +221,10 @@ class ImageryGroup(Group):
             elif layer is not None:
                 job.set_parameters(IMAGERY=valid_layer_id(layer))
             elif "imagery" not in job.settings:
-                message = tr("Add imagery to the map, or fetch some in the Scenes tab.")
+                message = tr(
+                    "Add imagery to the map, or fetch some in the Scenes tab. Or choose online "
+                    "labels below, which come with imagery."
+                )
                 raise IncompleteFormError(message)
             if form.is_shown("imagery_after") and self.is_chosen:
                 after = self.after_box

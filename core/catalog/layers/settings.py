@@ -58,15 +58,18 @@ class LayerSettings:
         if self.year and not self.stac_layer.years:
             raise RecipeError(f"{self.stac_layer.title} has no years, so leave the year out.")
 
+    def allows_year(self, year: int) -> bool:
+        return self.year in (None, year)
+
     def with_record(self: Settings, record: Any) -> Settings:
-        """Return the block with a manifest's `stac` record, if that is of the same collection."""
+        """Return the block with a manifest's `stac` record, unless it now asks for another."""
         match record:
             case {
                 "collection": self.collection,
                 "year": int() | None as year,
                 "imagery_year": int() | None as imagery_year,
                 "items": list(items),
-            }:
+            } if year is None or self.allows_year(year):
                 recorded = LayerRecord(year, imagery_year, tuple(map(str, items)))
                 return replace(self, recorded=recorded)
         return self

@@ -47,6 +47,9 @@ class LayerImagery(LayerSettings, Imagery):
                 f"{layer.title} has no band '{unknown[0]}'. It has {join_names(layer.bands)}."
             )
 
+    def allows_year(self, year: int) -> bool:
+        return year == self.year if self.year else year <= (self.until or year)
+
     def probe(self, host: Host, output: Path) -> Probe:
         return Probe(needs_stretch=self.stac_layer.dtype != "uint8")
 
@@ -54,5 +57,4 @@ class LayerImagery(LayerSettings, Imagery):
         return profile.product_id
 
     def with_recorded_grid(self, fingerprint: dict[str, Any], grid: Grid) -> LayerImagery:
-        has_same_year = self.recorded and self.year in (None, self.recorded.year)
-        return replace(self, recorded_grid=grid) if has_same_year else self
+        return replace(self, recorded_grid=grid) if self.recorded else self

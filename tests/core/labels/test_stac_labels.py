@@ -5,8 +5,12 @@ import pytest
 import rasterio
 
 from patchmill import core
+from patchmill.core.cut.generate import make_dataset, prepare
+from patchmill.core.host import Host
+from patchmill.core.review.table import PatchTable
+from patchmill.core.review.thumbnails import Thumbnails
 from support import scenes
-from support.running import all_bytes, make, manifest
+from support.running import all_bytes, make, manifest, write_recipe
 from support.stac_layers import CDL, CLASSES, IO, WORLDCOVER, credits_of, gdal_classes
 
 TIFF = {"image_format": "tif", "mask_format": "tif"}
@@ -110,15 +114,29 @@ def test_archive_gives_its_year(layers, stac, tmp_path):
     assert label_year(tmp_path / "out") == 2023
 
 
-def test_rerun_and_update_keep_the_recorded_items(layers, stac, tmp_path):
+class CancellingHost(Host):
+    done = 0
+
+    def progress(self, done, total, seconds_left, unit="patches"):
+        self.done = done
+
+    def is_cancelled(self):
+        return self.done >= 4
+
+
+def test_resume_and_update_keep_the_recorded_items(layers, stac, tmp_path):
     layers.add_cover(IO, 2020)
-    make(tmp_path, **job(stac, right=284))
-    before = all_bytes(tmp_path / "out")
+    keys = job(stac, right=284)
+    keys["imagery"]["chunk_rows"] = 32
+    whole = all_bytes(make(tmp_path, "whole", **keys).folder)
+    recipe = core.load_recipe(write_recipe(tmp_path, keys))
+    with pytest.raises(core.CancelledError):
+        make_dataset(prepare(recipe, CancellingHost(), "resume"))
+    assert 0 < len(manifest(tmp_path / "out")["patches"]) < 10
     layers.add_cover(IO, 2021)
     layers.add_cover(IO, 2020, name="reissued")
     layers.items.pop()  # only the western tile, which the dataset already has, is issued again
-    make(tmp_path, **job(stac, right=284))
-    assert all_bytes(tmp_path / "out") == before
+    assert all_bytes(core.generate(recipe).folder) == whole
 
     make(tmp_path, update=True, **job(stac))
     tiles = [layers.paths[f"{IO}_2020_{col}"] for col in (0, 300)]
@@ -142,6 +160,13 @@ def test_classes_can_be_merged_and_keep_their_names(layers, stac, tmp_path):
     assert manifest(tmp_path / "out")["target"]["class_map"] == {"plants": 1, "Water": 3}
     with pytest.raises(core.RecipeError, match=r"no class 10, .* 1 \(Water\), 2 \(Trees\)"):
         make(tmp_path, "cloud", **job(stac, classes={10: "forest"}))
+
+
+def test_review_shows_the_catalogues_colours(layers, stac, tmp_path):
+    layers.add_cover(WORLDCOVER, 2021)
+    folder = make(tmp_path, **job(stac, collection=WORLDCOVER)).folder
+    colours = Thumbnails(PatchTable.open(folder, Host()), {"Cropland": (1, 2, 3)}).colours
+    assert (colours[10], colours[40]) == ((0, 100, 0), (1, 2, 3))
 
 
 def change_job(stac, days, collection=IO):

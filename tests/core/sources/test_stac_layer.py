@@ -92,6 +92,9 @@ def test_naip_keeps_its_year_in_a_rerun_and_an_update(layers, tmp_path):
     assert all_bytes(tmp_path / "out") == before
     assert make(tmp_path, update=True, **naip_job()).patches == 8
     assert_patches_show(tmp_path / "out/Images", values)
+    older = add_naip(layers, 2018)
+    make(tmp_path, update=True, **naip_job(until=2019))
+    assert_patches_show(tmp_path / "out/Images", older)
 
 
 def test_mixed_resolutions_are_named(layers, tmp_path):

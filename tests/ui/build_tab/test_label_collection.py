@@ -68,6 +68,9 @@ def test_an_area_is_enough_for_a_land_cover_dataset(viewer, layers, stac):
         int(n) for patch in core.open_dataset(tab.output.folder) for n in np.unique(patch["target"])
     }
     assert found == {10, 50, 80, 255}
+    patches = list(core.open_dataset(tab.output.folder))
+    under_cloud = np.concatenate([p["target"][np.isnan(p["image"][0])] for p in patches])
+    assert under_cloud.tolist() == [255] * 40 * 40
 
     viewer.go_to(tab)
     job, state = tab.job().values(), tab.state()

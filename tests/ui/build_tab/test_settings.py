@@ -27,19 +27,19 @@ ALGORITHM_DEFAULTS = {
 }
 # Settings that have a hand-made control, or can be given only under Other settings.
 NOT_GENERATED = {
-    "recipe": "task region imagery grid labels transform sampler writer split",
+    "recipe": "task region sites imagery grid labels transform sampler writer split",
     "sampler": "positions",
     "split": "path field",
     "grid": "pixel_size",
     "region": "west south east north crs path layer",
     "imagery": "name stretch",
-    "file": "name chunk_rows resampling stretch path bands categorical mosaic_transform",
+    "file": "name chunk_rows resampling stretch path bands categorical mosaic_transform quality",
     "archive": "name chunk_rows resampling stretch path bands date",
     "web": "name chunk_rows resampling stretch max_connections",
     "vector": "path layer label_field files osm classes class_ids names priority buffer "
     "annotated_area",
-    "raster": "path classes class_ids names resampling annotated_area",
-    "continuous": "path annotated_area",
+    "raster": "collection year path classes class_ids names resampling annotated_area",
+    "continuous": "collection year path annotated_area",
     "writer": "staging_dir image_format stack_sources",
     "detection": "point_box_size",
     "change": "before after transitions",
