@@ -57,7 +57,11 @@ class ServiceError(PatchmillError):
         self.status = status  # of the HTTP response, if there was one
 
 
-class OutageError(ServiceError):
+class PassingError(ServiceError):
+    """Retrying did not help, but a later run may succeed, as after a network's sign-in page."""
+
+
+class OutageError(PassingError):
     """The service or the network is unusable for now, whatever is requested."""
 
 

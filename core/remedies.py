@@ -93,8 +93,14 @@ def crs_remedy(block: str | None) -> str:
 
 
 def pip_remedy(requirements: str) -> str:
-    command = f"Run `pip install {requirements}`"
-    return remedy(cli=f"{command}.", algorithm=f"{command} with the Python that QGIS uses.")
+    """Say how to install packages. QGIS must keep its NumPy, which pip might else replace."""
+    from numpy import __version__ as numpy_version
+
+    command = f"pip install {requirements}"
+    return remedy(
+        cli=f"Run `{command}`.",
+        algorithm=f"Run `{command} numpy=={numpy_version}` with the Python that QGIS uses.",
+    )
 
 
 def join_messages(separator: str, parts: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from ..errors import OutageError, ServiceError, StoppedError
+from ..errors import PassingError, ServiceError, StoppedError
 from ..host import Host
 from ..net.client import redact_urls
 from ..parallel.executor import Executor
@@ -30,15 +30,18 @@ class RetryRunner:
         self._host, self._on_change = host, on_change
         self.failures: Counter[str] = Counter()  # by scene key, over all runs
         # Failures that were not the scene's fault. They use up attempts for this run only.
-        self._outages: Counter[str] = Counter()
+        self._passing_failures: Counter[str] = Counter()
         self.errors: dict[str, str] = {}
         self._consecutive_failures: list[tuple[MatchedScene, Counter[str]]] = []
 
     def has_failed(self, match: MatchedScene) -> bool:
-        return self.failures[match.key] + self._outages[match.key] > 0
+        return self.failures[match.key] + self._passing_failures[match.key] > 0
 
     def _is_exhausted(self, match: MatchedScene) -> bool:
-        return self.failures[match.key] + self._outages[match.key] >= self._request.max_attempts
+        return (
+            self.failures[match.key] + self._passing_failures[match.key]
+            >= self._request.max_attempts
+        )
 
     def run(self, work: SceneWork, matches: Sequence[MatchedScene], unit: str) -> None:
         """Call `work` on each scene until it succeeds or has used up its attempts."""
@@ -82,7 +85,7 @@ class RetryRunner:
         if error is None:
             self._consecutive_failures.clear()
             return
-        counts = self._outages if isinstance(error, OutageError) else self.failures
+        counts = self._passing_failures if isinstance(error, PassingError) else self.failures
         counts[match.key] += 1
         self.errors[match.key] = redact_urls(str(error))[:MAX_ERROR_LENGTH]
         self._on_change(match)

@@ -117,7 +117,7 @@ def _search_error(error: ServiceError) -> ServiceError:
     problem = f"The search service failed: {error}. "
     if isinstance(error, OutageError):
         return OutageError(problem + "Running again continues the search. " + CHECK_NETWORK)
-    return ServiceError(problem + "Check the catalogue's address. " + CHECK_NETWORK)
+    return type(error)(problem + "Check the catalogue's address. " + CHECK_NETWORK)
 
 
 def _search_scenes(

@@ -16,7 +16,7 @@ from .. import crs
 from ..catalog.providers.base import Provider
 from ..catalog.scaling import Scaling
 from ..catalog.sensors import Sensor
-from ..errors import InputError, OutageError, ServiceError
+from ..errors import InputError, PassingError, ServiceError
 from ..grid import Array, Window
 from ..parallel.threads import POLL_SECONDS, is_stop_requested
 from ..raster import lattice
@@ -151,7 +151,7 @@ class RemoteBand:
             is_from_gdal = any(isinstance(e, GDAL_ERRORS) for e in (error, error.__cause__))
             mentions_temp_file = self.file.local_path and self.file.local_path.name in str(error)
             problem = fallback if is_from_gdal or mentions_temp_file else error
-            error_class = OutageError if isinstance(error, OutageError) else ServiceError
+            error_class = PassingError if isinstance(error, PassingError) else ServiceError
             raise error_class(f"band {self.name}: {problem}") from None
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, OutageError, ServiceError
+from ..errors import InputError, PassingError, ServiceError
 from ..formats.times import parse_utc
 from ..grid import Array, Grid
 from ..raster.source import Source
@@ -86,7 +86,7 @@ def _infer_offset(
     for other in neighbours(scene, others):
         try:
             offset = _from_other_scene(scene, other, band, preview)
-        except OutageError:
+        except PassingError:
             raise
         except (ServiceError, InputError):
             continue  # a scene whose files are gone or damaged is no evidence

@@ -4,14 +4,14 @@ import hashlib
 import json
 import re
 
-from ..errors import CancelledError, OutageError, StoppedError
+from ..errors import CancelledError, PassingError, StoppedError
 from ..net.cache import SEARCHES, DiskCache
 from ..net.client import HttpResponse
-from ..net.urls import public_url
+from ..net.urls import SECRET_PARAMETER, public_url
 
 LIFETIME = 86_400  # seconds; after that, a catalogue may well have changed
-INTERRUPTIONS = (CancelledError, KeyboardInterrupt, OutageError, StoppedError)
-SIGNED_LINK = re.compile(rb"(sig|Signature)=")  # it is a secret, and it expires
+INTERRUPTIONS = (CancelledError, KeyboardInterrupt, PassingError, StoppedError)
+SIGNED_LINK = re.compile(SECRET_PARAMETER.encode(), re.IGNORECASE)  # a secret, and it expires
 
 
 class SavedPages:

@@ -13,12 +13,13 @@ from shapely import Geometry
 
 from .. import crs
 from ..errors import join_names
+from ..net.urls import SECRET_PARAMETER
 from . import ard_tiles
 from .mapping import BandMapping
 from .sensors import ORBIT_DIRECTIONS, SENTINEL1, Sensor
 from .stac import Asset, Item
 
-SIGNED_QUERY = re.compile(r"\?(.*&)?([\w-]*(sig|signature|token|key|credential))=.*", re.IGNORECASE)
+SIGNED_QUERY = re.compile(rf"\?(.*&)?[\w-]*{SECRET_PARAMETER}.*", re.IGNORECASE)
 # What an ARD tile records in place of `Sensor.provenance`.
 ARD_EXTRAS = {
     **{f"grid_{key}": (f"landsat:grid_{key}",) for key in ("region", "horizontal", "vertical")},

@@ -16,6 +16,7 @@ from shapely.errors import ShapelyError
 from ..errors import ServiceError
 from ..formats.times import parse_utc
 from ..net.client import Client, HttpRequest, HttpResponse, redact_urls, same_host
+from ..net.remote_file import reject_web_page
 from ..net.urls import basic_auth_header, split_url
 from . import lonlat
 from .saved_pages import SavedPages
@@ -161,12 +162,13 @@ def _follow_pages(
             headers = basic_auth_header(catalog_url) | dict(request.headers)
             request = replace(request, headers=headers)
         old_page = saved.get(page_key) if saved else None
-        request, response = (request, old_page) if old_page else _fetch_page(client, request)
+        sent, response = (request, old_page) if old_page else _fetch_page(client, request)
         page = response.json()
         records = page.get("features")
         if not isinstance(records, list) or not all(isinstance(r, dict) for r in records):
             raise ServiceError(f"{redact_urls(request.url)} sent no list of STAC items")
-        if saved and not old_page:
+        # A page of a reduced size is not kept: followed by full ones, it could leave a gap.
+        if saved and not old_page and sent is request:
             saved.put(page_key, response)
         stale_pages += 1
         for record in records:
@@ -178,7 +180,7 @@ def _follow_pages(
             raise ServiceError(
                 f"over {MAX_ITEMS:,} scenes match. Use a smaller area or fewer dates"
             )
-        request = _next_request(page, request)
+        request = _next_request(page, sent)
 
 
 def _fetch_page(client: Client, request: HttpRequest) -> tuple[HttpRequest, HttpResponse]:
@@ -186,12 +188,17 @@ def _fetch_page(client: Client, request: HttpRequest) -> tuple[HttpRequest, Http
 
     Some servers answer 5xx when a page is too large, so the page size is reduced until one fits.
     """
+
+    def check(response: HttpResponse) -> None:
+        if response.status < 300:
+            reject_web_page(response.body, str(request))
+
     while isinstance(limit := (request.json or {}).get("limit"), int) and limit > MIN_PAGE_SIZE:
-        response = client.send(request, accept=(500, 502))
+        response = client.send(request, accept=(500, 502), check=check)
         if response.status < 500:
             return request, response
         request = replace(request, json=request.json | {"limit": max(limit // 3, MIN_PAGE_SIZE)})
-    return request, client.send(request)
+    return request, client.send(request, check=check)
 
 
 def _next_request(page: dict[str, Any], request: HttpRequest) -> HttpRequest | None:

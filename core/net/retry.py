@@ -8,7 +8,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import TypeVar
 
-from ..errors import OutageError, RecipeError, ServiceError
+from ..errors import OutageError, PassingError, RecipeError, ServiceError
 from ..host import Host, format_duration
 from ..parallel.threads import Waiter
 
@@ -62,8 +62,7 @@ class Retrier(Waiter):
             except on as error:
                 seconds = self._next_wait(error, next(failures), waited)
                 if seconds is None:
-                    kind = OutageError if isinstance(error, UnavailableError) else ServiceError
-                    raise kind(str(error), error.status) from None
+                    raise _final_error(error) from None
                 self._show_wait(error, seconds)
             else:
                 self._has_connected = True
@@ -94,6 +93,14 @@ class Retrier(Waiter):
             self._last_notice = time.monotonic()
             problem = AFTER_HOST.sub(r"\1", str(error))  # a path can hold an API key
             self.host.show_wait(f"Trying again in {format_duration(seconds)}: {problem}.")
+
+
+def _final_error(error: ServiceError) -> ServiceError:
+    """Return the error to raise in place of one that retrying has not mended."""
+    if isinstance(error, TransientError):
+        kind = OutageError if isinstance(error, UnavailableError) else PassingError
+        return kind(str(error), error.status)
+    return ServiceError(str(error), error.status)
 
 
 def _outage_seconds() -> int:

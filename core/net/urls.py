@@ -14,6 +14,8 @@ VARIABLE = re.compile(r"\$\{(PATCHMILL_[A-Z0-9_]+)\}")
 REMOTE = re.compile(r"[A-Za-z][A-Za-z0-9+]+://|/vsi(curl|s3|gs|az|adls|oss|swift|hdfs|webhdfs)")
 SUPPORTED_SCHEME = re.compile(r"(https?|s3)://", re.IGNORECASE)
 URL_PARTS = re.compile(r"(\w+://)?(?:([^/?#]*)@)?([^?#]*)(?:\?([^#]*))?")
+# How the name of a query's parameter ends if its value is a secret.
+SECRET_PARAMETER = "(sig|signature|token|key|credential)="  # nosec B105
 CREDENTIAL = re.compile(r"\|credential:(\w+)=[^|]*")  # as QGIS adds it to a layer's source
 IGNORED_CREDENTIALS = {"AWS_NO_SIGN_REQUEST", "AWS_REGION", "AWS_DEFAULT_REGION"}
 TRUSTED_HOSTS_VARIABLE = "PATCHMILL_TRUSTED_HOSTS"

@@ -55,6 +55,15 @@ class EarthEngine(Server):
         homes = dict.fromkeys(("HOME", "USERPROFILE", "CLOUDSDK_CONFIG"), str(home))
         return homes | {"GOOGLE_APPLICATION_CREDENTIALS": str(home / "key.json")}
 
+    def act_as_metadata_server(self, monkeypatch):
+        """Become the only metadata server that Google's client knows, with a login to give."""
+        address = self.url.removeprefix("http://")
+        monkeypatch.setenv("GCE_METADATA_IP", address)
+        monkeypatch.setenv("GCE_METADATA_MTLS_MODE", "none")
+        monkeypatch.setattr("google.auth.compute_engine._metadata._GCE_METADATA_HOST", address)
+        monkeypatch.setattr("google.auth.compute_engine._metadata._NO_GCE_CHECK", False)
+        self.routes["/"] = self._metadata
+
     @property
     def secrets(self):
         return [*self.tokens, *self.maps, REFRESH_TOKEN]
@@ -115,8 +124,20 @@ class EarthEngine(Server):
         form = dict(parse_qsl(request.body.decode()))
         if "assertion" not in form and form["refresh_token"] != REFRESH_TOKEN:
             return Response(400, {"error": "invalid_grant", "error_description": str(form)})
+        return Response(200, self._new_token())
+
+    def _new_token(self):
         self.tokens.append(f"ya29.{secrets.token_hex(8)}")
-        return Response(200, {"access_token": self.tokens[-1], "expires_in": 3600})
+        return {"access_token": self.tokens[-1], "expires_in": 3600}
+
+    def _metadata(self, request):
+        name = request.path.rstrip("/").rpartition("/")[2]
+        account = {"email": "machine@example.test", "scopes": []}
+        answers = {"": b"", "project-id": PROJECT.encode(), "default": account}
+        if (body := self._new_token() if name == "token" else answers.get(name)) is None:
+            return Response(404)
+        kind = "application/text" if isinstance(body, bytes) else "application/json"
+        return Response(200, body, {"Metadata-Flavor": "Google", "Content-Type": kind})
 
     def _discovery(self, _):
         text = _client_resource("cloud_api_discovery_document.json").replace("v1alpha", "v1")

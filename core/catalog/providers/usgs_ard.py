@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 from shapely import Geometry
 
 from ... import files
-from ...errors import RecipeError, ServiceError, StoppedError
+from ...errors import PassingError, RecipeError, ServiceError, StoppedError
 from ...net.cache import cache_folder
 from ...net.client import HttpRequest
 from ...net.retry import TransientError, UnavailableError
@@ -155,7 +155,7 @@ class M2mClient:
                 return urls
             self._client.sleep(RETRIEVE_SECONDS if attempt else 0)
             ready += self._call("download-retrieve", {"label": label})["available"]
-        raise ServiceError("the USGS is still preparing the files")
+        raise PassingError("the USGS is still preparing the files")
 
     def _call(self, endpoint: str, body: dict[str, Any]) -> Any:
         def attempt() -> Any:

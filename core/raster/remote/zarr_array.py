@@ -51,6 +51,8 @@ class ZarrArray:
         self._key_prefix, self._separator = "", meta.get("dimension_separator") or "."
         chunk = {key: meta[key] for key in ("chunks", "dtype", "order", "compressor")}
         chunk |= {"shape": meta["chunks"], "filters": meta.get("filters") or None}
+        if compressor := meta["compressor"]:  # TensorStore rejects this option of Zstandard
+            chunk["compressor"] = {key: compressor[key] for key in compressor if key != "checksum"}
         return {"driver": "zarr", "metadata": chunk}
 
     def _parse_v3(self, meta: dict[str, Any]) -> dict[str, Any]:

@@ -153,7 +153,9 @@ class XyzImagery(WebImagery):
     """Web tiles, as RGB in EPSG:3857. It needs a `region`, which is extended to whole tiles."""
 
     source: str | None = setting(
-        Choice(*NAMED_SERVICES), "The name of a built-in service. Give this or `url_template`."
+        Choice(*NAMED_SERVICES),
+        "The name of a built-in service. Give this or `url_template`. CARTO's two are refused, "
+        "since they need an address with a key.",
     )
     url_template: str | None = setting(
         Secret(), "A URL with `{z}`, `{x}` and `{y}`. Use `{-y}` for TMS, or `{q}` for quadkeys."

@@ -160,31 +160,33 @@ def replaced(response):
 
 
 @pytest.mark.parametrize(
-    ("fault", "whole", "message"),
+    ("fault", "message", "is_the_files_fault"),
     [
-        (Response(404), False, "answered HTTP 404"),
-        (Response(403), False, "denied access"),
-        (LOGIN_PAGE, False, "sent a web page"),
-        (Response(302, headers={"Location": "/login"}), False, "sent a web page"),
-        (Response(200, b""), False, "truncated"),
-        (Response(200, b"not a raster at all" * 9), False, "damaged"),
-        (lambda a: a._replace(body=a.body[:-1]), False, "truncated"),
-        (garbled, False, "pixels are damaged"),
-        (replaced, False, "was replaced"),
-        (zeroed_tail, True, "checksum"),
+        (Response(404), "answered HTTP 404", True),
+        (Response(403), "denied access", True),
+        (LOGIN_PAGE, "sent a web page", False),
+        (Response(302, headers={"Location": "/login"}), "sent a web page", False),
+        (Response(200, b""), "truncated", True),
+        (Response(200, b"not a raster at all" * 9), "damaged", True),
+        (lambda a: a._replace(body=a.body[:-1]), "truncated", False),
+        (garbled, "pixels are damaged", True),
+        (replaced, "was replaced", True),
+        (zeroed_tail, "checksum", True),
     ],
 )
-def test_bad_file_fails_only_its_scene_and_leaves_no_file(stac, fault, whole, message):
+def test_bad_file_fails_only_its_scene_and_leaves_no_file(stac, fault, message, is_the_files_fault):
+    whole = message == "checksum"
     _, bad, _ = series(stac, 3, checksums=whole)
     stac.routes["/login"] = lambda _: LOGIN_PAGE
     stac.fail(f"{bad.id}/nir", fault)
     fetched = stac.fetch(aoi=WHOLE, max_attempts=2)
 
     (row,) = rows(fetched, "failed")
-    assert (row["itemId"], row["attempts"], fetched.counts["acquired"]) == (bad.id, 2, 2)
+    assert (row["itemId"], fetched.counts["acquired"]) == (bad.id, 2)
+    assert row["attempts"] == (2 if is_the_files_fault else 0)
     assert row["error"].startswith("band nir: ")
     assert message in row["error"]
-    assert len(imagery(fetched)) == 2
+    assert len(imagery(fetched)) == 4  # the bands and the quality band of the other two
     assert (fetched.complete, manifest(fetched.folder)["dataset"]["complete"]) == (False, False)
     assert ("sourceIntegrity" in rows(fetched)[0]) == whole
 

@@ -198,7 +198,7 @@ def test_transient_error_uses_no_attempt(stac, engine, gee, monkeypatch, fault):
 def test_a_failed_scene_says_why_and_is_tried_again(stac, engine, gee, fault, text):
     scenes = series(stac, engine, 2)
     keys = gee() | {"output": {"bands": ["red"], "encoding": "native"}, "workers": 1}
-    engine.fail("computePixels", fault, 1 if "HTTP 4" in text else 4)
+    engine.fail("computePixels", fault, 1 if "HTTP 4" in text else 2 * 4)  # bands, tries
     fetched = stac.fetch(**keys, max_attempts=1)
     assert (fetched.new, text in rows(fetched, "failed")[0]["error"]) == (1, True)
     fetched = stac.fetch(**keys)
@@ -280,19 +280,17 @@ def test_stored_login_and_its_project_are_used(stac, engine, gee, monkeypatch):
 
 
 def test_the_metadata_server_is_asked_only_on_request(stac, engine, gee, monkeypatch):
-    probes = []
-    monkeypatch.setattr(
-        "google.auth._default._get_gce_credentials", lambda *_, **__: (probes.append(1), None)
-    )
-    for key_file in ("", str(stac.folder / "home/application_default_credentials.json")):
+    series(stac, engine, 1)
+    engine.act_as_metadata_server(monkeypatch)
+    assert stac.fetch("with a key", **gee()).new == 1
+    for key_file in (str(stac.folder / "home/absent.json"), ""):
         monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", key_file)
         with pytest.raises(core.RecipeError, match=r"needs a login.*PATCHMILL_GEE_MACHINE_LOGIN"):
             stac.fetch(**gee())
-    assert probes == []
+    assert engine.requests("^/($|computeMetadata)") == []
     monkeypatch.setenv("PATCHMILL_GEE_MACHINE_LOGIN", "1")
-    with pytest.raises(core.RecipeError, match="needs a login"):
-        stac.fetch(**gee())
-    assert probes == [1]
+    assert stac.fetch(**gee()).new == 1
+    assert engine.requests("computeMetadata/.*/token")
 
 
 def test_another_user_of_the_client_keeps_its_project(stac, engine, gee):

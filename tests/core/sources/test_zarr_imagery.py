@@ -12,6 +12,7 @@ from rasterio.warp import Resampling, reproject
 
 from patchmill import core
 from patchmill.core.net import client
+from patchmill.core.remedies import FrontEnd, text_for
 from support.eopf import NAME, as_version_3, product_item, write_product
 from support.fake_providers import PlanetaryComputer
 from support.inputs import write_vectors
@@ -122,6 +123,12 @@ def test_url_search_and_other_codecs_give_the_same_patches(store, server, stac, 
     assert head["sources"][0]["product_id"] == NAME
     assert head["sources"][0]["fingerprint"]["stac"]["item"] == stac.items[0]["id"]
     assert head["patchmill"]["credits"] == ["Contains modified Copernicus Sentinel data 2023"]
+
+
+def test_zstandard_with_a_checksum_is_read(tmp_path):
+    store = write_product(tmp_path, compressor=numcodecs.Zstd(checksum=True))
+    cut(tmp_path, store, resolution=60, bands=["b01"])
+    np.testing.assert_allclose(joined(tmp_path / "out")[0], expected(store, "b01", 60, 60), 0, 1e-6)
 
 
 @pytest.mark.parametrize("index_location", ["end", "start", None])
@@ -245,8 +252,10 @@ def test_a_damaged_or_dangerous_store_is_refused(store, tmp_path):
 
 def test_a_missing_package_is_named(store, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorstore", None)
-    with pytest.raises(core.InputError, match="pip install tensorstore"):
+    with pytest.raises(core.InputError, match="`pip install tensorstore`") as caught:
         cut(tmp_path, store)
+    # Its dependencies would replace a NumPy 1, and so break QGIS's GDAL.
+    assert f"tensorstore numpy=={np.__version__}`" in text_for(str(caught.value), FrontEnd.DOCK)
 
 
 @pytest.mark.parametrize(
