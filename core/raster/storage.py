@@ -31,6 +31,7 @@ class Storage:
 
     is_remote = False
     warning: str | None = None
+    quality_band: str | None = None  # the name of a band that masks the others by default
 
     def __init__(self, path: str) -> None:
         self.path, self.name = path, Path(path).name.replace('"', "")

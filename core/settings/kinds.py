@@ -38,6 +38,8 @@ RASTERIO_NAME = re.compile(r'(netcdf|hdf5|zarr):"?((?:[a-z]:[\\/])?[^:"]+)"?(:.+
 FILE_PATTERNS = (
     re.compile(r'[A-Z][^"]*:"(?P<file>(?!/vsi)[^"]+)"'),
     re.compile(r"(?:GPKG|NETCDF):(?P<file>(?!/vsi)(?:[A-Za-z]:[\\/])?[^:]+)"),
+    re.compile(r"SENTINEL2_L\w\w:(?P<file>(?!/vsi).+):\w+:EPSG_"),
+    re.compile(r"SENTINEL2_L\w\w:/vsizip/(?P<file>(?!/vsi|\{).+?\.(?i:zip))/"),
     re.compile(r"/vsi(?:zip|tar|7z|rar)/\{(?P<file>(?!/vsi)[^{}]+)\}"),
     re.compile(
         r"/vsi(?:zip|tar|7z|rar)/(?P<file>(?!/vsi).+?\.(?i:zip|tar|tgz|tar\.gz|7z|rar))(/|$)"

@@ -1,5 +1,6 @@
 """Keep reflectance at the top of the atmosphere apart from reflectance at the surface."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,16 @@ from ..catalog.sensors import TOP_OF_ATMOSPHERE
 from ..errors import InputError
 
 SURFACE = "surface reflectance"
+UNITS_BY_ID = {
+    TOP_OF_ATMOSPHERE: re.compile(r"S2[A-D]_.*L1C|L[CETO]0\d_L1"),
+    SURFACE: re.compile(r"S2[A-D]_.*L2A|L[CETO]0\d_L2|HLS\."),
+}
+
+
+def unit_notes(product_id: str) -> dict[str, str]:
+    """Return the note of a product's reflectance, if its ID says of which level it is."""
+    unit = next((unit for unit, pattern in UNITS_BY_ID.items() if pattern.match(product_id)), None)
+    return {"unit": unit} if unit else {}
 
 
 def require_one_level(notes: Mapping[str, Mapping[str, Any]]) -> None:

@@ -3,11 +3,12 @@
 They are recognised by the names that their makers give the files. Folders may have any name.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from ...errors import InputError
 from . import hls, landsat, sentinel2
-from .listing import PACKED_NAME, ProductFile, list_files
+from .listing import PACKED_NAME, PRODUCT_NAME, ProductFile, list_files
 from .product import Product
 
 MAKERS = (sentinel2, landsat, hls)
@@ -17,7 +18,8 @@ SAFE_FILES = (*sentinel2.METADATA_NAMES, "MTD_TL.xml", "manifest.safe", "INSPIRE
 def find_products(paths: Iterable[Path]) -> list[Product]:
     """Return the products in some folders, zips or tars, and those that some files belong to.
 
-    They are ordered by time. One that is there both packed and unpacked is returned once.
+    They are ordered by time. One that is there both packed and unpacked is returned once, and of
+    one that was processed again, only the latest.
     """
     listed, members = [], set()
     for path in paths:
@@ -36,7 +38,8 @@ def find_products(paths: Iterable[Path]) -> list[Product]:
             products += [p for p in beside if any(file.path in members for file in p.files)]
     products.sort(key=lambda product: -len(product.files))  # the most complete copy comes first
     unique = {product.id: product for product in reversed(products)}
-    return sorted(unique.values(), key=lambda product: (product.datetime, product.id))
+    _require_none_packed_twice(listed, tuple(unique))
+    return sorted(_latest(unique.values()), key=lambda product: (product.datetime, product.id))
 
 
 def is_product_raster(name: str) -> bool:
@@ -48,6 +51,24 @@ def is_product_file(name: str) -> bool:
     """Return whether a file is named like a product's metadata, or is a zip or tar."""
     is_metadata = any(maker.METADATA_NAME.fullmatch(name) for maker in (landsat, hls))
     return is_metadata or name in SAFE_FILES or bool(PACKED_NAME.search(name))
+
+
+def _latest(products: Collection[Product]) -> list[Product]:
+    """Leave out earlier processings, which would fill the latest one's clouds with their own."""
+    in_order = sorted(products, key=lambda product: product.processing)
+    latest = {(p.sensor, p.level, p.tile, p.day): p.processing for p in in_order}
+    return [p for p in products if p.processing == latest[p.sensor, p.level, p.tile, p.day]]
+
+
+def _require_none_packed_twice(files: Iterable[ProductFile], found_ids: tuple[str, ...]) -> None:
+    """Raise if a product's zip or tar is only inside another, as in some bulk orders."""
+    for file in files:
+        is_packed = file.member and PRODUCT_NAME.match(file.name) and PACKED_NAME.search(file.name)
+        if is_packed and not file.name.startswith(found_ids):
+            raise InputError(
+                f"{file.name} is packed again in {file.container}. Unpack that; the products in "
+                "it can stay packed."
+            )
 
 
 def _safe_around(path: Path) -> Path | None:

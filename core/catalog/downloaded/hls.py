@@ -9,11 +9,11 @@ from typing import Any
 from ..quality import FMASK
 from ..scaling import Scaling
 from ..sensors import HLS
-from .listing import ProductFile
+from .listing import COPY_NUMBER, ProductFile
 from .product import Product, ProductBand, is_product
 
 GRANULE_ID = r"(?P<id>HLS\.[LS]30\.T\d\d[A-Z]{3}\.\d{7}T\d{6}\.v2\.\d+)"
-RASTER_NAME = re.compile(GRANULE_ID + r"\.(?P<code>B\d\d|B8A|Fmask)\.(?i:tiff?)")
+RASTER_NAME = re.compile(GRANULE_ID + rf"\.(?P<code>B\d\d|B8A|Fmask){COPY_NUMBER}\.(?i:tiff?)")
 METADATA_NAME = re.compile(GRANULE_ID + r"\.cmr\.xml")
 
 

@@ -12,15 +12,24 @@ from typing import Any
 from ..quality import QA_PIXEL
 from ..scaling import Scaling
 from ..sensors import LANDSAT, OLI_BAND_NUMBERS, TM_BAND_NUMBERS
-from .listing import ProductFile
+from .listing import COPY_NUMBER, ProductFile
 from .product import Product, ProductBand, is_product
 
 PRODUCT_ID = (
     r"(?P<id>L[CETO]0(?P<satellite>[4-9])_(?P<kind>L[12][A-Z]{2}|CU|AK|HI)_(?P<tile>\d{6})_"
-    r"(?P<day>\d{8})_\d{8}_02(?:_(?P<category>T[12]|RT))?)"
+    r"(?P<day>\d{8})_(?P<processed>\d{8})_02(?:_(?P<category>T[12]|RT))?)"
 )
-RASTER_NAME = re.compile(PRODUCT_ID + r"_(?P<code>(?:SR_|TOA_)?B\d|QA_PIXEL|QA_RADSAT)\.(?i:tiff?)")
-METADATA_NAME = re.compile(PRODUCT_ID + r"(?:_MTL)?\.(?:txt|xml|json)")
+RASTER_NAME = re.compile(
+    PRODUCT_ID + rf"_(?P<code>(?:SR_|TOA_)?B\d|QA_PIXEL|QA_RADSAT){COPY_NUMBER}\.(?i:tiff?)"
+)
+METADATA_NAME = re.compile(PRODUCT_ID + rf"(?:_MTL)?{COPY_NUMBER}\.(?:txt|xml|json)")
+# The group and the keys of a band's factors in the metadata, by the prefix of its code.
+FACTORS = {
+    "": ("LEVEL1_RADIOMETRIC_RESCALING", "REFLECTANCE_{}_BAND_{}"),
+    "SR_": ("LEVEL2_SURFACE_REFLECTANCE_PARAMETERS", "REFLECTANCE_{}_BAND_{}"),
+    "TOA_": ("ARD_TOA_REFLECTANCE_PARAMETERS", "{}_TOA_BAND_{}"),
+}
+ARD_SURFACE_FACTORS = "ARD_SURFACE_REFLECTANCE_PARAMETERS", "{}_SR_BAND_{}"
 
 Groups = dict[str, dict[str, str]]  # the metadata's values, by group and key
 
@@ -68,6 +77,7 @@ def _product(
         level=2 if prefix == "SR_" else 1,
         tile=name["tile"] if name["category"] else f"{name['kind']}_{name['tile']}",
         datetime=f"{day[:4]}-{day[4:6]}-{day[6:]}T{time}",
+        processing=name["processed"],
         bands=bands,
         quality=QA_PIXEL,
         quality_file=rasters.get("QA_PIXEL"),
@@ -90,20 +100,16 @@ def _properties(name: re.Match[str]) -> dict[str, Any]:
 
 def _scaling(groups: Groups, prefix: str, number: int) -> Scaling | None:
     """Return a band's scaling. A Level-2 MTL repeats the keys of Level 1, so the group matters."""
-    if not groups:  # only a Level-1 scene has factors of its own
+    group, key = FACTORS[prefix]
+    if prefix == "SR_" and group not in groups:
+        group, key = ARD_SURFACE_FACTORS
+    if group not in groups:  # only a Level-1 scene has factors of its own
         return Scaling(LANDSAT.scale, LANDSAT.offset) if prefix else None
-    divisor, key = 1.0, f"REFLECTANCE_{{}}_BAND_{number}"
-    if "ARD_PROCESSING_RECORD" in groups:
-        level = "SURFACE" if prefix == "SR_" else "TOA"
-        group, key = f"ARD_{level}_REFLECTANCE_PARAMETERS", f"{{}}_{prefix}BAND_{number}"
-    elif prefix:
-        group = "LEVEL2_SURFACE_REFLECTANCE_PARAMETERS"
-    else:
-        group = "LEVEL1_RADIOMETRIC_RESCALING"
-        divisor = math.sin(math.radians(float(groups["IMAGE_ATTRIBUTES"]["SUN_ELEVATION"])))
-        if divisor <= 0:
-            raise ValueError("a night scene has no reflectance")
-    return Scaling(*(float(groups[group][key.format(term)]) / divisor for term in ("MULT", "ADD")))
+    scale, offset = (float(groups[group][key.format(term, number)]) for term in ("MULT", "ADD"))
+    if prefix:
+        return Scaling(scale, offset)
+    sine = math.sin(math.radians(float(groups["IMAGE_ATTRIBUTES"]["SUN_ELEVATION"])))
+    return Scaling(scale / sine, offset / sine) if sine > 0 else None
 
 
 def _read_groups(file: ProductFile) -> Groups:

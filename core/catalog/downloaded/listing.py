@@ -7,7 +7,7 @@ import xml.etree.ElementTree as ET
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +17,8 @@ from ...errors import InputError
 PACKED_NAME = re.compile(r"\.(zip|tar|tgz|tar\.gz)$", re.IGNORECASE)
 UNFINISHED_NAME = re.compile(r"\.(part|partial|crdownload|incomplete|download)$", re.IGNORECASE)
 PRODUCT_NAME = re.compile(r"S2[A-D]_MSIL|L[CETO]0\d_|HLS\.[LS]30\.")
+COPY_NUMBER = r"(?: ?\(\d+\))?"  # what a browser adds to the name of a second download
+HEAD_BYTES = 4096  # a zip or tar starts with the names of its first members
 MAX_DEPTH = 9  # the bands of a SAFE lie four folders down, and unzipping adds more
 MAX_FILES = 200_000  # enough for 2,000 unpacked SAFEs
 MAX_METADATA_BYTES = 20_000_000
@@ -76,15 +78,24 @@ def list_files(path: Path) -> list[ProductFile]:
     for count, file in enumerate(_walk(path)):
         if count == MAX_FILES:
             raise InputError(f"{path} holds over {MAX_FILES:,} files. Choose a folder inside it.")
-        is_product = PRODUCT_NAME.match(file.name)
-        if is_product and UNFINISHED_NAME.search(file.name):
+        if PRODUCT_NAME.match(file.name) and UNFINISHED_NAME.search(file.name):
             raise InputError(f"{file} is an unfinished download. Finish it, or remove it.")
         try:
             files += list_files(file) if PACKED_NAME.search(file.name) else [ProductFile(file)]
         except InputError:
-            if is_product:  # a folder of downloads may hold any other zip
+            if is_packed_product(file):  # a folder of downloads may hold any other zip
                 raise
     return files
+
+
+def is_packed_product(path: Path) -> bool:
+    """Return whether a file is a product's zip or tar, even if it is renamed and truncated."""
+    if not PACKED_NAME.search(path.name):
+        return False
+    head = b""
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(HEAD_BYTES)
+    return bool(PRODUCT_NAME.match(path.name) or PRODUCT_NAME.search(head.decode("latin-1")))
 
 
 def _walk(root: Path) -> Iterator[Path]:

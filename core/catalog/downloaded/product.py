@@ -29,6 +29,7 @@ class Product:
     level: int  # 1 is at the top of the atmosphere, and 2 at the surface
     tile: str  # the same for all dates of one place
     datetime: str
+    processing: str = ""  # greater for a later processing of the same acquisition
     bands: dict[str, ProductBand]  # those that were downloaded, by common name
     quality: Quality
     quality_file: ProductFile | None
@@ -64,6 +65,8 @@ class Product:
 
     def missing_metadata_message(self, offset_key: str) -> str:
         """Return the error for bands without a scaling. `offset_key` is the setting for one."""
+        if self.metadata_file:
+            return f"{self.id} has no reflectance: it was taken at night."
         if not self.sensor.has_baselines:
             return f"{self.id} lacks its MTL file, which has the scales of its bands. Download it."
         return (

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from ..quality import SCL, Quality
 from ..scaling import ESA_OFFSET, FIRST_BASELINE_WITH_OFFSET, Scaling
 from ..sensors import SENTINEL2
-from .listing import ProductFile
+from .listing import COPY_NUMBER, ProductFile
 from .product import Product, ProductBand, is_product
 
 METADATA_NAMES = ("MTD_MSIL2A.xml", "MTD_MSIL1C.xml")
 RASTER_NAME = re.compile(
     r"(?:L2A_)?(?P<granule>T\d\d[A-Z]{3}_\d{8}T\d{6})_(?P<code>B\d\d|B8A|SCL)(?:_(?P<metres>\d\d)m)?"
-    r"\.(?i:jp2|tiff?)"
+    rf"{COPY_NUMBER}\.(?i:jp2|tiff?)"
 )
 PRODUCT_ID = re.compile(r"S2([A-D])_MSIL\w\w_\d{8}T\d{6}_N(\d\d)(\d\d)_R\d{3}_T\w{5}_\d{8}T\d{6}")
 # In the order of the metadata's `band_id`.
@@ -102,6 +102,7 @@ def _product(
         level=metadata.level,
         tile=tile[1] if tile else metadata.id,
         datetime=metadata.datetime,
+        processing=metadata.properties.get("s2:processing_baseline", ""),
         bands=bands,
         quality=SCL if metadata.level == 2 else CLOUD_MASK,
         quality_file=by_code.get("SCL") if metadata.level == 2 else cloud_mask,

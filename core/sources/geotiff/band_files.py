@@ -13,6 +13,7 @@ from rasterio.dtypes import dtype_rev, typename_fwd
 
 from ... import files
 from ...catalog.indices import INDEX_BANDS
+from ...catalog.quality import QUALITY_BANDS
 from ...catalog.sensors import BAND_ALIASES, BANDS
 from ...errors import join_names
 from ...grid import Bools, Grid
@@ -20,7 +21,7 @@ from ...raster.storage import ReadRequest, Storage
 from ...raster.truncation import require_not_truncated
 from .paths import dates_in_name
 
-KNOWN_NAMES = (*BANDS, *BAND_ALIASES, *INDEX_BANDS, "scl", "fmask", "qa_pixel")  # in band order
+KNOWN_NAMES = (*BANDS, *BAND_ALIASES, *INDEX_BANDS, *QUALITY_BANDS)  # in band order
 BAND_NAME = re.compile(
     rf"(?<![a-z\d])((sr_|st_|toa_)?b(and)?_?\d{{1,3}}a?|{'|'.join(KNOWN_NAMES)})(?![a-z\d])",
     re.IGNORECASE,
@@ -46,6 +47,7 @@ class StackedFiles(Storage):
         self._paths = [band.path for band in bands.values()]
         super().__init__(str(Path(self._paths[0]).parent))
         self._vrt = _vrt(bands)
+        self.quality_band = next((name for name in bands if name.lower() in QUALITY_BANDS), None)
         self.nodata_values = [band.nodata for band in bands.values()]
         self.warning = f"The files in {self.name} are read as the bands {join_names(bands, 15)}."
 

@@ -9,7 +9,7 @@ from rasterio.enums import ColorInterp
 from ...catalog.indices import INDEX_BANDS, input_bands
 from ...errors import InputError, RecipeError, join_names
 from ...raster.band_contents import alpha_is_mask
-from ...raster.raster_file import alpha_band_index, band_names
+from ...raster.raster_file import alpha_band_index, band_names, require_single_raster
 from ...raster.storage import Storage
 from .settings import RasterImagery, band_key
 
@@ -47,6 +47,7 @@ class BandSelector:
     def select(self, storage: Storage) -> BandSelection:
         settings = self._settings
         with storage.open() as dataset:
+            require_single_raster(dataset, storage.name, "imagery")
             all_bands, alpha = list(dataset.indexes), alpha_band_index(dataset)
             names = [(text or "").strip().casefold() for text in dataset.descriptions]
             colours = {n: c.name for n, c in enumerate(dataset.colorinterp, 1) if c in COLOURS}

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from ...archive.store import is_archive
 from ...catalog.downloaded.find import find_products, is_product_raster
+from ...catalog.downloaded.listing import is_packed_product
 from ...catalog.downloaded.product import Product, band_number
-from ...catalog.downloaded.sentinel2 import RASTER_NAME, safe_folder
+from ...catalog.downloaded.sentinel2 import METADATA_NAMES, RASTER_NAME, safe_folder
+from ...errors import InputError
 from ...net.urls import is_url, url_basename
 from ...raster.remote.downloads import Downloads
-from ...raster.storage import Storage, containing_file
+from ...raster.storage import INSIDE_ARCHIVE, Storage, containing_file
 from .band_files import stack_band_files
 from .paths import PICTURE_SUFFIXES, expand_path, glob_matches, rasters_in
 
@@ -58,12 +60,16 @@ def find_product_images(pattern: str, output: Path) -> list[ProductImage]:
     path = Path(pattern)
     if match := SAFE_SUBDATASET.fullmatch(pattern):
         return _subdataset_images(pattern, match["metadata"])
+    if INSIDE_ARCHIVE.match(pattern):
+        return _member_images(pattern)
     if is_url(pattern) or is_archive(path):
         return []
     matches = [path] if path.exists() else glob_matches(pattern) or []
     matches = [match for match in matches if output not in (match, *match.parents)]
-    rasters = [file.name for file in rasters_in(matches) if file.suffix not in PICTURE_SUFFIXES]
-    if rasters and not any(map(is_product_raster, rasters)):
+    rasters = [f.name for f in rasters_in(matches) if f.suffix.lower() not in PICTURE_SUFFIXES]
+    if rasters and not any(map(is_product_raster, rasters)) and not any(map(_is_safe, matches)):
+        if path.is_dir():
+            _require_no_product_beside(path, rasters[0])
         return []  # a folder of tiles, whatever its subfolders hold
     chosen = {match for match in matches if is_product_raster(match.name)}
     images = (_chosen_bands(product, chosen) for product in find_products(matches))
@@ -72,8 +78,22 @@ def find_product_images(pattern: str, output: Path) -> list[ProductImage]:
 
 def is_sentinel2_layer(path: str) -> bool:
     """Return whether a raster is bands of a SAFE, which are read as that product."""
-    is_band = RASTER_NAME.fullmatch(Path(path).name) and safe_folder(Path(path))
-    return bool(SAFE_SUBDATASET.fullmatch(path) or is_band)
+    if not RASTER_NAME.fullmatch(Path(path).name):
+        return bool(SAFE_SUBDATASET.fullmatch(path))
+    return bool(INSIDE_ARCHIVE.match(path) or safe_folder(Path(path)))
+
+
+def _is_safe(path: Path) -> bool:
+    return safe_folder(path) == path
+
+
+def _require_no_product_beside(folder: Path, raster: str) -> None:
+    for path in sorted(folder.iterdir()):
+        if is_packed_product(path) or (path.suffix == ".SAFE" and path.is_dir()):
+            raise InputError(
+                f"{folder} holds both the product {path.name} and other rasters, such as {raster}. "
+                f"Choose the product, or for the rasters write {folder / '*'}{Path(raster).suffix}."
+            )
 
 
 def _chosen_bands(product: Product, chosen: set[Path]) -> ProductImage | None:
@@ -88,12 +108,27 @@ def _chosen_bands(product: Product, chosen: set[Path]) -> ProductImage | None:
         name: band._replace(file=file)  # it may be the band at a coarser pixel size
         for name, band in product.bands.items()
         for file in files
-        if re.search(rf"[_.]{band.code}[_.]", file.name)
+        if re.search(rf"[_.]{band.code}[_. (]", file.name)
     }
     codes = tuple(dict.fromkeys(band.code for band in bands.values()))
-    if not codes or (len(codes) == 1 and not is_sentinel2_layer(str(files[0].path))):
+    is_safe = product.sensor.has_baselines and product.metadata_file
+    if not codes or (len(codes) == 1 and not is_safe):
         return None
     return ProductImage(replace(product, bands=bands), codes)
+
+
+def _member_images(name: str) -> list[ProductImage]:
+    """Return the SAFE or band that a /vsizip/ path names, as when QGIS has opened a zip."""
+    if not (is_sentinel2_layer(name) or Path(name).name in METADATA_NAMES):
+        return []
+    for product in find_products(filter(None, [containing_file(name)])):
+        for file in product.files:
+            if name.endswith(file.member.removeprefix(".")):
+                image = _chosen_bands(
+                    product, {file.path} if file != product.metadata_file else set()
+                )
+                return [image] if image else []
+    return []
 
 
 def _subdataset_images(name: str, metadata: str) -> list[ProductImage]:

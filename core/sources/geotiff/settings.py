@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...catalog.indices import INDEX_BANDS, input_bands
 from ...catalog.quality import QUALITY_BANDS
@@ -30,6 +30,9 @@ from ...settings.kinds import (
 from ...settings.secrets import url_without_secrets
 from ..base import MaskedImagery, Probe
 from .paths import expand_path
+
+if TYPE_CHECKING:
+    from ...raster.storage import Storage
 
 SCALED, STORED, NONZERO = "scaled", "stored", "nonzero"
 SENTINEL2_RASTER = re.compile(r"MTD_MSIL\w\w\.xml:|T\d\d[A-Z]{3}_\d{8}T\d{6}_B")
@@ -232,6 +235,12 @@ class RasterImagery(MaskedImagery):
             for band in self.bands or ()
         )
 
+    def with_mask_of(self, storage: Storage) -> RasterImagery:
+        """Make a quality band among band files their mask, unless the recipe says otherwise."""
+        if self.quality or self.values == STORED or not storage.quality_band:
+            return self
+        return replace(self, quality=QualityMask(band=storage.quality_band))
+
     def probe(self, host: Host, output: Path) -> Probe | None:
         """Read the header of the first raster only, since a mosaic can have thousands."""
         from ...raster.raster_file import band_names
@@ -240,12 +249,13 @@ class RasterImagery(MaskedImagery):
 
         if self.values != STORED and find_product_images(self.path[0], output):
             return None
-        with find_rasters(self.path[0], output, Downloads(host))[0].open() as dataset:
+        storage = find_rasters(self.path[0], output, Downloads(host))[0]
+        with storage.open() as dataset:
             file_crs = dataset.crs or dataset.gcps[1]
             declares_scale = (set(dataset.scales), set(dataset.offsets)) != ({1}, {0})
             is_scaled = self.scale or self.offset or (declares_scale and self.values != STORED)
             has_index = any(band in INDEX_BANDS for band in self.bands or ())
-            is_converted = is_scaled or self.quality or has_index
+            is_converted = is_scaled or self.with_mask_of(storage).quality or has_index
             return Probe(
                 self.crs or (file_crs.to_wkt() if file_crs else None),
                 needs_stretch=bool(is_converted or set(dataset.dtypes) != {"uint8"}),

@@ -61,6 +61,7 @@ def open_rasters(settings: RasterImagery, context: OpenContext) -> Source:
 def _open_tiles(
     storages: list[Storage], settings: RasterImagery, context: OpenContext, downloads: Downloads
 ) -> list[Source]:
+    settings = settings.with_mask_of(storages[0])
     selector, selections, files = BandSelector(storages, settings), [], []
     for storage in storages:
         context.host.stop_if_cancelled()

@@ -15,6 +15,7 @@ from ...raster.band_contents import require_data_in_every_band
 from ...raster.sampling import sample_windows
 from ...raster.source import Pixels, Source, combine_masks, none_if_all_valid
 from ..area import Area
+from ..units import unit_notes
 from .settings import MAX_SCL_CLASS
 
 
@@ -65,6 +66,8 @@ class BandStack(Source):
             fingerprint["scl_mask"] = list(mask.quality.cloud)
         elif mask:
             notes["cloud_mask"] = mask.quality.cloud_record()
+        if nodata is not None:  # only reflectance has one, and stored values do not
+            notes |= unit_notes(info.product_id)
         if info.day:
             notes["date"] = info.day
         notes["parts_sha256"] = hashlib.sha256(repr(info.versions).encode()).hexdigest()

@@ -9,6 +9,7 @@ from support import scenes
 from support.comparing import assert_same_dataset, pixels
 from support.fake_providers import SECRET, PlanetaryComputer
 from support.inputs import noise, write_raster, write_vectors
+from support.products import write_safe
 from support.remote import FAULTS, KEY, requested_ranges
 from support.running import (
     all_bytes,
@@ -159,6 +160,15 @@ def test_default_values_are_reflectance_without_cloud_or_defects_in_any_baseline
             del scene.item["assets"]["red"]["raster:bands"]
         patch = first_patch(stac, tmp_path, f"2023-06-0{day}", bands=["red"])
         np.testing.assert_array_equal(patch[0], expected[8:56, 8:56], strict=True)
+
+
+def test_an_item_of_level_2_is_not_joined_with_a_download_of_level_1(stac, tmp_path):
+    uniform_sentinel(stac, "2023-06-05", {}, red=np.full((64, 64), 1300), scl=np.full((64, 64), 4))
+    keys = job(stac, bands=["red"]) | {"region": degree_box(8, 8, 40, 40)}
+    safe = write_safe(tmp_path, level="1C")
+    keys["imagery"] = [keys["imagery"] | {"name": "a"}, {"name": "b", "path": safe}]
+    with pytest.raises(core.PatchmillError, match=r"MSIL1C.* is Level 1 .*L2A is Level 2"):
+        make(tmp_path, **keys)
 
 
 def test_an_unclear_offset_comes_from_another_item_or_is_refused(stac, tmp_path):

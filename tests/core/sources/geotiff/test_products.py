@@ -1,8 +1,10 @@
 """Downloaded products as imagery, against their own metadata and NumPy."""
 
 import math
+import os
 import re
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from rasterio.warp import transform_bounds
 from patchmill import core
 from patchmill.core.catalog.downloaded.find import find_products
 from patchmill.core.sources.geotiff.images import list_images
+from support.inputs import write_raster
 from support.products import (
     CRS,
     LEFT,
@@ -98,7 +101,14 @@ def packed_and_unpacked(safe):
     return safe.parent
 
 
+def with_own_raster(safe):
+    write_band(safe / "clip.tif", np.ones((SIDE, SIDE), "uint8"), 10)
+    return safe
+
+
 SAFE_PATHS = {
+    "with a raster of the user's": with_own_raster,
+    "metadata in the zip": lambda safe: f"/vsizip/{pack(safe, 'zip')}/{safe.name}/MTD_MSIL2A.xml",
     "zip": lambda safe: pack(safe, "zip"),
     "folder with the zip": lambda safe: pack(safe, "zip").parent,
     "glob": lambda safe: pack(safe, "zip").parent / "*.zip",
@@ -126,11 +136,16 @@ def test_bands_by_number_code_and_index(tmp_path, safe):
         cut(tmp_path, safe, bands=["rededge1"])
 
 
-@pytest.mark.parametrize("form", ["product", "subdataset", "band file"])
+@pytest.mark.parametrize("form", ["product", "subdataset", "band file", "zipped band"])
 def test_unchanged_ground_is_the_same_across_baselines(tmp_path, safes, form):
     def path(safe):
-        subdataset = f"SENTINEL2_L2A:{safe}/MTD_MSIL2A.xml:10m:EPSG_32633"
-        return {"product": safe, "subdataset": subdataset}.get(form, next(safe.rglob("*B04*.jp2")))
+        band = next(safe.rglob("*B04*.jp2"))
+        if form == "zipped band":
+            packed = pack(shutil.copytree(safe, tmp_path / safe.name), "zip")
+            return f"/vsizip/{packed}/{band.relative_to(safe.parent)}"
+        relative = os.path.relpath(safe, tmp_path)  # to the recipe
+        subdataset = f"SENTINEL2_L2A:{relative}/MTD_MSIL2A.xml:10m:EPSG_32633"
+        return {"product": safe, "subdataset": subdataset}.get(form, band)
 
     bands = ["red"] if form == "product" else [1]
     old, new = (image(tmp_path, path(safes[age]), bands=bands) for age in ("old", "new"))
@@ -194,6 +209,16 @@ def test_neighbours_are_a_mosaic_and_dates_are_refused(tmp_path, safe, safes):
         cut(tmp_path, safe.parent)
 
 
+def test_only_the_latest_processing_is_read(tmp_path):
+    earlier = LANDSAT.replace("20230711_02_T1", "20230705_02_T2")
+    scene = write_landsat(write_landsat(tmp_path / "scene"), earlier)
+    write_band(scene / f"{earlier}_QA_PIXEL.TIF", np.full((SIDE, SIDE), 21824, "uint16"), 30)
+    assert_close(image(tmp_path, scene, bands=["red"]), landsat(4))
+    latest = write_safe(tmp_path / "safes", "20210705", "05.00")
+    write_safe(tmp_path / "safes", "20210705", "03.01")
+    assert [product.id for product in find_products([latest.parent])] == [latest.stem]
+
+
 @pytest.mark.parametrize("kind", ["folder", "tar", "gztar", "glob"])
 def test_landsat_scene(tmp_path, kind):
     path = write_landsat(tmp_path / "downloads/scene")
@@ -201,6 +226,15 @@ def test_landsat_scene(tmp_path, kind):
     before = all_bytes(tmp_path / "downloads")
     assert_close(image(tmp_path, path), landsat(2, 3, 4, 5, 6, 7))
     assert all_bytes(tmp_path / "downloads") == before
+
+
+def test_renamed_band_files_are_still_masked(tmp_path):
+    scene = write_landsat(tmp_path / "scene")
+    (scene / f"{LANDSAT}_SR_B4.TIF").rename(scene / f"{LANDSAT}_SR_B4 (1).TIF")
+    assert_close(image(tmp_path, scene), landsat(2, 3, 4, 5, 6, 7))
+    for file in list(scene.iterdir()):
+        file.rename(scene / f"clip_{file.name.lower()}")
+    assert_close(image(tmp_path, scene, scale=2.75e-5, offset=-0.2), landsat(*range(1, 8)))
 
 
 def test_saturation_counts_only_in_the_chosen_bands(tmp_path):
@@ -239,6 +273,31 @@ def test_half_downloaded_file_is_named(tmp_path, safe, kind):
         file = file.rename(f"{file}.crdownload")
     with pytest.raises(core.PatchmillError, match=rf"{file.name}.*(truncated|unfinished)"):
         cut(tmp_path, "downloads")
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_renamed_half_download_is_not_passed_over(tmp_path, safe, kind):
+    file = pack(write_landsat(safe.parent / "july"), kind)
+    file.write_bytes(file.read_bytes()[:9000])
+    with pytest.raises(core.PatchmillError, match=rf"july\.{kind}.*truncated"):
+        fetch(tmp_path, safe.parent, "landsat")
+
+
+def test_product_packed_twice_is_named_until_it_is_unpacked(tmp_path, safe):
+    inner = pack(safe, "zip")
+    with zipfile.ZipFile(safe.parent / "order.zip", "w") as outer:
+        outer.write(inner, inner.name)
+    assert_close(image(tmp_path, "downloads", bands=["nir"]), sentinel("B08"))
+    inner.unlink()
+    with pytest.raises(core.PatchmillError, match=r"packed again in .*order\.zip"):
+        cut(tmp_path, "downloads")
+
+
+def test_folder_with_a_product_and_another_raster_is_ambiguous(tmp_path, safe):
+    write_band(pack(safe, "zip").parent / "dem.tif", np.full((SIDE, SIDE), 500, "int16"), 10)
+    with pytest.raises(core.PatchmillError, match=r"both the product S2A.* dem\.tif.*\*\.tif"):
+        cut(tmp_path, "downloads")
+    assert (image(tmp_path, "downloads/*.tif") == 500).all()
 
 
 def test_stretch_for_stored_values_is_refused(tmp_path, safe):
@@ -319,6 +378,31 @@ def test_ard_tile_with_real_metadata(tmp_path, data, prefix):
     assert ("Level-1" in "".join(outcome.warnings)) == (prefix == "TOA_")
 
 
+def test_ard_tile_from_two_tars_with_metadata_that_has_no_factors(tmp_path):
+    tile = "LC08_CU_008004_20230705_20230711_02"
+    for prefix in ("SR", "TOA"):
+        folder = write_landsat(tmp_path / f"downloads/{tile}_{prefix}", tile, f"{prefix}_")
+        (folder / f"{tile}.xml").write_text("<ard_metadata><tile_metadata/></ard_metadata>")
+        pack(folder, "tar")
+    outcome = cut(tmp_path, "downloads", bands=["red"])
+    assert_close(core.open_dataset(outcome.folder)[0]["image"], landsat(4))
+    assert not outcome.warnings
+
+
+def test_real_fmask_masks_a_granule(tmp_path, data):
+    original = next(data.glob("products/hls/HLS.S30*/*Fmask.tif"))
+    granule = shutil.copytree(original.parent, tmp_path / "granule")
+    with rasterio.open(original) as file:
+        fmask, grid = file.read(1), (file.transform, file.crs)
+    red = granule / original.name.replace("Fmask", "B04")
+    write_raster(red, np.full(fmask.shape, 1234, "int16"), *grid, nodata=-9999, compress="lzw")
+    is_masked = (fmask == 255) | (fmask & 0b1111 > 0)
+    assert 0 < is_masked.mean() < 1
+    values = image(tmp_path, granule, len(fmask), bands=["red"])
+    np.testing.assert_array_equal(np.isnan(values[0]), is_masked)
+    assert np.nanmax(values) == pytest.approx(0.1234)
+
+
 def write_ard(folder):
     """Write the top left corner of the tile h008v004."""
     for path in write_landsat(folder, "LC08_CU_008004_20230705_20230711_02").iterdir():
@@ -327,7 +411,7 @@ def write_ard(folder):
     return folder
 
 
-def fetch(folder, products, sensor):
+def fetch(folder, products, sensor, mode="scene", days=("2021-01-01", "2023-12-31")):
     crs, left, top = (ALBERS, ARD_LEFT, ARD_TOP) if sensor == "ard" else (CRS, LEFT, TOP)
     bounds = left + 30, top - 600, left + 450, top - 30
     west, south, east, north = transform_bounds(crs, "EPSG:4326", *bounds)
@@ -337,8 +421,8 @@ def fetch(folder, products, sensor):
         "provider_options": {"path": str(products)},
         "sensors": [{"name": sensor.replace("ard", "landsat")}],
         "aoi": {"upper_left": [west, north], "lower_right": [east, south]},
-        "time": {"start_date": "2021-01-01", "end_date": "2023-12-31"},
-        "temporal_mode": "scene",
+        "time": {"start_date": days[0], "end_date": days[1]},
+        "temporal_mode": mode,
         "output": {"dir": "archive", "bands": ["red", "nir"]},
     }
     (folder / "request.yaml").write_text(str(request))
@@ -368,6 +452,41 @@ def test_local_archive_gives_the_values_of_its_products(tmp_path, safe, safes, s
         assert is_clear.sum() > 50
         assert not is_clear[:, :12].any()
         assert_close(values[is_clear], direct[is_clear])
+
+
+def test_local_composite_and_time_stack(tmp_path):
+    for month, gain in (("06", 0), ("07", 1000), ("08", 4000)):
+        product = LANDSAT.replace("20230705", f"2023{month}05")
+        scene = write_landsat(tmp_path / "downloads" / month, product)
+        write_band(
+            scene / f"{product}_SR_B4.TIF", (ground("B4") + 8000 + gain).astype("uint16"), 30
+        )
+        if month == "06":  # the only date without cloud
+            write_band(
+                scene / f"{product}_QA_PIXEL.TIF", np.full((SIDE, SIDE), 21824, "uint16"), 30
+            )
+        pack(scene, "tar")
+
+    def read(mode, **keys):
+        """Return the archive's red bands, less the first date's, in stored units."""
+        (folder := tmp_path / mode).mkdir()
+        archive = fetch(
+            folder, tmp_path / "downloads", "landsat", mode, ("2023-06-01", "2023-08-31")
+        )
+        dataset = cut(folder, archive, 8, type="archive", bands=["red"], **keys).folder
+        with rasterio.open(write_band(folder / "a.tif", ground("B4").astype("int16"), 30)) as first:
+            for path in sorted(dataset.rglob("*.tif")):
+                with rasterio.open(path) as patch:
+                    window = first.window(*patch.bounds).round_offsets().round_lengths()
+                    red = first.read(1, window=window, boundless=True) + 8000
+                    gains = (patch.read() + 0.2) / 2.75e-5 - red
+                yield from np.rint(gains.reshape(len(gains), -1).T).tolist()
+
+    def distinct(pixels):
+        return {tuple(pixel) for pixel in pixels if np.isfinite(pixel).all()}
+
+    assert distinct(read("annual_composite")) == {(0,), (1000,)}
+    assert (0, 1000, 4000) in distinct(read("scene", step="month"))
 
 
 def test_local_archive_refuses_level_1_and_names_the_sensor(tmp_path, safe, safes):

@@ -139,10 +139,12 @@ def test_stack_of_two_pixel_sizes_with_a_mask_and_a_preview(tmp_path):
     write_raster(tmp_path / "s/B11.tif", STORED[1, :16, :16], double)
     write_raster(tmp_path / "s/SCL.tif", SCL[::2, ::2].astype("uint8"), double)
     write_raster(tmp_path / "s/TCI.tif", noise(shape=(32, 32)))
-    values, names = cut(tmp_path, "s", quality={"band": "scl"})
+    values, names = cut(tmp_path, "s")
     expected = [STORED[0], np.kron(STORED[1, :16, :16], np.ones((2, 2)))]
     np.testing.assert_array_equal(values, np.where(SCL == 9, np.nan, expected))
     assert names == ["B04", "B11"]
+    np.testing.assert_array_equal(cut(tmp_path, "s", mask_clouds=False)[0], expected)
+    assert cut(tmp_path, "s", values="stored")[1] == ["B04", "B11", "SCL"]
 
 
 def test_stack_has_one_missing_value(tmp_path):
