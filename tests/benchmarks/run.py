@@ -20,12 +20,11 @@ import many_sites
 import products
 import tiling
 import updating
-from timing import MAIN, check_equal, median, print_table, size, timed
+from timing import MAIN, OPTIONAL_PACKAGES, check_equal, median, print_table, size, timed
 
 HERE = Path(__file__).resolve().parent
 WORKLOADS = ("seg", "overlap", "multiband", "sparse", "detection", "instance")
 PEER, OURS, PLAIN_ZLIB, QGIS = "mapcv", "patchmill", "without isal", "qgis_process"
-OPTIONAL_PACKAGES = ("pandas", "pyarrow", "boto3")  # pyogrio and rasterio import them if they can
 
 
 def commands(name, recipe):
@@ -136,7 +135,7 @@ def main():
     parser.add_argument("--plain", action="store_true", help="hides pandas, pyarrow and boto3")
     options = parser.parse_args()
     if options.plain and set(options.workloads) & set(fetching.WORKLOADS):
-        parser.error("--plain cannot time fetching, since odc-stac needs pandas")
+        parser.error("odc-stac needs pandas, so fetching has a plain row in place of --plain")
     for package in ("core", "plugin", "processing_provider", "ui"):
         compileall.compile_dir(HERE.parents[1] / package, quiet=1)  # as pip has done for the peers
     with tempfile.TemporaryDirectory() as scratch:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 MAIN = "from patchmill.core.cli.main import main; main()"
+OPTIONAL_PACKAGES = ("pandas", "pyarrow", "boto3")  # pyogrio and rasterio import them if they can
 CHECK = "import sys, pathlib; from support.comparing import assert_same_dataset as same; "
 CHECK += "same(*map(pathlib.Path, sys.argv[1:]))"
 

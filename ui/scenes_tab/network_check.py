@@ -16,7 +16,7 @@ class NetworkCheckButton(QPushButton):
     """Tries the services on a worker thread. A second click cancels."""
 
     def __init__(
-        self, plugin: PluginContext, message: MessageLabel, catalogue: Callable[[], str]
+        self, plugin: PluginContext, message: MessageLabel, catalogue: Callable[[], str | None]
     ) -> None:
         """If `catalogue` returns an address, only that catalogue is tried."""
         super().__init__()
@@ -30,7 +30,7 @@ class NetworkCheckButton(QPushButton):
             self._worker.cancel()
             self._show("", HINT)
             return
-        host, url = self._worker.new_host(), self._catalogue().strip()
+        host, url = self._worker.new_host(), (self._catalogue() or "").strip()
         host.capture_network(None)
         self._worker.submit(
             lambda: check_services(host, [url] if url else []),

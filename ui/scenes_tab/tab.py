@@ -110,7 +110,7 @@ class ScenesTab(QWidget):
         self.list.setMinimumHeight(7 * self.fontMetrics().height())
         page, footer = QWidget(), QWidget()
         self.check_button = NetworkCheckButton(
-            self._plugin, self.message, lambda: self.form["catalogue"]
+            self._plugin, self.message, lambda: self.form.value_if_shown("catalogue")
         )
         search_row = row(self.tick_all, self.tick_none, None, self.check_button, self.search_button)
         parts = self.query.rows, self.query.more_group, search_row, self.list, rows

@@ -4,6 +4,7 @@ import pytest
 from qgis.core import QgsCoordinateReferenceSystem, QgsRectangle
 
 from patchmill.core.inspect import services
+from patchmill.core.net.client import HttpRequest
 from support.analyst import until
 from support.scenes import CRS
 from support.server import Response
@@ -31,6 +32,23 @@ def test_check_network_says_what_is_wrong_and_can_be_stopped(analyst, tab, stac)
         analyst.click(tab.check_button)
         analyst.settle()
         assert expected in tab.message.message
+
+
+def test_without_a_catalogue_the_built_in_services_are_tried(analyst, stac, monkeypatch):
+    def trial(path):
+        return lambda client: client.send(HttpRequest(f"{stac.url}/{path}"))
+
+    stac.fail("A", Response(200))
+    stac.fail("", Response(503))
+    monkeypatch.setattr(services, "built_in_trials", lambda: {name: trial(name) for name in "ABCD"})
+    analyst.go_to(analyst.scenes)
+    analyst.click(analyst.scenes.check_button)
+    analyst.settle()
+    assert analyst.scenes.message.message.splitlines() == [
+        *(f"{name}: FAILED: {stac.url}/{name} answered HTTP 503." for name in "BC"),
+        "Also failed: D.",
+        "Answered: A.",
+    ]
 
 
 def test_a_wait_is_shown_and_can_be_cancelled(analyst, tab, stac):
