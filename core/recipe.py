@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -108,7 +109,7 @@ class Recipe:
                 "per band, join them first (gdalbuildvrt -separate)."
             )
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return self.writer.staging_dir.resolve()
 

@@ -158,6 +158,15 @@ CHECK_NETWORK = (
     + " tests the connection."
 )
 YOLO_EXPORT = remedy(cli="`patchmill export --format yolo-seg`", algorithm="An export as yolo-seg")
+FILES_AS_SITES = remedy(
+    cli="`sites: files`",
+    recipe_algorithm="`sites: files`",
+    algorithm="FILES_AS=sites",
+    dock="the choice 'Each file is a site'",
+)
+FEATURES_AS_SITES = setting_name(
+    "sites.path", parameter="SITES", dock="sites, with 'Each feature is a site'"
+)
 CLASSES_SETTING = setting_name("labels.classes", parameter="CLASSES", dock="the class table")
 LINE_WIDTH = setting_name("labels.buffer.line", parameter="LINE_WIDTH", dock="'Line width'")
 POINT_DIAMETER = setting_name(

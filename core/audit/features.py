@@ -17,13 +17,14 @@ from ..host import Host
 from ..labels.rasterize import LabelShapes, rasterize_windows
 from ..splits.features import vector_label_keys
 from ..tasks.clipping import SNAP_PIXELS, clip_to_valid_pixels, to_snapped_pixels
-from ..vector.geometry import keep_polygons
+from ..vector.geometry import keep_polygons, window_polygon
 from .findings import AuditedDataset, Finding, FindingKind
 from .label_snapshot import LabelSnapshot
 
 DUPLICATE_IOU, CONFLICT_IOU = 0.9, 0.5  # intersection over union
 # Shares of the smaller feature's area that the other feature covers.
 CONFLICT_SHARE, NESTED_SHARE, HIDDEN_SHARE = 0.1, 0.9, 0.999
+GRAZING_SHARE = 0.25  # of a feature's area; a feature at a corner of four sites has more in one
 # Why a feature is in no patch.
 NO_PIXEL_CENTRE = "covers no pixel's centre"
 OVER_NO_DATA = "lies over missing imagery"
@@ -110,7 +111,7 @@ def _lost_features(dataset: AuditedDataset, labels: LabelSnapshot, host: Host) -
         to_check = to_check & ~_certainly_burned(dataset, labels, patches_by_feature)
     for row in np.flatnonzero(to_check).tolist():
         host.stop_if_cancelled()
-        if row + 1 in labelled_ids:
+        if row + 1 in labelled_ids or _is_mostly_off_grid(labels, row):
             continue
         cause: str | None = BARELY_VISIBLE
         if row + 1 not in omitted_ids:
@@ -118,6 +119,12 @@ def _lost_features(dataset: AuditedDataset, labels: LabelSnapshot, host: Host) -
         if cause or are_objects:  # an object that has pixels but no label was too small
             message = f"{labels.describe(row)} {cause or NO_PIXEL_CENTRE}."
             yield Finding(FindingKind.LOST_FEATURE, message, shape=labels.repaired[row])
+
+
+def _is_mostly_off_grid(labels: LabelSnapshot, row: int) -> bool:
+    """Return whether a feature only grazes the dataset. It may be whole in a neighbouring site."""
+    shape, outline = labels.repaired[row], window_polygon(labels.grid, labels.grid.window)
+    return bool(shapely.intersection(shape, outline).area < GRAZING_SHARE * shape.area)
 
 
 def _unlabelled_objects(

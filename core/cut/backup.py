@@ -102,6 +102,8 @@ def _entries_with_changed_mask(old: Manifest, entries: list[Entry]) -> Iterator[
 
 def _edited_snapshots(old: Manifest, stems: Iterable[str]) -> Iterator[str]:
     """Yield the edited snapshots, and their SQLite logs, which may hold the latest edits."""
+    if not old.path(SNAPSHOT_FOLDER).exists():
+        return
     for name in (f"{SNAPSHOT_FOLDER}/{stem}.gpkg" for stem in stems):
         logs = [log for log in (f"{name}-wal", f"{name}-journal") if _has_content(old, log)]
         if _has_content(old, name) and (logs or not is_unmodified(old.path(name))):

@@ -106,11 +106,17 @@ def _label_rasters(recipe: Recipe) -> list[str]:
 
 def _vector_refs(recipe: Recipe) -> list[VectorRef]:
     """Return the vector inputs, except those in the dataset's snapshot, which the run writes."""
+    if recipe.site:  # the job reads them once for all sites, and watches them itself
+        return []
     refs: list[object] = [recipe.region and recipe.region.path, recipe.split and recipe.split.path]
     for block in recipe.label_blocks.values():
         refs += [block.annotated_area, *(layer.path for layer in getattr(block, "layers", ()))]
     snapshot = recipe.folder / SNAPSHOT_FOLDER
     return [ref for ref in refs if isinstance(ref, VectorRef) and ref.path.parent != snapshot]
+
+
+def stat_vector_file(path: Path) -> FileStats:
+    return _stat_files(_with_sidecars(path))
 
 
 def _with_sidecars(path: Path) -> list[str]:

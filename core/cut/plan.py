@@ -40,6 +40,8 @@ from .positions import assign_regions, sample_positions
 from .recorded_transform import dump_transform
 from .splitting import read_split_polygons, split_request
 
+OUTSIDE_AREA = "It lies outside the area."  # why a site gets no patches
+
 
 @dataclass(frozen=True)
 class DatasetPlan:
@@ -304,6 +306,8 @@ def _check_image_pair(recipe: Recipe, imagery: list[AlignedSource], report: Repo
 
 def _no_positions_message(recipe: Recipe, grid: Grid, report: Report) -> str:
     size = recipe.sampler.patch_size
+    if report.total("patches") and recipe.site:
+        return OUTSIDE_AREA
     if report.total("patches"):
         return "\n".join(["No patch overlaps the area's polygons.", *report.lines("patches")])
     if min(grid.window.shape) < size and recipe.sampler.edge_strategy == "drop":

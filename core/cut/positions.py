@@ -11,6 +11,7 @@ from ..errors import RecipeError
 from ..grid import Array, Grid
 from ..host import Host
 from ..labels.rasterize import LabelShapes
+from ..remedies import FEATURES_AS_SITES, FILES_AS_SITES
 from ..report import Report
 
 MAX_POSITIONS = 3_000_000
@@ -106,7 +107,9 @@ def _check_count(count: int) -> None:
     if count > MAX_POSITIONS:
         raise RecipeError(
             f"This would be {count:,} patches, and the limit is {MAX_POSITIONS:,}. Use a larger "
-            "patch size or stride, a smaller area, or a coarser grid.resolution (in metres)."
+            "patch size or stride, a smaller area, or a coarser grid.resolution (in metres). "
+            "If the images lie apart, cut each on its own with " + FILES_AS_SITES + "; if the "
+            "area's polygons do, give them as " + FEATURES_AS_SITES + "."
         )
 
 

@@ -47,7 +47,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         if settings.multipart == "separate":
             for layer in self.layers:
                 layer.separate_parts()
-        self._file_hashes = DaemonPool(1, idle_seconds=0).submit(self._hash_files)
+        hasher = DaemonPool(1, idle_seconds=0)
+        self._file_hashes = hasher.submit(self._hash_files) if self._is_from_files else None
         self.attribution = attribution_for(
             [layer.features for layer in self.layers], settings.credit
         )
@@ -364,13 +365,13 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def _hash_files(self) -> list[str]:
         paths = [layer.path.path for layer in self.settings.layers]
-        if not (self._is_from_files and all(map(Path.is_file, paths))):
+        if not all(map(Path.is_file, paths)):
             return []
         return [files.vector_sha256(path) for path in paths]
 
     def _sha256(self) -> str:
         """Return the hash of the source files, or of the features if they are not from files."""
-        if not (hashes := self._file_hashes.result()):
+        if not (hashes := self._file_hashes and self._file_hashes.result()):
             return self._snapshot.digest
         if not self.settings.files:
             return hashes[0]

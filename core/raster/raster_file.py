@@ -4,6 +4,7 @@ import hashlib
 import math
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,8 @@ class RasterFile(Source):
         self.name, self._overview = storage.name, overview
         if storage.warning:
             report.warn(storage.warning)
-        with storage.open() as dataset:
+        with ExitStack() as stack:
+            dataset = stack.enter_context(storage.open())
             require_single_raster(dataset, self.name, key)
             if overview and overview > (count := len(dataset.overviews(1))):
                 raise InputError(
@@ -72,7 +74,8 @@ class RasterFile(Source):
             require_not_truncated(dataset, storage)
             attribution = dataset.tags().get("TIFFTAG_COPYRIGHT") if storage.is_remote else None
             (gcps, gcp_crs), full_shape = dataset.gcps, dataset.shape
-        with storage.open(overview) as dataset:
+            if overview:
+                dataset = stack.enter_context(storage.open(overview))
             self._bands = list(bands or dataset.indexes)
             if (highest := max(self._bands)) > dataset.count:
                 raise InputError(

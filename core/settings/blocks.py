@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +83,11 @@ def values_of(block: Any) -> dict[str, Any]:
 
 
 def _fields(block: Any) -> dict[str, dataclasses.Field[Any]]:
+    return _class_fields(block if isinstance(block, type) else type(block))
+
+
+@cache
+def _class_fields(block: Any) -> dict[str, dataclasses.Field[Any]]:
     return {f.name.rstrip("_"): f for f in dataclasses.fields(block) if "setting" in f.metadata}
 
 

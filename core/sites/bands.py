@@ -10,6 +10,7 @@ from itertools import chain
 from statistics import mode
 from typing import Any
 
+from ..catalog.sensors import TOP_OF_ATMOSPHERE
 from ..cut.plan import OpenImagery
 from ..errors import InputError, join_names, pluralize
 from ..grid import Array
@@ -21,7 +22,6 @@ from ..recipe import Recipe
 from ..remedies import setting_name
 from ..sources.aligned import apply_stretch, stretch_groups
 from ..sources.base import Imagery
-from ..sources.units import TOP_OF_ATMOSPHERE
 from .layers import SiteHost
 from .site_job import SiteJob, for_each_site
 
@@ -71,7 +71,7 @@ def _describe(profile: Profile) -> str:
     if units != {"scale 1 and offset 0"}:
         text += f" with {join_names(sorted(units))}"
     is_level_1 = profile.notes.get("archive", profile.notes).get("unit") == TOP_OF_ATMOSPHERE
-    return text + " at Level 1" * is_level_1
+    return f"{text} at Level 1" if is_level_1 else text
 
 
 def _matching_block(block: Imagery, profile: Profile, expected: Profile, site: str) -> Imagery:

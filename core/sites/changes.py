@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from ..cut.changes import changed_inputs
@@ -50,6 +51,20 @@ class SiteChanges:
             if site.old and site.old.complete and changed_inputs(site.old, site_plan)
         ]
         return cls(added, changed, removed)
+
+    def predecessors(self, plan: CollectionPlan) -> dict[str, Manifest]:
+        """Return, by the name of an added site, the removed dataset that had the same grid.
+
+        That is how a renamed file or feature appears.
+        """
+        by_grid = defaultdict(list)
+        for old in filter(None, self.removed.values()):
+            by_grid[old.grid].append(old)
+        added, found = set(self.added), {}
+        for site in plan.sites:
+            if site.name in added and site.run and (olds := by_grid[site.run.plan.grid]):
+                found[site.name] = olds.pop(0)
+        return found
 
     def causes(self) -> list[str]:
         """Return clauses such as "2 sites were added (oslo, bergen)"."""

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from .. import files
 from ..collection.collection import Collection, load_manifests
@@ -21,11 +22,13 @@ from ..cut.generate import ALREADY_COMPLETE, Outcome, make_dataset
 from ..cut.losses import join_with_and
 from ..cut.workers import SharedWorkers
 from ..dataset.collection_manifest import CollectionManifest, FailedSite, SiteEntry
+from ..dataset.decisions import REVIEW_NAME
 from ..dataset.manifest import COLLECTION_NAME, Manifest
-from ..dataset.split_lists import SPLITS
+from ..dataset.split_lists import SPLITS, splits_line
 from ..errors import DatasetError, ServiceError, join_names, pluralize
 from ..parallel.executor import open_executor
 from ..recipe import OVERWRITE
+from ..remedies import RUN_UPDATE
 from ..report import Reason, Report
 from ..sources.aligned import AlignedSource
 from ..summaries.refresh import refresh_collection, warn_of_outdated
@@ -55,19 +58,33 @@ def make_collection(plan: CollectionPlan) -> Outcome:
         listing = replace(plan.old) if plan.old and is_update else CollectionManifest(job=plan.job)
         if not is_update:
             listing.save(folder)
+        predecessors = changes.predecessors(plan)
+        _inherit_decisions(folder, predecessors)
         _cut_sites(plan)
         if single := Manifest.load_if_exists(folder):  # the dataset that the job overwrites
             back_up_unsaved_labels(single, plan.report, folder / NEXT_FOLDER)
             _remove(single, plan.report)
         save_recipe(plan, transform)
-        collection = _publish(plan, listing)
+        collection = _publish(plan, listing, predecessors)
         _remove_unlisted(plan, listing)
     plan.report.warnings += refresh_collection(folder)
+    if names := plan.layers.changed_files():
+        plan.report.warn(
+            f"{join_names(names)} changed during the run. {folder} was made from the earlier "
+            "version. To update it, " + RUN_UPDATE
+        )
     summary = ""
     if is_update and (causes := changes.causes()):
         summary = f"{join_with_and(causes)}."
         warn_of_outdated(folder, plan.report)
     return _summarize(plan, collection, summary, is_unchanged=is_update and listing == plan.old)
+
+
+def _inherit_decisions(folder: Path, predecessors: Mapping[str, Manifest]) -> None:
+    """Give each renamed site the review decisions of its former name. They hold by location."""
+    for name, old in predecessors.items():
+        if (path := old.path(REVIEW_NAME)).exists():
+            files.write_atomic(folder / SITES_FOLDER / name / REVIEW_NAME, path.read_bytes())
 
 
 def _cut_sites(plan: CollectionPlan) -> None:
@@ -91,7 +108,9 @@ def _cut_sites(plan: CollectionPlan) -> None:
     require_a_site(plan.sites)
 
 
-def _publish(plan: CollectionPlan, listing: CollectionManifest) -> Collection:
+def _publish(
+    plan: CollectionPlan, listing: CollectionManifest, predecessors: Mapping[str, Manifest]
+) -> Collection:
     """Split the sites that have a dataset, and save the listing, which completes the run."""
     folder = plan.recipe.folder
     failed = [s for s in plan.sites if s.error and not keeps_old_dataset(s, plan.if_exists)]
@@ -100,10 +119,13 @@ def _publish(plan: CollectionPlan, listing: CollectionManifest) -> Collection:
         del names[site.name]
     # Earlier sites stay first, since they take precedence. `merge` may have added foreign ones.
     entries = [e for e in listing.sites if e.name in names or e.path != f"{SITES_FOLDER}/{e.name}"]
-    listed = {entry.name for entry in entries}
-    listing.sites = entries + [
-        SiteEntry(n, f"{SITES_FOLDER}/{n}") for n in names if n not in listed
-    ]
+    earlier = {entry.name: entry for entry in listing.sites}
+    for name in (name for name in names if name not in earlier):
+        entry = SiteEntry(name, f"{SITES_FOLDER}/{name}")
+        if name in predecessors and (old := earlier.get(predecessors[name].folder.name)):
+            entry = replace(entry, split=old.split, fold=old.fold)
+        entries.append(entry)
+    listing.sites = entries
     listing.failed = [FailedSite(s.name, str(s.error), as_ring(s.outline)) for s in failed]
     manifests = load_manifests(folder, listing.sites, SiteHost(plan.host))
     # The sites have the job's IDs, in which a renamed class keeps its own.
@@ -165,6 +187,8 @@ def _summarize(
     is_complete = is_unchanged and all(ALREADY_COMPLETE in o.lines[0] for o in outcomes.values())
     size = f"{pluralize(patches, 'patch')} from {pluralize(sites, 'site')} in {folder}"
     lines = [*filter(None, [summary]), size + ALREADY_COMPLETE * is_complete]
+    if collection.is_split:
+        lines.append(splits_line(counts))
     if classes := collection.sites[0].target.class_map:
         lines.append("Classes: " + join_names(f"{name} = {n}" for name, n in classes.items()))
     return Outcome(

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from .. import crs
 from ..cut.pinning import pin_class_ids
 from ..cut.plan import DatasetPlan, OpenImagery
 from ..dataset.header import ClassRecord
@@ -45,7 +47,7 @@ def share_classes(
     opened = {site: site.opened for site in sites if site.opened and not site.error}
     recipe = pin_class_ids(recipe, {key: ClassRecord(table) for key, table in earlier.items()})
     # A layer's classes do not depend on the imagery, so one pixel is enough to number them.
-    context = _detached(next(iter(opened.values()))).label_context(recipe, cache)
+    context = _detached(typical_imagery(sites)).label_context(recipe, cache)
     context = replace(context, grid=context.grid.crop(Window.from_shape((1, 1))), area=None)
     with error_subject("labels"):
         label_sets = read_label_sets(recipe.label_blocks, context, allow_empty=True)
@@ -68,6 +70,13 @@ def share_classes(
         **earlier,
         **{key: {"ids": t.ids, "class_map": t.class_map} for key, t in tables.items()},
     }
+
+
+def typical_imagery(sites: Sequence[SiteJob]) -> OpenImagery:
+    """Return the imagery of a site in the commonest CRS that is tied to the Earth, if any is."""
+    opened = [site.opened for site in sites if site.opened and not site.error]
+    counts = Counter(item.grid.crs for item in opened)
+    return max(opened, key=lambda item: (crs.is_on_earth(item.grid.crs), counts[item.grid.crs]))
 
 
 def _detached(opened: OpenImagery) -> OpenImagery:

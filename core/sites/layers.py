@@ -14,7 +14,9 @@ import numpy as np
 import shapely
 
 from .. import crs
+from ..cut.inputs import FileStats, stat_vector_file
 from ..cut.plan import OpenImagery
+from ..errors import InputError
 from ..grid import Array
 from ..host import Features, Host, LayerRenderer, NetworkSettings, ProjectTransforms, VectorRef
 from ..labels.classes import normalise, sort_key
@@ -109,11 +111,27 @@ class LayerCache(SiteHost):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self.layers: dict[tuple[VectorRef, tuple[str, ...]], CachedLayer] = {}
+        self._stats: dict[tuple[VectorRef, tuple[str, ...]], FileStats] = {}
 
     def layer(self, ref: VectorRef, fields: Sequence[str]) -> CachedLayer:
         if (key := (ref, tuple(fields))) not in self.layers:
+            self._stats[key] = stat_vector_file(ref.path)
             self.layers[key] = CachedLayer(read_features(ref, fields, self._host))
         return self.layers[key]
+
+    def changed_files(self) -> list[str]:
+        """Return the names of the files whose features are no longer those that were read."""
+        touched = (key for key in self.layers if self._stats[key] != stat_vector_file(key[0].path))
+        return sorted({ref.path.name for ref, fields in touched if self._differs(ref, fields)})
+
+    def _differs(self, ref: VectorRef, fields: tuple[str, ...]) -> bool:
+        before = self.layers[ref, fields].features
+        try:
+            now = read_features(ref, fields, self._host)
+        except InputError:  # the file is partly written or was deleted
+            return True
+        # Compared as text, since NaN differs from itself.
+        return list(now.wkb) != list(before.wkb) or repr(now.columns) != repr(before.columns)
 
     def read_features(self, ref: VectorRef, fields: Sequence[str]) -> Features:
         return self.layer(ref, fields).features

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ..cut.changes import changed_inputs, fits_update
 from ..cut.fingerprints import new_manifest
 from ..cut.generate import PreparedRun, require_readable_by_workers
 from ..cut.inputs import InputFiles
 from ..cut.pinning import pin_stac_layers
-from ..cut.plan import DatasetPlan, finish_plan, open_area_and_imagery
+from ..cut.plan import OUTSIDE_AREA, DatasetPlan, finish_plan, open_area_and_imagery
 from ..cut.planning import can_update, plan_run
 from ..cut.recorded_transform import read_transform
 from ..cut.splitting import read_split_polygons
@@ -69,19 +70,14 @@ def plan_sites(recipe: Recipe, host: Host, if_exists: str | None) -> CollectionP
         site.old = Manifest.load_if_exists(site.recipe.folder)
         if site.old and if_exists != OVERWRITE:
             site.recipe = pin_stac_layers(_with_recorded_transform(site.recipe, site.old), site.old)
-
-    def open_site(site: SiteJob) -> None:
-        unstretched = tuple(replace(block, stretch=None) for block in site.recipe.imagery)
-        site_host = NearbyHost(cache, recipe, None)
-        site.opened = open_area_and_imagery(replace(site.recipe, imagery=unstretched), site_host)
-
+    open_site = partial(_open_site, cache=cache)
     for_each_site(open_site, sites, host, "sites opened")
     require_a_site(sites)
     bands.match_bands(sites, open_site, host)
     stretch = bands.share_stretch(recipe, sites, pinned.stretch, host)
     require_a_site(sites)
     classes = labels.share_classes(recipe, sites, pinned.classes, cache, report)
-    first_opened = next(site.opened for site in sites if site.opened)
+    typical = labels.typical_imagery(sites)
 
     def plan_site(site: SiteJob) -> None:
         site.run = _prepare_site(site, cache, if_exists or RESUME, is_finished=earlier.complete)
@@ -94,7 +90,7 @@ def plan_sites(recipe: Recipe, host: Host, if_exists: str | None) -> CollectionP
         and recipe.label_blocks
         and not (recipe.allow_empty or any(map(labels.has_labels, plans)))
     ):
-        labels.explain_no_labels(recipe, first_opened, cache)
+        labels.explain_no_labels(recipe, typical, cache)
     require_a_site(sites)
     require_readable_by_workers(plans[0], host)
     labels.count_unused_features(plans, cache, report)
@@ -128,6 +124,18 @@ def require_a_site(sites: Sequence[SiteJob]) -> None:
     error = (kinds.pop() if len(kinds) == 1 else InputError)(message)
     error.subject = errors[0].subject
     raise error
+
+
+def _open_site(site: SiteJob, cache: LayerCache) -> None:
+    """Open a site's imagery. It is stretched later, once all sites have been sampled."""
+    unstretched = tuple(replace(block, stretch=None) for block in site.recipe.imagery)
+    recipe = replace(site.recipe, imagery=unstretched)
+    try:
+        site.opened = open_area_and_imagery(recipe, NearbyHost(cache, recipe, None))
+    except InputError as error:
+        if error.subject != "region":
+            raise
+        raise EmptyError(OUTSIDE_AREA if recipe.region else "No imagery lies there.") from None
 
 
 def _with_recorded_transform(recipe: Recipe, old: Manifest) -> Recipe:

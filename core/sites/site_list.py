@@ -1,11 +1,13 @@
 """Listing the sites of a recipe, each with a recipe that cuts it alone."""
 
 import hashlib
+import zlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import PurePath
 
+from ..dataset.settings import Sampler
 from ..dataset.site_names import unique_names
 from ..errors import InputError, RecipeError, error_subject
 from ..host import Host
@@ -78,11 +80,19 @@ def _site_job(recipe: Recipe, name: str, key: str, feature: FeatureSite | None) 
         sites=None,
         site=CurrentSite(name, feature),
         imagery=tuple(map(_share_connections, recipe.imagery)),
+        sampler=_with_own_seed(recipe.sampler, name),
         writer=replace(recipe.writer, staging_dir=recipe.writer.staging_dir / SITES_FOLDER / name),
         split=None,  # the collection is split as a whole
         allow_empty=False,  # a site without patches has failed
     )
     return SiteJob(name, key, own_recipe, feature and feature_outline(feature))
+
+
+def _with_own_seed(sampler: Sampler, name: str) -> Sampler:
+    """Vary the seed by site, or sites of one size would all be sampled at the same pixels."""
+    if sampler.mode != "random" and sampler.background_ratio == 1:
+        return sampler
+    return replace(sampler, random_seed=zlib.crc32(f"{sampler.random_seed} {name}".encode()))
 
 
 def _share_connections(block: Imagery) -> Imagery:

@@ -1,12 +1,16 @@
-"""Time many small files as sites, beside the same pixels as one image and a tenth of the sites."""
+"""Time many small files as sites, beside the same pixels as one image and a tenth of the sites.
+
+Then time how long Review takes to open them.
+"""
 
 import json
 import shutil
+import statistics
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
-
-from timing import MAIN, median, print_table, timed
 
 WORKLOADS = ("sites",)
 FILES, SIDE, COLUMNS, LABELS_PER_FILE = 1000, 512, 10, 40
@@ -15,6 +19,8 @@ ONE_IMAGE, ALL_SITES, FEW_SITES = "one_image", "all_sites", "few_sites"
 
 
 def compare(_names, folder, options):
+    from timing import MAIN, median, print_table, timed  # not on the path inside QGIS
+
     print("Timing sites", file=sys.stderr)
     folder, rows = folder / "sites", max(round(FILES * float(options.scale) / COLUMNS**2), 1)
     count = rows * COLUMNS**2
@@ -33,6 +39,7 @@ def compare(_names, folder, options):
         )
         assert ours == single, f"the {kind} of the sites differ from those of the one image"
     one, few, many = (median(times).seconds for times in runs.values())
+    opening = time_review(folder / ALL_SITES, options.rounds)
     print_table(
         [
             [f"{count:,} sites of {SIDE} pixels take {many:.1f} s", "ratio", "its seconds"],
@@ -40,6 +47,39 @@ def compare(_names, folder, options):
             ["beside a tenth of the sites", f"{many / few:.2f}", f"{few:.2f}"],
         ]
     )
+    rows = (
+        [title, f"{statistics.median(times):.2f}", f"{max(times):.2f}", "3"]
+        for title, times in opening.items()
+    )
+    print_table([[f"Review of {count:,} sites, seconds", "median", "worst", "target"], *rows])
+
+
+def time_review(collection, rounds):
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+    from support.desktop import in_desktop
+
+    with tempfile.TemporaryDirectory() as folder:
+        return in_desktop(__file__, "open_review", Path(folder), collection, rounds, seconds=600)
+
+
+def open_review(analyst, _folder, collection, rounds):
+    """Runs inside QGIS Desktop."""
+    from support.analyst import until
+
+    analyst.open_dock()
+    analyst.go_to(review := analyst.review)
+    in_gallery, on_map = [], []
+    for _ in range(int(rounds.name)):
+        started = time.perf_counter()
+        review.open(collection)
+        until(lambda: review.table is not None and review.browser.gallery.thumbnail(0) is not None)
+        in_gallery.append(time.perf_counter() - started)
+        until(lambda: review.map_layers.footprints is not None)
+        on_map.append(time.perf_counter() - started)
+        analyst.settle()
+        review.close_dataset()
+        analyst.canvas.waitWhileRendering()
+    return {"The gallery shows them": in_gallery, "Their footprints are on the map too": on_map}
 
 
 def write_inputs(folder, count):

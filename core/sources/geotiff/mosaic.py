@@ -22,6 +22,7 @@ from ...raster.raster_file import READ_OPTION_KEYS
 from ...raster.sampling import SAMPLE_SIZE, sample_windows
 from ...raster.source import Profile, Source
 from ...raster.warp import Warped
+from ...remedies import FILES_AS_SITES
 from ...report import Report
 from .paths import dates_in_name
 from .settings import RasterImagery
@@ -66,9 +67,11 @@ class FileMosaic(Mosaic):
             notes=self.profile.notes | ({} if reference is commonest else {"mosaic_grid": "first"}),
         )
         if warped_names:
+            has_one_crs = all(tile.profile.grid.crs == base.crs for tile in tiles)
             report.warn(
                 f"{len(warped_names):,} of the {len(tiles):,} files of {name} are warped onto the "
                 f"grid of {reference.product_id}: {join_names(dict.fromkeys(warped_names), 5)}."
+                + ("" if has_one_crs else " To keep each in its CRS, use " + FILES_AS_SITES + ".")
             )
 
     def require_no_covered_tile(self, indexes: range, host: Host) -> None:
@@ -166,7 +169,7 @@ def _covering_window(tile: Profile, grid: Grid) -> Window:
     if bounds is None or bounds[0] > bounds[2]:
         raise InputError(
             f"{tile.product_id} cannot be projected to {crs.display_name(grid.crs)}, the mosaic's "
-            "CRS. Make a separate dataset from it."
+            "CRS. Cut each file in its own CRS, with " + FILES_AS_SITES + "."
         )
     return grid.window_covering(bounds)
 

@@ -21,8 +21,8 @@ from support.places import (
     write_labels,
     write_places,
 )
-from support.running import all_bytes, make, manifest, patchmill, read_json, write_recipe
-from support.sites import splits_of
+from support.running import all_bytes, make, manifest, mapcv, patchmill, read_json, write_recipe
+from support.sites import run_cli, splits_of
 
 
 def test_each_file_keeps_its_grid_and_all_share_the_classes(tmp_path):
@@ -30,6 +30,7 @@ def test_each_file_keeps_its_grid_and_all_share_the_classes(tmp_path):
     outcome, out = make(tmp_path, **RECIPE), tmp_path / "out"
     assert (outcome.sites, outcome.patches, outcome.failed) == (6, 24, {})
     assert (outcome.skipped, outcome.warnings) == ({}, ())
+    assert "Splits: train 16, val 4, test 4" in outcome.lines
     assert set(splits_by_site(out).values()) == {"train", "val", "test"}
     assert list(out.rglob("recipe.yaml")) == [out / "recipe.yaml"]
     for number, patch in enumerate(map(first_patches(out).get, splits_by_site(out))):
@@ -72,6 +73,52 @@ def test_sites_that_get_nothing_are_named_and_the_others_go_on(tmp_path):
     write_image(tmp_path, 1)
     assert make(tmp_path, **RECIPE).sites == 4
     assert "p5" not in make(tmp_path, "all", **RECIPE, allow_empty=True).failed
+
+
+def test_awkward_files_stop_no_other(tmp_path):
+    write_places(tmp_path)
+    images, values = tmp_path / "images", noise(shape=(SIDE, SIDE))
+    write_raster(images / "a_local.tif", values, place(0)[0], 'LOCAL_CS["x",UNIT["metre",1]]')
+    (images / "p1.tif").rename(images / "p[1] é.tif")
+    (images / "p2.tif").write_bytes((images / "p2.tif").read_bytes()[:6000])
+    data = write_image(tmp_path, 3, compress="deflate").read_bytes()
+    (images / "p3.tif").write_bytes(data[:2000] + b"x" * 4000 + data[6000:])
+    outcome = make(tmp_path, **RECIPE)
+    assert set(splits_by_site(tmp_path / "out")) == {"p0", "p_1_é", "p4", "p5"}
+    reasons = {"a_local": "no conversion", "p2": "truncated", "p3": "damaged"}
+    assert outcome.failed.keys() == reasons.keys()
+    assert all(reasons[name] in reason for name, reason in outcome.failed.items())
+
+
+def test_an_update_removes_the_files_that_a_smaller_area_leaves_out(tmp_path):
+    write_places(tmp_path, 4)
+    make(tmp_path, **RECIPE)
+    shapes = [in_degrees(shapely.box(-9, -9, 99, 99), number) for number in (0, 2)]
+    write_vectors(tmp_path / "area.gpkg", shapes, "EPSG:4326")
+    outcome = make(tmp_path, **RECIPE, region={"path": "area.gpkg"}, update=True)
+    assert (outcome.sites, outcome.failed) == (
+        2,
+        dict.fromkeys(["p1", "p3"], "It lies outside the area."),
+    )
+
+
+def test_each_site_gets_random_positions_of_its_own(tmp_path):
+    write_places(tmp_path, 3)
+    make(tmp_path, **RECIPE, sampler={"mode": "random", "random_count": 3, "patch_size": 16})
+    sites = (manifest(folder)["patches"] for folder in (tmp_path / "out/sites").iterdir())
+    assert len({(entry["row"], entry["col"]) for entries in sites for entry in entries}) == 9
+
+
+def test_a_refused_mosaic_names_sites(tmp_path):
+    keys = {"imagery": "images", "sampler": {"patch_size": 16}}
+    write_image(tmp_path, 0)
+    write_raster(tmp_path / "images/z.tif", noise(), Affine(1, 0, 700_000, 0, -1, 5_000_000))
+    with pytest.raises(core.RecipeError, match=r"This would be.*`sites: files`"):
+        make(tmp_path, **keys)
+    south_pole = "+proj=ortho +lat_0=-90 +lon_0=0 +datum=WGS84"
+    write_raster(tmp_path / "images/a.tif", noise(shape=(400, 400)), place(0)[0], south_pole)
+    with pytest.raises(core.InputError, match=r"cannot be projected.*`sites: files`"):
+        make(tmp_path, **keys)
 
 
 def test_the_run_fails_only_if_all_sites_do(tmp_path):
@@ -141,6 +188,32 @@ def test_every_task(tmp_path, task):
     assert all_bytes(tmp_path / "out") == before
 
 
+@pytest.mark.parametrize("task", ["segmentation", "detection"])
+def test_mapcv_accepts_each_site(tmp_path, task):
+    write_places(tmp_path, 2)
+    make(tmp_path, **RECIPE, task=task)
+    for name in ("p0", "p1"):
+        mapcv("verify", tmp_path / "out/sites" / name, "--deep")
+
+
+def test_the_commands_take_the_result_and_a_rerun_keeps_their_work(tmp_path):
+    write_places(tmp_path)
+    make(tmp_path, **RECIPE, task="detection")
+    out = tmp_path / "out"
+    run_cli("split", out, "--test-ratio", 0.5)
+    run_cli("review", out, "--reject", "p1__patch_0000003.png")
+    splits = splits_of(out)
+    assert list(splits_by_site(out).values()).count("test") == 3
+    for command in ("info", "stats", "card", "audit", "verify"):
+        run_cli(command, out)
+    write_labels(tmp_path, dict.fromkeys(range(6), "shed"))
+    run_cli("generate", out / "recipe.yaml", "--update")
+    assert splits_of(out) == splits
+    assert "| shed | 6 |" in (out / "README.md").read_text()
+    run_cli("export", out, "--format", "voc", "--out", tmp_path / "voc")
+    assert len(list((tmp_path / "voc").rglob("*.xml"))) == len(splits) == 23
+
+
 def test_sites_that_overlap_or_share_a_feature_stay_together(tmp_path):
     for number, left in enumerate([0, 32, 1000, 1064, 2000, 3000, 4000, 5000]):
         transform = place(0)[0] * Affine.translation(left, 0)
@@ -152,6 +225,21 @@ def test_sites_that_overlap_or_share_a_feature_stay_together(tmp_path):
         splits = splits_by_site(tmp_path / "out")
         assert splits["p0"] == splits["p1"] == "train"
         assert splits["p2"] == splits["p3"]
+
+
+@pytest.mark.parametrize("task", ["segmentation", "detection"])
+def test_a_feature_that_grazes_the_next_site_is_not_audited_as_lost(tmp_path, task):
+    for number in (0, 1):
+        transform = place(0)[0] * Affine.translation(SIDE * number, 0)
+        write_raster(
+            tmp_path / f"images/p{number}.tif", noise(shape=(SIDE, SIDE), seed=number), transform
+        )
+    shapes = [box(40, 5, 64.2, 20), box(70, 5, 90, 20), box(99.6, 5, 99.9, 20)]
+    write_vectors(tmp_path / "labels.gpkg", shapes, kind=["shed"] * 3)
+    make(tmp_path, **RECIPE, task=task)
+    printed = run_cli("audit", tmp_path / "out")
+    assert "feature 3" in printed
+    assert "feature 1" not in printed
 
 
 def test_too_few_sites_are_each_divided(tmp_path):

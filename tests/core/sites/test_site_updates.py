@@ -6,13 +6,14 @@ from contextlib import closing
 import pytest
 
 from patchmill import core
+from patchmill.core.errors import CancelledError
 from patchmill.core.host import Host
-from patchmill.core.jobs import pending_changes
+from patchmill.core.jobs import make_dataset, pending_changes, prepare
 from support.child import in_child
 from support.cluster import Cluster
 from support.places import RECIPE, listing, splits_by_site, write_image, write_labels, write_places
-from support.running import all_bytes, make, patchmill, write_recipe
-from support.sites import run_cli
+from support.running import all_bytes, edit_json, make, patchmill, write_recipe
+from support.sites import run_cli, splits_of
 
 
 def stamps(folder):
@@ -49,6 +50,51 @@ def test_an_update_touches_only_the_sites_that_changed_and_loses_no_work(tmp_pat
     write_image(tmp_path, 2)
     make(tmp_path, **RECIPE, update=True)
     assert len(core.open_dataset(out)) == 26
+
+
+def test_a_renamed_file_keeps_its_split_and_its_decisions(tmp_path):
+    write_places(tmp_path)
+    make(tmp_path, **RECIPE)
+    out = tmp_path / "out"
+    run_cli("review", out, "--reject", "p1__patch_0000003.png")
+    swapped = {"train": "test", "test": "val", "val": "train"}
+    edit_json(
+        out / "collection.json",
+        lambda keys: [site.update(split=swapped[site["split"]]) for site in keys["sites"]],
+    )
+    before = splits_of(out)
+    (tmp_path / "images/p1.tif").rename(tmp_path / "images/oslo.tif")
+    make(tmp_path, **RECIPE, update=True)
+    assert splits_of(out) == {name.replace("p1_", "oslo_"): to for name, to in before.items()}
+
+
+def test_labels_that_change_during_a_run_are_reported(tmp_path):
+    kinds = write_places(tmp_path, 3)
+    for name, edit in (("saved", {}), ("edited", {0: "shed"})):
+        run = prepare(core.load_recipe(write_recipe(tmp_path, RECIPE, name)), Host(), "resume")
+        write_labels(tmp_path, kinds | edit)
+        warnings = "".join(make_dataset(run).warnings)
+        assert ("labels.gpkg changed during the run" in warnings) == bool(edit)
+
+
+def test_a_cancelled_run_resumes_with_any_number_of_workers(tmp_path, monkeypatch):
+    class Impatient(Host):
+        def is_cancelled(self):
+            return (out / "sites/p1/manifest.json").exists()
+
+    write_places(tmp_path, 12)
+    out = tmp_path / "out"
+    monkeypatch.setenv("PATCHMILL_WORKERS", "1")
+    make(tmp_path, **RECIPE)
+    expected, recipe = all_bytes(out), core.load_recipe(tmp_path / "out.yaml")
+    shutil.rmtree(out)
+    with pytest.raises(CancelledError):
+        make_dataset(prepare(recipe, Impatient(), "resume"))
+    with pytest.raises(core.DatasetError, match=r"unfinished|not finished"):
+        core.open_dataset(out)
+    monkeypatch.setenv("PATCHMILL_WORKERS", "4")
+    core.generate(recipe)
+    assert all_bytes(out) == expected
 
 
 def test_a_new_site_keeps_the_class_ids_and_the_stretch(tmp_path):
