@@ -16,7 +16,7 @@ Prepared = PreparedRun | Outcome | CollectionPlan
 
 def prepare(recipe: Recipe, host: Host, if_exists: str) -> Prepared:
     """Read a job's inputs, without writing anything."""
-    return (plan_sites if recipe.sites else generate.prepare)(recipe, host, if_exists)
+    return (plan_sites if recipe.has_sites else generate.prepare)(recipe, host, if_exists)
 
 
 def make_dataset(run: Prepared) -> Outcome:
@@ -26,11 +26,11 @@ def make_dataset(run: Prepared) -> Outcome:
 
 def estimate(recipe: Recipe, host: Host) -> Estimate:
     """Plan a fresh build and cut a few of its patches in memory. Nothing is written."""
-    return (estimate_collection if recipe.sites else dataset_estimate.estimate)(recipe, host)
+    return (estimate_collection if recipe.has_sites else dataset_estimate.estimate)(recipe, host)
 
 
 def pending_changes(recipe: Recipe, host: Host) -> list[str]:
     """Return what has changed since a recipe's output was made, such as "the area grew"."""
-    if recipe.sites:
+    if recipe.has_sites:
         return SiteChanges.from_plan(plan_sites(recipe, host, UPDATE)).causes()
     return generate.pending_changes(recipe, host)

@@ -58,7 +58,8 @@ class Recipe:
     sites: FeatureSites | str | None = setting(
         SITES,
         "Makes a collection with a dataset for each site. With `files`, each file of the imagery "
-        "is a site. With a block, each feature of a layer is one.",
+        "is a site. With a block, each feature of a layer is one. Default: the sites of an archive "
+        "that was fetched for some.",
         patchmill_only=True,
     )
     imagery: tuple[Imagery, ...] = required(IMAGERY, "The imagery to cut.")
@@ -96,8 +97,8 @@ class Recipe:
             raise RecipeError("sampler.mode: features needs vector labels.")
         if self.region and isinstance(self.sites, FeatureSites):
             raise RecipeError("the features of sites.path are the areas to cut. Remove region.")
-        has_polygons = self.sites or (self.region and self.region.path)
-        if self.split and self.split.strategy == "region" and not has_polygons:
+        has_polygons = self.region and self.region.path
+        if self.split and self.split.strategy == "region" and not (has_polygons or self.has_sites):
             raise RecipeError("split.strategy: region needs area polygons, as region.path.")
         if self.sampler.background_ratio < 1 and not labels:
             raise RecipeError("sampler.background_ratio needs labels.")
@@ -112,6 +113,11 @@ class Recipe:
     @cached_property
     def folder(self) -> Path:
         return self.writer.staging_dir.resolve()
+
+    @property
+    def has_sites(self) -> bool:
+        """Whether it makes a collection: it has `sites`, or imagery with sites of its own."""
+        return bool(self.sites) or any(block.has_sites for block in self.imagery)
 
     @property
     def task_class(self) -> type[Task]:

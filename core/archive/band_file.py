@@ -35,12 +35,16 @@ MULTIHASH_PREFIXES = {
 }
 
 
+def may_use_ranges(provider: Provider, asset: Asset) -> bool:
+    return provider.supports_ranges and "jp2" not in asset.media_type
+
+
 class BandFile:
     """An asset that is read by byte ranges if possible, and otherwise downloaded."""
 
     def __init__(self, provider: Provider, asset: Asset, nodata: float, scratch: Path) -> None:
         self._file = RemoteFile(_AssetLocation(provider, asset), _parse_checksum(asset), scratch)
-        self._may_use_ranges = provider.supports_ranges and "jp2" not in asset.media_type
+        self._may_use_ranges = may_use_ranges(provider, asset)
         self._nodata = nodata
 
     @property

@@ -13,7 +13,6 @@ from ..catalog import lonlat
 from ..grid import Bools, Window
 from ..raster.features import geometry_mask
 from ..vector.geometry import window_polygon
-from .area import SceneArea
 from .discovery import MatchedScene
 from .grids import ArchiveGrid
 from .remote_bands import FetchContext, open_bands
@@ -38,48 +37,57 @@ def measure(match: MatchedScene, context: FetchContext) -> dict[str, float]:
     if quality is None:
         raise ValueError(f"{match.scene.sensor.name} has no quality band")
     observed = cloudy = 0
-    with open_bands(match, [quality.name], context) as bands:
-        for tiles in grid.strips(bands[quality.name].extent):
-            context.provider.client.stop_if_cancelled()
-            window = Window.union(tiles)
-            inside = _area_mask(grid, window)
-            if inside.any():
-                masks = quality.masks(bands[quality.name].read(window))
-                inside &= ~masks.missing
-                observed += int(np.count_nonzero(inside))
-                cloudy += int(np.count_nonzero(inside & masks.cloud))
+    bands = open_bands(match, [quality.name], context)
+    for tiles in grid.strips(bands[quality.name].extent):
+        context.provider.client.stop_if_cancelled()
+        window = Window.union(tiles)
+        inside = _area_mask(grid, window)
+        if inside.any():
+            masks = quality.masks(bands[quality.name].read(window))
+            inside &= ~masks.missing
+            observed += int(np.count_nonzero(inside))
+            cloudy += int(np.count_nonzero(inside & masks.cloud))
     pixel_km2 = (grid.record["resolutionM"] / 1000) ** 2
     return CloudCover(observed * pixel_km2, 100 * cloudy / max(observed, 1))._asdict()
 
 
-def estimate(match: MatchedScene, area: SceneArea) -> CloudCover:
+def estimate(match: MatchedScene) -> CloudCover:
     """Estimate the cover from the catalogue alone, without reading a file."""
     cloud = match.scene.cloud
     if cloud is None:  # such a scene ranks last, unless the sensor knows no cloud
         cloud = 100 if match.scene.sensor.quality else 0
-    return CloudCover(_covered_km2([match], area), cloud)
+    return CloudCover(_covered_km2([match]), cloud)
 
 
 def beyond_clearest_dates(
-    matches: Iterable[MatchedScene], covers: Mapping[str, CloudCover], area: SceneArea, count: int
+    matches: Iterable[MatchedScene], covers: Mapping[str, CloudCover], count: int
 ) -> list[MatchedScene]:
-    """Return the scenes to drop: all but the clearest dates of each sensor, orbit and period."""
+    """Return all scenes but those of the clearest dates, by site, sensor, orbit and period."""
     dates_by_window: dict[object, dict[date, list[MatchedScene]]] = defaultdict(dict)
     for match in matches:
-        by_date = dates_by_window[match.scene.sensor.name, match.orbit, match.window.label]
-        by_date.setdefault(match.scene.date, []).append(match)
+        key = match.grid.part, match.scene.sensor.name, match.orbit, match.window.label
+        dates_by_window[key].setdefault(match.scene.date, []).append(match)
 
     def clear_km2(same_day: Sequence[MatchedScene]) -> float:
         observed = sum(covers[match.key].observed_km2 for match in same_day)
         clear = sum(covers[match.key].clear_km2 for match in same_day)
-        unique_km2 = min(observed, _covered_km2(same_day, area))  # neighbouring scenes overlap
+        if len(same_day) == 1 and same_day[0].grid.part.site:
+            return clear
+        unique_km2 = min(observed, _covered_km2(same_day))  # neighbouring scenes overlap
         return unique_km2 * clear / observed if observed else 0
 
-    rankings = (sorted(d.values(), key=clear_km2, reverse=True) for d in dates_by_window.values())
+    def rank(same_day: Sequence[MatchedScene]) -> tuple[float, int]:
+        site, day = same_day[0].grid.part.site, same_day[0].scene.date
+        return -clear_km2(same_day), site.days.distance_from_middle(
+            day
+        ) if site and site.days else 0
+
+    rankings = (sorted(d.values(), key=rank) for d in dates_by_window.values())
     return [match for ranking in rankings for day in ranking[count:] for match in day]
 
 
-def _covered_km2(matches: Sequence[MatchedScene], area: SceneArea) -> float:
+def _covered_km2(matches: Sequence[MatchedScene]) -> float:
+    area = matches[0].grid.part
     covered = shapely.union_all([match.scene.footprint or area.shape for match in matches])
     return float(lonlat.to_crs(covered.intersection(area.shape), EQUAL_AREA).area / 1e6)
 

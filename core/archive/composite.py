@@ -6,7 +6,6 @@ A row is one line of the archive's items.jsonl: the record of one scene or compo
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
 from functools import reduce
 from typing import Any
 
@@ -14,17 +13,18 @@ import numpy as np
 
 from ..catalog.scaling import Scaling
 from ..formats.tiled_tiff import TILE_SIZE
-from ..formats.times import parse_utc
 from ..grid import Array, Window
 from ..host import Host
+from ..parallel.progress import Progress
 from ..parallel.threads import parallel_map
 from ..raster.raster_file import RasterFile
 from ..raster.time_series import REDUCERS
 from ..report import Report
 from . import store
-from .discovery import MatchedScene, version_order
+from .discovery import MatchedScene
 from .downloader import UNFINISHED, SceneDownloader, attempt_record
 from .journal import ResultCache
+from .overpasses import by_overpass
 from .product import Product
 from .records import composite_row, source_record
 from .settings import Request
@@ -32,7 +32,6 @@ from .store import EXTENSION_KEY, STATE_FOLDER, Row
 from .writer import EncodedTile, SceneWriter, open_scene_writer
 
 BLOCK_BYTES = 32_000_000  # how much scene data one thread reads at once
-MAX_OVERPASS = timedelta(minutes=45)  # under half an orbit
 
 
 def build_composite(
@@ -49,7 +48,8 @@ def build_composite(
     extents = {
         match: Window.from_list(row[EXTENSION_KEY]["reach"]) for match, row in sources.items()
     }
-    overpasses = _by_overpass(list(sources))
+    matches = {match.scene: match for match in sources}
+    overpasses = [[matches[scene] for scene in scenes] for scenes in by_overpass(matches)]
     band_names = product.composite_input.bands
     tags = {
         "SEASON_YEAR": str(window.season_year),
@@ -100,24 +100,6 @@ def build_composite(
     return writer.record
 
 
-def _by_overpass(matches: Sequence[MatchedScene]) -> list[list[MatchedScene]]:
-    """Group the scenes that one satellite took in one pass, with the latest processing first.
-
-    Neighbouring tiles and rows repeat an observation where they overlap. The date would not do as
-    a key: a pass can span midnight in UTC, and near the poles there are several a day.
-    """
-    times = {match: parse_utc(match.scene.datetime) for match in matches}
-    overpasses: list[list[MatchedScene]] = []
-    latest: dict[str, list[MatchedScene]] = {}  # by platform
-    for match in sorted(matches, key=times.__getitem__):
-        overpass = latest.get(match.scene.platform_key)
-        if not overpass or times[match] - times[overpass[0]] > MAX_OVERPASS:
-            overpasses.append(overpass := [])
-            latest[match.scene.platform_key] = overpass
-        overpass.append(match)
-    return [sorted(o, key=lambda m: version_order(m.scene), reverse=True) for o in overpasses]
-
-
 def _fill_gaps(values: Array, other: Array) -> Array:
     return np.where(np.isnan(values), other, values)
 
@@ -146,30 +128,46 @@ class CompositeDownloader(SceneDownloader):
             if rows[key]["status"] in UNFINISHED:
                 del rows[key]  # all its scenes were filtered out; their own rows say why
         downloads = ResultCache(self.journal.folder / STATE_FOLDER / "sources.jsonl")
+        # The sites' composites of one period are downloaded together, so that they share reads.
+        outdated: dict[object, dict[str, list[MatchedScene]]] = defaultdict(dict)
         for key, sources in windows.items():
             has_all_sources = _source_ids(rows[key]) >= {source.scene.id for source in sources}
             if not (has_all_sources and self.journal.is_on_disk(key)):
-                self._update_composite(key, sources, downloads)
+                first = sources[0]
+                outdated[first.scene.sensor.name, first.orbit, first.window.label][key] = sources
+        for composites in outdated.values():
+            started = time.monotonic()
+            self._download_sources(
+                [m for sources in composites.values() for m in sources], downloads
+            )
+            seconds = (time.monotonic() - started) / len(composites)
+            progress = Progress(self.host, len(composites), "composites")
+            for key, sources in composites.items():
+                self._update_composite(key, sources, downloads, seconds)
+                progress.advance()
+
+    def _download_sources(self, sources: Sequence[MatchedScene], downloads: ResultCache) -> None:
+        def target(match: MatchedScene) -> tuple[Product, str]:
+            stem = f"{STATE_FOLDER}/sources/{match.grid_key}/{match.file_id}"
+            return self._product(match).composite_input, stem
+
+        def record(match: MatchedScene, fetched: Row) -> None:
+            downloads.record(match.cache_key, fetched)
+
+        missing = [match for match in sources if not self._downloaded(match, downloads)]
+        unit = f"scenes for {sources[0].window.label}"
+        self._download(missing, target, record, unit)
+
+    def _downloaded(self, match: MatchedScene, downloads: ResultCache) -> Row | None:
+        row = downloads.results.get(match.cache_key, {})
+        return row if store.is_on_disk(self.journal.folder, row) else None
 
     def _update_composite(
-        self, key: str, sources: Sequence[MatchedScene], downloads: ResultCache
+        self, key: str, sources: Sequence[MatchedScene], downloads: ResultCache, seconds: float
     ) -> None:
-        """Download a composite's scenes, and rebuild it if it is missing or lacks some of them."""
-
-        def is_downloaded(match: MatchedScene) -> bool:
-            return store.is_on_disk(self.journal.folder, downloads.results.get(match.key, {}))
-
-        def fetch(match: MatchedScene) -> None:
-            stem = f"{STATE_FOLDER}/sources/{match.grid_key}/{match.file_id}"
-            product = self._product(match).composite_input
-            downloads.record(match.key, self._download(match, product, stem))
-
-        started, old_row = time.monotonic(), self.journal.rows[key]
-        unit = f"scenes for {sources[0].window.label}"
-        self.runner.run(fetch, [source for source in sources if not is_downloaded(source)], unit)
-        downloaded = {
-            match: downloads.results[match.key] for match in sources if is_downloaded(match)
-        }
+        """Rebuild a composite if it is missing or lacks scenes. Their download took `seconds`."""
+        started, old_row = time.monotonic() - seconds, self.journal.rows[key]
+        downloaded = {m: found for m in sources if (found := self._downloaded(m, downloads))}
         failed = [
             {"itemId": source.scene.id, "error": self.runner.errors[source.key][:500]}
             for source in sources

@@ -3,27 +3,28 @@
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import shapely
 
 from ..catalog.providers.base import Provider
-from ..catalog.scene import Scene, parse_scene
+from ..catalog.scene import Scene
 from ..catalog.sensors import MIXED_ORBITS
-from ..catalog.stac import PARSE_ERRORS
-from ..errors import EmptyError, InputError, OutageError, ServiceError, join_names
-from ..parallel.progress import Progress
-from ..remedies import CHECK_NETWORK
+from ..errors import EmptyError, join_names
 from ..report import Report
 from .area import SceneArea
 from .grids import ArchiveGrid, assign_grids
+from .overpasses import by_overpass, version_order
+from .searches import find_scenes
 from .sensor_settings import SensorSettings
 from .settings import Request
-from .time_windows import TimeWindow, merge_adjacent, time_windows
+from .sites import site_of_grid
+from .time_windows import TimeWindow, time_windows, windows_within
 
 MIN_NEW_AREA = 0.02  # as a fraction of a footprint; a smaller difference is noise
+FOOTPRINT_ERROR = 0.01  # degrees; how far a footprint may lie outside its scene's pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,12 @@ class MatchedScene:
     @property
     def key(self) -> str:
         return f"{self.grid_key}/{self.scene.id}"
+
+    @property
+    def cache_key(self) -> str:
+        """The key of results that are kept between runs. It changes when a site is moved."""
+        site = self.grid.part.site
+        return f"{self.key}@{site.digest}" if site else self.key
 
     @property
     def composite_key(self) -> str:
@@ -78,7 +85,8 @@ class Discovery:
         request = self.request
         names = join_names(provider.collection(settings.name) for settings in request.sensors)
         scope = "of the chosen ones" if request.filters.scenes else f"in {names}"
-        summary = f"No scenes match: {provider.title} answered, but has none {scope} for this area"
+        place = "these sites" if request.sites else "this area"
+        summary = f"No scenes match: {provider.title} answered, but has none {scope} for {place}"
         return EmptyError("\n".join([f"{summary} {dates}.", *self.skipped_lines()]))
 
 
@@ -89,59 +97,84 @@ def discover(
 
     `old_grids` holds the manifest's grid records, by sensor and name.
     """
-    discovery = Discovery(request, area, time_windows(request.time))
+    discovery = Discovery(request, area, request_windows(request, area))
+    windows = {part: _windows_of(part, discovery) for part in area.parts}
     shapely.prepare(area.shape)
+    usable_ids = set()
     for settings in request.sensors:
-        try:
-            scenes = {s.id: s for s in _search_scenes(provider, settings, discovery, report)}
-        except ServiceError as error:
-            raise _search_error(error) from None
-        candidates = _filter_scenes(scenes.values(), settings, discovery)
+        found = find_scenes(provider, settings.sensor, windows, discovery.skipped, report)
+        candidates = _filter_scenes(found.scenes, settings, discovery)
         selected, excluded = _choose_versions(candidates, settings.processing_version_policy)
         if excluded:
             discovery.excluded[settings.name] = excluded
             discovery.skipped["of another processing version"] += len(excluded)
-        selected.sort(key=lambda scene: (scene.date, scene.id))
-        sensor_grids = old_grids.get(settings.name, {})
-        for scene, grid in assign_grids(selected, request, area, sensor_grids):
-            if window := _window_of(scene, discovery.windows):
-                orbit = None if settings.orbit == MIXED_ORBITS else scene.orbit_direction
-                discovery.matches.append(MatchedScene(scene, grid, window, orbit))
-    ids = {match.scene.id for match in discovery.matches}
-    if unknown := sorted(set(request.filters.scenes or ()) - ids):
+        records = _by_site(old_grids.get(settings.name, {}), area)
+        usable, matches = set(selected), list[MatchedScene]()
+        for part in area.parts:
+            scenes = [scene for scene in found.near[part] if scene in usable]
+            recorded = records[part.site.name if part.site else None]
+            matches += _match_scenes(scenes, part, windows[part], recorded, settings, request)
+        discovery.matches += matches
+        used = {match.scene for match in matches}
+        if area.sites:
+            discovery.skipped["that no site needs"] += len(usable - used)
+        usable_ids |= {scene.id for scene in (usable if area.sites else used)}
+    if unknown := sorted(set(request.filters.scenes or ()) - usable_ids):
         report.warn(f"These chosen scenes do not match the request: {join_names(unknown, 5)}.")
     return discovery
 
 
-def _search_error(error: ServiceError) -> ServiceError:
-    problem = f"The search service failed: {error}. "
-    if isinstance(error, OutageError):
-        return OutageError(problem + "Running again continues the search. " + CHECK_NETWORK)
-    return type(error)(problem + "Check the catalogue's address. " + CHECK_NETWORK)
+def request_windows(request: Request, area: SceneArea) -> list[TimeWindow]:
+    """Return the request's time windows. If it has no dates, they span those of all sites."""
+    time = request.time
+    if not time.has_dates:
+        days = [day for site in area.all_sites for day in site.days or ()]
+        time = replace(time, start_date=min(days), end_date=max(days))
+    return time_windows(time)
 
 
-def _search_scenes(
-    provider: Provider, settings: SensorSettings, discovery: Discovery, report: Report
-) -> Iterator[Scene]:
-    sensor, malformed = settings.sensor, []
-    periods = list(merge_adjacent(discovery.windows))
-    progress = Progress(provider.client.host, len(periods), "searches")
-    for start, end in periods:
-        interval = f"{start}T00:00:00Z/{end}T23:59:59.999Z"
-        for item in provider.search(sensor.name, interval, discovery.area.shape):
-            try:
-                if item.is_deprecated:
-                    discovery.skipped["that are deprecated"] += 1
-                else:
-                    yield parse_scene(item, sensor, provider.options.bands or {})
-            except (*PARSE_ERRORS, InputError, RecursionError):
-                malformed.append(str(item.record.get("id"))[:80])
-        if len(periods) > 1:
-            progress.advance()
-    if malformed:
-        discovery.skipped["that are malformed"] += len(malformed)
-        names = join_names(malformed, 5)
-        report.warn(f"The catalogue's records of these scenes are malformed: {names}.")
+def _windows_of(part: SceneArea, discovery: Discovery) -> list[TimeWindow]:
+    if part.site and part.site.days:
+        return windows_within(discovery.windows, part.site.days, discovery.request.time)
+    return [] if part.site and part.site.lacks_date else discovery.windows
+
+
+def _by_site(records: dict[str, Any], area: SceneArea) -> dict[str | None, dict[str, Any]]:
+    """Group grid records by their site's name, or under None if the area has no sites."""
+    groups: dict[str | None, dict[str, Any]] = defaultdict(dict)
+    for name, record in records.items():
+        groups[site_of_grid(name) if area.sites else None][name] = record
+    return groups
+
+
+def _match_scenes(
+    scenes: Sequence[Scene],
+    part: SceneArea,
+    windows: list[TimeWindow],
+    recorded: dict[str, Any],
+    settings: SensorSettings,
+    request: Request,
+) -> Iterator[MatchedScene]:
+    """Yield the scenes that the area or a site needs, by date, each with its grid and window."""
+    by_scene = {scene: window for scene in scenes if (window := _window_of(scene, windows))}
+    if part.site:
+        by_scene = {
+            s: w for s, w in by_scene.items() if part.shape.intersects(s.footprint or part.shape)
+        }
+    by_date = sorted(by_scene, key=lambda scene: (scene.date, scene.id))
+    grids = dict(assign_grids(by_date, request, part, recorded))
+    has_repeats = part.site and settings.processing_version_policy != "allow_mixed"
+    for scene in _without_repeats(grids, part) if has_repeats else grids:
+        orbit = None if settings.orbit == MIXED_ORBITS else scene.orbit_direction
+        yield MatchedScene(scene, grids[scene], by_scene[scene], orbit)
+
+
+def _without_repeats(scenes: Iterable[Scene], part: SceneArea) -> Iterator[Scene]:
+    """Yield one scene of each overpass if it holds all of a site, and otherwise all of them."""
+    surroundings = shapely.buffer(part.shape.envelope, FOOTPRINT_ERROR, join_style="mitre")
+    for overpass in by_overpass(scenes):
+        whole = [s for s in overpass if s.footprint and s.footprint.covers(surroundings)]
+        yield from whole[:1] or overpass
 
 
 def _filter_scenes(
@@ -205,11 +238,6 @@ def _acquisition_key(scene: Scene) -> tuple[str, ...]:
         datatake = re.sub(r"_N\d\d\.\d\d$", "", str(scene.extra.get("datatake_id", scene.datetime)))
         return scene.extra["mgrs_tile"], datatake
     return (scene.id,)
-
-
-def version_order(scene: Scene) -> tuple[str, ...]:
-    """Return a sort key by which the latest processing of an acquisition comes last."""
-    return scene.baseline or "", scene.generation_time or "", scene.id
 
 
 def _adds_coverage(scene: Scene, retained: list[Scene]) -> bool:

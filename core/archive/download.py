@@ -47,24 +47,26 @@ def download_scene(
             f"Some scenes have no quality band ({scene.sensor.qa}), so their clouds cannot be "
             "masked. If its asset has another key, give that in provider_options.bands."
         )
-    with open_bands(match, names, context, masks_cloud=product.masks_cloud) as bands:
-        scalings, offset_decision = _scalings(match, bands, neighbours, context)
-        read_seconds = time.monotonic() - started
-        extent = Window.union(band.extent for band in bands.values())
-        with open_scene_writer(request.folder, stem, grid.grid, product, scalings, tags) as writer:
+    bands = open_bands(match, names, context, masks_cloud=product.masks_cloud)
+    scalings, offset_decision = context.once(
+        scene, lambda: _scalings(match, bands, neighbours, context)
+    )
+    read_seconds = time.monotonic() - started
+    extent = Window.union(band.extent for band in bands.values())
+    with open_scene_writer(request.folder, stem, grid.grid, product, scalings, tags) as writer:
 
-            def encode(raw: dict[str, Array], strip: Window, tile: Window) -> EncodedTile:
-                part = {band: values[tile.slices_in(strip)] for band, values in raw.items()}
-                return writer.encode(tile, product.from_raw(part, scalings))
+        def encode(raw: dict[str, Array], strip: Window, tile: Window) -> EncodedTile:
+            part = {band: values[tile.slices_in(strip)] for band, values in raw.items()}
+            return writer.encode(tile, product.from_raw(part, scalings))
 
-            for tiles in grid.strips(extent):
-                strip, read_started = Window.union(tiles), time.monotonic()
-                arrays = context.map(partial(RemoteBand.read, window=strip), list(bands.values()))
-                read_seconds += time.monotonic() - read_started
-                raw = dict(zip(bands, arrays, strict=True))
-                for encoded in context.map(partial(encode, raw, strip), tiles):
-                    writer.write(encoded)
-    metadata_path = _save_stac_item(match, request)
+        for tiles in grid.strips(extent):
+            strip, read_started = Window.union(tiles), time.monotonic()
+            arrays = context.map(partial(RemoteBand.read, window=strip), list(bands.values()))
+            read_seconds += time.monotonic() - read_started
+            raw = dict(zip(bands, arrays, strict=True))
+            for encoded in context.map(partial(encode, raw, strip), tiles):
+                writer.write(encoded)
+    metadata_path = _stac_item_path(match, request)
     extra = dict(scene.extra)
     if scene.sensor.has_baselines:
         extra["sr_offset"] = next(iter(scalings.values())).offset
@@ -106,8 +108,7 @@ def _scalings(
     def preview(of: Scene, band: str) -> Source:
         if of is scene and band in bands:
             return bands[band].preview()
-        with open_bands(matches[of], [band], context) as opened:
-            return opened[band].preview()
+        return open_bands(matches[of], [band], context)[band].preview()
 
     in_files = {name: bands[name].stated_scaling for name in bands if name != scene.sensor.qa}
     if options.offset is not None:
@@ -123,10 +124,13 @@ def _scalings(
     return {n: s._replace(scale=options.scale or s.scale) for n, s in scalings.items()}, decision
 
 
-def _save_stac_item(match: MatchedScene, request: Request) -> str:
-    """Save the scene's STAC item in the archive, and return its relative path."""
-    folder, provider = request.folder, request.provider
-    path = f"metadata/{provider}/{match.file_id}.json"
+def _stac_item_path(match: MatchedScene, request: Request) -> str:
+    return f"metadata/{request.provider}/{match.file_id}.json"
+
+
+def save_stac_item(match: MatchedScene, request: Request) -> None:
+    """Save the scene's STAC item in the archive, unless it is there already."""
+    folder, provider, path = request.folder, request.provider, _stac_item_path(match, request)
     if not (folder / path).is_file():
         snapshot = {
             "capturedBy": "patchmill",
@@ -136,4 +140,3 @@ def _save_stac_item(match: MatchedScene, request: Request) -> str:
         }
         document = {"snapshot": snapshot, "sourceRecord": match.scene.record}
         files.write_atomic(folder / path, json.dumps(document))
-    return path

@@ -3,21 +3,21 @@
 A row is one line of the archive's items.jsonl: the record of one scene or composite.
 """
 
+import threading
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import cache, partial
 
 from ..catalog.offsets import neighbours
+from ..catalog.scene import Scene
 from ..errors import pluralize
 from ..host import Host
 from ..parallel.executor import Executor
-from ..report import Report
 from . import clouds, store
 from .attempts import RetryRunner
+from .batches import SceneTask
 from .clouds import CloudCover
 from .discovery import Discovery, MatchedScene
-from .download import download_scene
+from .download import download_scene, save_stac_item
 from .journal import Journal, ResultCache
 from .product import Product
 from .records import scene_row
@@ -33,11 +33,13 @@ class SceneDownloader:
     def __init__(
         self, executor: Executor[FetchContext], discovery: Discovery, journal: Journal, host: Host
     ) -> None:
-        self.executor, self.discovery, self.journal, self.host = executor, discovery, journal, host
+        self.discovery, self.journal, self.host = discovery, journal, host
         self.request = discovery.request
         self.runner = RetryRunner(executor, host, self._record_failure)
         self.new_rows: list[Row] = []  # acquired by this run
         self._cloud_cache = ResultCache(journal.folder / STATE_FOLDER / "clouds.jsonl")
+        self._match_of = {match.scene: match for match in discovery.matches}  # of any one site
+        self._metadata_lock = threading.Lock()
 
     def add_pending_rows(self, *, retry_failed: bool) -> None:
         """Give every match a row before anything is fetched, and update the rows of past runs."""
@@ -65,42 +67,52 @@ class SceneDownloader:
         self.journal.checkpoint()
         self._fetch(matches)
 
-    def _execute(self, work: Callable[..., Row], *arguments: Any) -> Row:
-        """Return `work(*arguments, context)`, computed here or on a Dask worker."""
-        context = self.executor.state
-        stop = context.provider.client.stop
-        result, report = self.executor.run(_run_with_own_report, partial(work, *arguments), stop)
-        context.report.merge(report)
-        return result
-
     def _pending_rows(self) -> dict[str, Row]:
         return {match.key: scene_row(match) for match in self.discovery.matches}
 
     def _product(self, match: MatchedScene) -> Product:
         return Product.of(self.request, match.scene.sensor, match.scene)
 
-    def _download(self, match: MatchedScene, product: Product, stem: str) -> Row:
-        matches = self.discovery.matches
-        scenes = neighbours(match.scene, (other.scene for other in matches))
-        others = [other for other in matches if other.scene in scenes] if scenes else []
-        return self._execute(download_scene, match, product, stem, others)
+    def _download(
+        self,
+        matches: Sequence[MatchedScene],
+        target: Callable[[MatchedScene], tuple[Product, str]],
+        record: Callable[[MatchedScene, Row], None],
+        unit: str,
+    ) -> None:
+        """Download scenes. `target` gives what to store of each, and the stem of its files."""
+
+        @cache
+        def others(scene: Scene) -> list[MatchedScene]:
+            return [self._match_of[other] for other in neighbours(scene, self._match_of)]
+
+        def task(match: MatchedScene) -> SceneTask:
+            return partial(download_scene, match, *target(match), others(match.scene))
+
+        def finish(match: MatchedScene, fetched: Row) -> None:
+            with self._metadata_lock:  # sites share the file
+                save_stac_item(match, self.request)
+            record(match, fetched)
+
+        self.runner.run(task, finish, matches, unit)
 
     def _fetch(self, matches: Sequence[MatchedScene]) -> None:
-        def fetch(match: MatchedScene) -> None:
+        def target(match: MatchedScene) -> tuple[Product, str]:
             day = match.scene.date
-            stem = f"{match.grid_key}/{day.year}/{day}_{match.file_id}"
-            fetched = self._download(match, self._product(match), stem)
+            return self._product(match), f"{match.grid_key}/{day.year}/{day}_{match.file_id}"
+
+        def record(match: MatchedScene, fetched: Row) -> None:
             row = self._scene_row(match)
             row |= fetched | {EXTENSION_KEY: row[EXTENSION_KEY] | fetched[EXTENSION_KEY]}
             self._mark_acquired(row, self.runner.failures[match.key] + 1)
 
         rows = self.journal.rows
         unfinished = [match for match in matches if rows[match.key]["status"] in UNFINISHED]
-        self.runner.run(fetch, unfinished, "scenes")
+        self._download(unfinished, target, record, "scenes")
 
     def _apply_filters(self, scope: str) -> list[MatchedScene]:
         """Mark the scenes that the filters leave out, and return the others."""
-        filters, area = self.request.filters, self.discovery.area
+        filters = self.request.filters
         reads_qa = filters.filters_by_cloud and scope == "area"
         usable = []
         for match in self.discovery.matches:
@@ -117,13 +129,13 @@ class SceneDownloader:
             return usable
         to_measure = {match: None for match in usable if reads_qa and match.scene.sensor.quality}
         covers = self._measure_clouds(list(to_measure)) if to_measure else {}
-        covers |= {m.key: clouds.estimate(m, area) for m in usable if m not in to_measure}
+        covers |= {m.key: clouds.estimate(m) for m in usable if m not in to_measure}
         measured = [match for match in usable if match.key in covers]
         clear = [m for m in measured if self._passes_cloud_limit(m, covers[m.key], scope)]
         left_out = set(measured) - set(clear)
         if filters.clearest:
             clearest_dates = pluralize(filters.clearest, "clearest date")
-            for match in clouds.beyond_clearest_dates(clear, covers, area, filters.clearest):
+            for match in clouds.beyond_clearest_dates(clear, covers, filters.clearest):
                 self._mark_filtered(
                     match, f"not among the {clearest_dates} of {match.window.label}"
                 )
@@ -132,18 +144,20 @@ class SceneDownloader:
 
     def _measure_clouds(self, matches: Sequence[MatchedScene]) -> dict[str, CloudCover]:
         """Return the cloud cover by key, reading the quality bands that are not yet measured."""
-
-        def measure(match: MatchedScene) -> None:
-            self._cloud_cache.record(match.key, self._execute(clouds.measure, match))
-
-        cached = self._cloud_cache.results
-        unmeasured = [match for match in matches if match.key not in cached]
+        saved = self._cloud_cache
+        unmeasured = [match for match in matches if match.cache_key not in saved.results]
         if not self.request.filters.clearest:
             unmeasured = [match for match in unmeasured if not self.journal.is_on_disk(match.key)]
-        self.runner.run(measure, unmeasured, "scenes checked for cloud")
+        self.runner.run(
+            lambda match: partial(clouds.measure, match),
+            lambda match, cover: saved.record(match.cache_key, cover),
+            unmeasured,
+            "scenes checked for cloud",
+        )
         return {
-            key: CloudCover(result["observed_km2"], result["cloud_percent"])
-            for key, result in cached.items()
+            match.key: CloudCover(result["observed_km2"], result["cloud_percent"])
+            for match in matches
+            if (result := saved.results.get(match.cache_key))
         }
 
     def _passes_cloud_limit(self, match: MatchedScene, cover: CloudCover, scope: str) -> bool:
@@ -155,6 +169,8 @@ class SceneDownloader:
         elif is_cloud_known and cover.cloud_percent > limit:
             cloud = f"cloud over the {scope} is {cover.cloud_percent:.1f}%"
             self._mark_filtered(match, f"{cloud}, above the limit of {limit:g}%")
+        elif scope == "area" and match.grid.part.site and not cover.clear_km2:
+            self._mark_filtered(match, "cloud covers the whole site")
         else:
             return True
         return False
@@ -165,7 +181,7 @@ class SceneDownloader:
 
     def _scene_row(self, match: MatchedScene) -> Row:
         row = scene_row(match)
-        if cover := self._cloud_cache.results.get(match.key):
+        if cover := self._cloud_cache.results.get(match.cache_key):
             row[EXTENSION_KEY]["areaCloudPercent"] = round(cover["cloud_percent"], 2)
         return row
 
@@ -181,14 +197,6 @@ class SceneDownloader:
         has_failed = self.runner.has_failed(match)
         status = {"status": "failed", "error": error} if has_failed else {"lastError": error}
         self.journal.record(self._scene_row(match) | status | attempt_record(failures))
-
-
-def _run_with_own_report(
-    context: FetchContext, task: Callable[[FetchContext], Row], _stop: object
-) -> tuple[Row, Report]:
-    """Return a task's result with its warnings, since a worker cannot write to the run's report."""
-    report = Report()
-    return task(replace(context, report=report)), report
 
 
 def _as_filtered(row: Row, reason: str) -> Row:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,33 +19,27 @@ from ..catalog.providers.base import Provider
 from ..catalog.registry import provider_class
 from ..catalog.saved_pages import SavedPages
 from ..catalog.scaling import ESA_OFFSET
-from ..errors import CancelledError, DatasetError, EmptyError, StoppedError, join_names, pluralize
+from ..errors import CancelledError, EmptyError, StoppedError, join_names, pluralize
 from ..host import Host
 from ..net.client import Client
 from ..parallel.executor import Executor, open_executor
 from ..report import Report
 from . import store
-from .area import SceneArea, read_scene_area
 from .composite import CompositeDownloader
 from .discovery import discover
 from .downloader import SceneDownloader
+from .existing import drop_replaced_sites, resolve_request
 from .journal import Journal
 from .records import build_manifest, cloud_scope
 from .remote_bands import FetchContext
-from .request import (
-    fetch_scope,
-    request_differences,
-    request_record,
-    request_yaml,
-    with_recorded_mask,
-)
+from .request import fetch_scope, request_yaml
 from .settings import Request
+from .sites import empty_site_lines, empty_sites, sites_geojson
 from .store import Row
 from .upgrade import upgrade_row
 
 THREADS = 32
 MAX_EXAMPLES = 5
-IGNORED_FILES = ("thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
@@ -59,6 +53,7 @@ class Fetched:
     warnings: list[str]
     failed: int  # failed rows, plus failed scenes of composites
     failures: list[str]  # the warnings that describe the failures
+    empty_sites: dict[str, str]  # why each site without imagery has none, by name
 
     @property
     def complete(self) -> bool:
@@ -74,50 +69,13 @@ def open_provider(request: Request, host: Host) -> Iterator[Provider]:
             yield provider
 
 
-def existing_manifest(request: Request, area: SceneArea) -> dict[str, Any]:
-    """Return the manifest that the request would add to, or {} for a new archive.
-
-    An archive of a different request counts as new if it holds no imagery.
-    """
-    folder = request.folder
-    if not (folder / store.MANIFEST_NAME).exists():
-        names = (path.name for path in folder.iterdir()) if folder.is_dir() else ()
-        if others := [n for n in names if not n.startswith(".") and n.lower() not in IGNORED_FILES]:
-            raise DatasetError(
-                f"{folder} is not a scene archive, and holds {join_names(sorted(others), 3)}. "
-                "Choose a new or empty folder."
-            )
-        return {}
-    manifest = store.read_manifest(folder)
-    new_record = request_record(with_recorded_mask(request, manifest), area.digest)
-    if changed := request_differences(manifest.get("request", {}), new_record):
-        if not any(row.get("files") for row in store.read_rows(folder, manifest)[0].values()):
-            return {}
-        problem = f"{folder} holds an archive of another request. Choose a new folder, or match it:"
-        raise DatasetError("\n  ".join([problem, *changed]))
-    return manifest
-
-
-def with_earlier_scenes(request: Request, old_manifest: dict[str, Any]) -> Request:
-    """Extend `filters.scenes`, if it is set, by the scenes that the archive already has."""
-    if not (request.filters.scenes and old_manifest):
-        return request
-    rows, _ = store.read_rows(request.folder, old_manifest)
-    acquired = (row for row in rows.values() if row["status"] == "acquired")
-    earlier = {scene["itemId"] for row in acquired for scene in store.row_scenes(row)}
-    scenes = tuple(sorted({*request.filters.scenes, *earlier}))
-    return replace(request, filters=replace(request.filters, scenes=scenes))
-
-
 def fetch(
     request: Request, host: Host, *, retry_failed: bool = False, allow_empty: bool = False
 ) -> Fetched:
     """Create or add to the archive of a request."""
     folder, report = request.folder, Report()
-    area = read_scene_area(request.aoi, host, report)
     with _lock_folder(folder), ExitStack() as stack:
-        old_manifest = existing_manifest(request, area)
-        request = with_earlier_scenes(with_recorded_mask(request, old_manifest), old_manifest)
+        request, area, old_manifest = resolve_request(request, host, report)
         provider = stack.enter_context(open_provider(request, host))
         provider.check_login()
         discovery = discover(request, provider, area, old_manifest.get("grids", {}), report)
@@ -131,6 +89,8 @@ def fetch(
         if old_manifest.get("schemaVersion") == "1.0":
             for row in rows.values():
                 upgrade_row(row, old_manifest)
+        if area.sites:
+            drop_replaced_sites(folder, old_manifest, rows)
         journal = Journal(folder, build_manifest(provider, discovery, old_manifest), rows)
         executor = stack.enter_context(_open_executor(request, provider, host, report))
         downloader_type = CompositeDownloader if request.is_composite else SceneDownloader
@@ -139,14 +99,16 @@ def fetch(
         _run_and_record(downloader, cloud_scope(request, old_manifest))
     result = _summarize(downloader, report)
     if result.complete and not (result.counts["acquired"] or allow_empty):
-        raise EmptyError("\n".join(["No scenes match the filters.", *result.lines[1:]]))
+        details = [*result.lines[1:], *empty_site_lines(result.empty_sites)]
+        raise EmptyError("\n".join(["No scenes match the filters.", *details]))
     return result
 
 
 def _clear_state(folder: Path) -> None:
     """Delete the records of an earlier request that downloaded no imagery."""
     state_files = (path for path in (folder / store.STATE_FOLDER).rglob("*") if path.is_file())
-    for path in [folder / store.ITEMS_NAME, folder / store.AREA_NAME, *state_files]:
+    names = store.ITEMS_NAME, store.AREA_NAME, store.SITES_NAME
+    for path in [*(folder / name for name in names), *state_files]:
         if path != folder / store.LOCK_PATH:
             path.unlink(missing_ok=True)
 
@@ -196,8 +158,11 @@ def _run_and_record(downloader: SceneDownloader, scope: str) -> None:
 
     try:
         journal.checkpoint()
-        if request.aoi.path:
-            files.write_atomic(folder / store.AREA_NAME, downloader.discovery.area.geojson())
+        area = downloader.discovery.area
+        if request.aoi and request.aoi.path:
+            files.write_atomic(folder / store.AREA_NAME, area.geojson())
+        if area.sites:
+            files.write_atomic(folder / store.SITES_NAME, sites_geojson(area.all_sites))
         files.write_atomic(folder / store.REQUEST_NAME, request_yaml(request))
         downloader.run(scope)
         finish()
@@ -218,6 +183,12 @@ def _summarize(downloader: SceneDownloader, report: Report) -> Fetched:
     coverage, rows = journal.manifest["coverage"], list(journal.rows.values())
     counts, kind = coverage["counts"], "composite" if downloader.request.is_composite else "scene"
     acquired, size = pluralize(counts["acquired"], kind), files.format_size(coverage["bytes"])
+    sites = downloader.discovery.area.all_sites
+    empty = empty_sites(sites, rows)
+    if sites:
+        acquired = (
+            f"{len(sites) - len(empty):,} of {pluralize(len(sites), 'site')}, with {acquired}"
+        )
     lines = [
         f"{acquired} ({new_count:,} new, {size}) in {journal.folder}",
         *_filter_lines(rows),
@@ -225,8 +196,10 @@ def _summarize(downloader: SceneDownloader, report: Report) -> Fetched:
     ]
     failures = list(_failure_lines(rows, downloader.runner.errors))
     warnings = [*report.lines(), *report.warnings, *_offset_lines(downloader.new_rows), *failures]
+    if empty:
+        warnings.insert(0, "\n".join(empty_site_lines(empty)))
     failed = counts["failed"] + len(store.failed_sources(rows))
-    return Fetched(journal.folder, counts, new_count, lines, warnings, failed, failures)
+    return Fetched(journal.folder, counts, new_count, lines, warnings, failed, failures, empty)
 
 
 def _filter_lines(rows: list[Row]) -> list[str]:
@@ -251,7 +224,9 @@ def _offset_lines(rows: list[Row]) -> Iterator[str]:
 
 
 def _failure_lines(rows: list[Row], attempted_keys: Collection[str]) -> Iterator[str]:
-    failed = [row for row in rows if row["status"] == "failed"]
+    failed_rows = (row for row in rows if row["status"] == "failed")
+    # A scene that fails for many sites is named once.
+    failed = list({row.get("itemId") or row["key"]: row for row in failed_rows}.values())
     for row in failed[:MAX_EXAMPLES]:
         line = f"{row.get('itemId') or row['key']} failed: {row.get('error')}."
         if "itemId" in row and row["key"] not in attempted_keys:

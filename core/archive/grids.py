@@ -1,10 +1,11 @@
 """The grids of an archive, and the assignment of scenes to them.
 
-A grid is either a whole Landsat ARD (Analysis Ready Data) tile, or covers the requested area.
-In `strips`, a tile is instead a block of the output GeoTIFF.
+A grid is either a whole Landsat ARD (Analysis Ready Data) tile, or covers the requested area or
+one of its sites. In `strips`, a tile is instead a block of the output GeoTIFF.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,12 +23,14 @@ from ..grid import Grid, Window
 from ..vector.geometry import window_polygon
 from .area import SceneArea
 from .settings import Request
+from .sites import ArchiveSite
 
 STRIP_ROWS = 2 * TILE_SIZE
 MAX_PIXELS = 100_000_000_000
 EDGE_TOLERANCE = 0.02  # pixels; allows for an edge that was converted to degrees and back
 UTM_ZONE_EXTENT = shapely.box(0, -1e7, 1e6, 1e7)  # every scene of a zone lies within this
 SOURCE_ALIGNED_KEY = "onSourceLattice"  # see ArchiveGrid.is_source_aligned
+SITE_DIGEST_KEY = "siteDigest"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +40,8 @@ class ArchiveGrid:
     name: str
     record: dict[str, Any]
     grid: Grid
-    area: Geometry  # the request's area, in the grid's CRS
+    part: SceneArea  # the request's area, or the site that the grid is for
+    area: Geometry  # that part, in the grid's CRS
     skips_outside: bool  # whether tiles outside the area are left blank
 
     @property
@@ -77,24 +81,60 @@ def grid_from_record(record: dict[str, Any]) -> Grid:
 def assign_grids(
     scenes: Sequence[Scene], request: Request, area: SceneArea, recorded: dict[str, Any]
 ) -> list[tuple[Scene, ArchiveGrid]]:
-    """Pair one sensor's scenes with their grids. The grids in `recorded` are reused as they are."""
+    """Pair one sensor's scenes with their grids. The grids in `recorded` are reused as they are.
+
+    A site takes only the scenes of one zone, if those cover it.
+    """
     records = dict(recorded)
+    if area.site and request.grid_crs == "auto":
+        scenes = _in_one_zone(scenes, area, area.site, records)
     assign = _assign_tile_grids if request.grid_crs == "native" else _assign_area_grids
     names = assign(scenes, request, area, records)
     grids = {}
     for name in set(names.values()):
         grid = grid_from_record(records[name])
-        shape = lonlat.to_crs(area.shape, grid.crs)
+        is_square = area.site and area.site.size
+        shape = shapely.box(*grid.bounds) if is_square else lonlat.to_crs(area.shape, grid.crs)
         skips_outside = area.is_from_file and records[name].get("kind") == "aoi"
-        grids[name] = ArchiveGrid(name, records[name], grid, shape, skips_outside)
+        grids[name] = ArchiveGrid(name, records[name], grid, area, shape, skips_outside)
     return [(scene, grids[name]) for scene, name in names.items()]
+
+
+def _in_one_zone(
+    scenes: Sequence[Scene], area: SceneArea, site: ArchiveSite, records: dict[str, Any]
+) -> Sequence[Scene]:
+    """Return the scenes of the one CRS that suits a site, so that none is ever warped.
+
+    That is its recorded CRS, or its own zone, unless another covers it on twice as many dates.
+    """
+    by_crs = defaultdict(list)
+    for scene in scenes:
+        by_crs[_native_crs(scene, area)].append(scene)
+    if len(by_crs) < 2:
+        return scenes
+    own_zone = crs.parse(site.feature.metric_crs).utm_zone or ""
+    counts = {name: _covering_dates(group, area.shape) for name, group in by_crs.items()}
+
+    def rank(name: str) -> tuple[bool, int, bool, str]:
+        is_own = (crs.parse(name).utm_zone or "")[:-1] == own_zone[:-1]  # in either hemisphere
+        return bool(_find_grid(records, name)), counts[name] * (2 if is_own else 1), is_own, name
+
+    covering = [name for name, count in counts.items() if count]
+    return by_crs[max(covering, key=rank)] if covering else scenes
+
+
+def _covering_dates(scenes: Sequence[Scene], shape: Geometry) -> int:
+    footprints = defaultdict(list)
+    for scene in scenes:
+        footprints[scene.date].append(scene.footprint or shape)
+    return sum(shapely.union_all(same_day).covers(shape) for same_day in footprints.values())
 
 
 def _assign_tile_grids(
     scenes: Sequence[Scene], request: Request, area: SceneArea, records: dict[str, Any]
 ) -> dict[Scene, str]:
     """Return each scene's ARD tile name, and add new tiles to `records`."""
-    tile_names = request.aoi.tiles or [tile.name for tile in ard_tiles.intersecting(area.shape)]
+    tile_names = request.ard_tiles or [tile.name for tile in ard_tiles.intersecting(area.shape)]
     names = {}
     for scene in scenes:
         tile = scene.ard_tile
@@ -126,7 +166,9 @@ def _assign_area_grids(
         if name is None:
             sample = next((scene for scene in scenes if _native_crs(scene, area) == grid_crs), None)
             is_only_grid = not records and len(crs_list) == 1
-            name = "aoi" if is_only_grid else f"aoi_{_grid_suffix(grid_crs, sample, len(records))}"
+            name, separator = (area.site.name, ".") if area.site else ("aoi", "_")
+            if not is_only_grid:
+                name += separator + _grid_suffix(grid_crs, sample, len(records))
             resolution = request.grid.resolution_m or (sample or scenes[0]).resolution
             if not resolution:
                 raise RecipeError("The catalogue states no pixel size. Set grid.resolution_m.")
@@ -134,6 +176,7 @@ def _assign_area_grids(
             grid = _covering_grid(area, grid_crs, resolution, origin)
             record = {"kind": "aoi", "crs": grid_crs, "aoi": _corners_record(request, area)}
             record |= _geometry_record(grid, resolution)
+            record |= {SITE_DIGEST_KEY: area.site.digest} if area.site else {}
             records[name] = record | {SOURCE_ALIGNED_KEY: not fixed_crs}
         name_by_crs[grid_crs] = name
     return {scene: name_by_crs[grid_crs] for scene, grid_crs in crs_by_scene.items()}
@@ -161,7 +204,10 @@ def _grid_suffix(grid_crs: str, scene: Scene | None, grid_count: int) -> str:
 def _covering_grid(
     area: SceneArea, grid_crs: str, metres: float, origin: tuple[float, float]
 ) -> Grid:
-    """Return the smallest grid that covers the area and has a pixel corner at `origin`."""
+    """Return the smallest grid that covers the area and has a pixel corner at `origin`.
+
+    A site's square gets the whole pixels that a recipe would give it.
+    """
     shape = lonlat.to_crs(area.shape, grid_crs)
     if crs.parse(grid_crs).utm_zone and shape.intersects(UTM_ZONE_EXTENT):
         shape = shape.intersection(UTM_ZONE_EXTENT)
@@ -179,15 +225,17 @@ def _covering_grid(
             f"{MAX_PIXELS:,} in all. Use a smaller area, or a larger grid.resolution_m."
         )
     transform = (size, 0.0, origin[0] + west * size, 0.0, -size, origin[1] + north * size)
-    return Grid(grid_crs, transform, height, width)
+    grid = Grid(grid_crs, transform, height, width)
+    return grid.crop(area.site.feature.window(grid)) if area.site and area.site.size else grid
 
 
 def _corners_record(request: Request, area: SceneArea) -> dict[str, list[float]]:
     boxes = lonlat.search_boxes(area.shape)  # across the antimeridian, the last is the west side
     south, north = area.shape.bounds[1::2]
+    aoi = request.aoi
     return {
-        "upperLeft": list(request.aoi.upper_left or (boxes[-1][0], north)),
-        "lowerRight": list(request.aoi.lower_right or (boxes[0][2], south)),
+        "upperLeft": list((aoi and aoi.upper_left) or (boxes[-1][0], north)),
+        "lowerRight": list((aoi and aoi.lower_right) or (boxes[0][2], south)),
     }
 
 

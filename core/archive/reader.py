@@ -17,13 +17,21 @@ from shapely import Geometry
 from .. import files
 from ..catalog import lonlat
 from ..catalog.stac import PARSE_ERRORS, Item
-from ..errors import DatasetError, RecipeError, join_names
+from ..errors import DatasetError, RecipeError, join_names, pluralize
 from ..host import Host
 from ..settings.blocks import Block
 from ..settings.kinds import KeyPath
 from . import store
 from .grids import grid_from_record
 from .sensor_settings import SensorSettings
+from .sites import (
+    ArchiveSite,
+    empty_reason,
+    empty_site_lines,
+    empty_sites,
+    recorded_sites,
+    rows_by_site,
+)
 from .store import EXTENSION_KEY, Row, row_date
 
 MAX_EXAMPLES = 10
@@ -77,7 +85,10 @@ class Archive:
         return settings
 
     def status(self) -> dict[str, Any]:
-        """Return the number of rows by status, grid and year, with examples of failures."""
+        """Return the number of rows by status, grid and year, with examples of failures.
+
+        An archive of sites also has `emptySites`: why each site without imagery has none.
+        """
         rows = list(self.items(None))
         by_grid: dict[str, Counter[str]] = defaultdict(Counter)
         by_year: dict[str, Counter[str]] = defaultdict(Counter)
@@ -85,7 +96,8 @@ class Archive:
             by_grid[f"{row.get('sensor')}/{row.get('grid')}"][row["status"]] += 1
             by_year[str(row.get("seasonYear"))][row["status"]] += 1
         failed = [row for row in rows if row["status"] == "failed"][:MAX_EXAMPLES]
-        return {
+        sites = recorded_sites(self.manifest).values()
+        return ({"emptySites": empty_sites(sites, rows)} if sites else {}) | {
             "byStatus": dict(Counter(row["status"] for row in rows)),
             "byGrid": {key: dict(counts) for key, counts in sorted(by_grid.items())},
             "bySeasonYear": {key: dict(counts) for key, counts in sorted(by_year.items())},
@@ -120,7 +132,8 @@ def find_problems(archive: Archive, host: Host, *, checksums: bool = True) -> li
 def scene_statuses(archive: Archive) -> dict[str, tuple[str, str]]:
     """Return each scene's status and reason, by ID. A failed row takes precedence."""
     statuses = {}
-    for row in sorted(archive.items(None), key=lambda row: row["status"] == "failed"):
+    precedence = {"acquired": 1, "failed": 2}  # a scene has a row for each of its sites
+    for row in sorted(archive.items(None), key=lambda row: precedence.get(row["status"], 0)):
         for scene in store.row_scenes(row):
             reason = row.get("error") or row.get("reason") or ""
             statuses[scene.get("itemId", "")] = row["status"], reason
@@ -138,11 +151,18 @@ def status_lines(archive: Archive) -> list[str]:
     sensors = join_names(manifest.get("products", ()))
     provider = manifest.get("request", {}).get("provider")
     mode = f"{processing.get('temporalMode')}, {processing.get('encoding')}"
-    groups = status["byGrid"] | status["bySeasonYear"]
+    groups, site_lines = status["byGrid"] | status["bySeasonYear"], []
+    if sites := recorded_sites(manifest):  # too many grids to list
+        groups, empty = status["bySeasonYear"], status["emptySites"]
+        site_lines = [
+            f"{len(sites) - len(empty):,} of {pluralize(len(sites), 'site')} with imagery",
+            *empty_site_lines(empty),
+        ]
     lines = [
         f"{archive.folder}: {format_counts(status['byStatus'])}",
         f"{sensors} from {provider}; {mode}; updated {dataset.get('updated')}",
         *(f"  {key}: {format_counts(counts)}" for key, counts in groups.items()),
+        *site_lines,
         *(f"Failed: {row['key']}: {row['error']}" for row in status["failedExamples"]),
     ]
     if missing := store.failed_sources(archive.items()):
@@ -153,7 +173,14 @@ def status_lines(archive: Archive) -> list[str]:
 
 
 def footprints_geojson(archive: Archive) -> str:
-    """Return the rows as GeoJSON. A row without a footprint gets the outline of its grid."""
+    """Return the rows as GeoJSON. A row without a footprint gets the outline of its grid.
+
+    An archive of sites has a feature for each site instead.
+    """
+    if sites := recorded_sites(archive.manifest):
+        rows = rows_by_site(archive.items(None))
+        features = [_site_feature(site, rows.get(name, [])) for name, site in sites.items()]
+        return json.dumps({"type": "FeatureCollection", "features": features})
     outlines = {
         (sensor, name): _grid_outline(record)
         for sensor, grids in archive.manifest.get("grids", {}).items()
@@ -175,6 +202,20 @@ def footprints_geojson(archive: Archive) -> str:
         geometry = shape.__geo_interface__ if shape else None
         features.append({"type": "Feature", "properties": properties, "geometry": geometry})
     return json.dumps({"type": "FeatureCollection", "features": features})
+
+
+def _site_feature(site: ArchiveSite, rows: list[Row]) -> dict[str, Any]:
+    reason, statuses = empty_reason(site, rows), {row["status"] for row in rows}
+    unfinished = next((status for status in ("failed", "pending") if status in statuses), None)
+    days = sorted({row_date(row) for row in rows if row["status"] == "acquired"})
+    properties = {
+        "id": site.name,
+        "status": unfinished or ("filtered" if reason else "acquired"),
+        "date": days[-1] if days else None,
+        "dates": len(days),
+        "why": reason,
+    }
+    return {"type": "Feature", "properties": properties, "geometry": site.outline.__geo_interface__}
 
 
 def _grid_outline(record: dict[str, Any]) -> Geometry:

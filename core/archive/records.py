@@ -37,9 +37,11 @@ def build_manifest(
         grids.setdefault(grid_key.partition("/")[0], {})[grid.name] = grid.record
     request_fields = request_record(request, discovery.area.digest)
     made_by_patchmill = not old_manifest or EXTENSION_KEY in old_manifest.get("request", {})
-    if made_by_patchmill and not request.aoi.tiles:
+    if made_by_patchmill and not request.ard_tiles:
         # DataLoader would add a different grid to this archive. This key makes it refuse to.
         request_fields[EXTENSION_KEY] = {"format": store.EXTENSION_FORMAT}
+    sites = {site.name: site.record() for site in discovery.area.all_sites}
+    time = request.time
     run = {"started": store.now(), "finished": None, **store.software_record()}
     old_version = old_manifest.get("schemaVersion", "1.0")
     return old_manifest | {
@@ -70,12 +72,12 @@ def build_manifest(
         "grids": grids,
         "coverage": {
             "timeWindows": [window.record() for window in discovery.windows],
-            "openEnded": not (request.time.end_date or request.time.end_year or request.time.years),
+            "openEnded": time.has_dates and not (time.end_date or time.end_year or time.years),
             "discoveredThrough": discovery.windows[-1].end.isoformat(),
             "excludedProcessingVersions": discovery.excluded,
         },
         "items": old_manifest.get("items", store.ITEMS_NAME),
-        EXTENSION_KEY: {"format": store.EXTENSION_FORMAT},
+        EXTENSION_KEY: {"format": store.EXTENSION_FORMAT} | ({"sites": sites} if sites else {}),
     }
 
 
@@ -140,7 +142,8 @@ def _processing_record(request: Request, provider: Provider, scope: str) -> dict
 
 def scene_row(match: MatchedScene) -> Row:
     scene = match.scene
-    footprint = _short_wkt(scene.footprint) if scene.footprint else None
+    is_mapped = scene.footprint and not match.grid.part.site  # the map shows a site's outline
+    footprint = _short_wkt(scene.footprint) if is_mapped else None
     extension = {"footprint": footprint, "orbit": scene.orbit_direction}
     return {
         "key": match.key,

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from .. import crs
 from ..catalog.providers.base import Provider
 from ..catalog.scaling import Scaling
+from ..catalog.scene import Scene
 from ..catalog.sensors import Sensor
 from ..errors import InputError, PassingError, ServiceError
 from ..grid import Array, Window
@@ -26,6 +27,7 @@ from ..raster.warp import Warped, footprint, to_grid
 from ..report import Report
 from .band_file import BandFile
 from .discovery import MatchedScene
+from .grids import ArchiveGrid
 from .mapped_band import MappedBand
 from .product import QA_DTYPE
 from .settings import Request
@@ -39,13 +41,26 @@ UNREADABLE_MESSAGE = "the file is damaged or truncated, or this GDAL cannot read
 
 @dataclass(frozen=True)
 class FetchContext:
-    """What the scenes of one run share."""
+    """What the scenes of one run share. Each batch, of one scene for nearby sites, has a copy."""
 
     request: Request
     provider: Provider
     pool: Executor  # for bands and tiles; its tasks never wait for one another
     scratch: Path
     report: Report
+    bands: dict[tuple[Scene, str], RemoteBand] = field(default_factory=dict)  # open in the batch
+    results: dict[object, Any] = field(default_factory=dict)  # see `once`
+
+    def once(self, key: object, work: Callable[[], Result]) -> Result:
+        """Do some work for the first site of a batch, and give the others its result or error."""
+        if key not in self.results:
+            try:
+                self.results[key] = work()
+            except ServiceError as error:
+                self.results[key] = error
+        if isinstance(result := self.results[key], ServiceError):
+            raise result
+        return cast(Result, result)
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Run `work` on all items in parallel. An error is raised only once all have ended."""
@@ -58,7 +73,7 @@ class FetchContext:
 
 
 class RemoteBand:
-    """One band of a scene. `open_bands` makes it ready to read."""
+    """One band of a scene. `open_bands` makes it ready to read on a grid."""
 
     def __init__(self, match: MatchedScene, name: str, context: FetchContext) -> None:
         self.name, self._match, self._report = name, match, context.report
@@ -80,7 +95,6 @@ class RemoteBand:
             self._check_profile()
         if self._is_qa:
             self._native.profile = replace(self._native.profile, categorical=frozenset([0]))
-        self.extent = footprint(self._native.profile.grid, grid)
         self.stated_scaling = Scaling(*self._native.profile.bands[0][1:])
 
     def read(self, window: Window) -> Array:
@@ -95,9 +109,12 @@ class RemoteBand:
         with self._band_errors():
             return self.file.preview()
 
-    def resample(self, quality: RemoteBand | None, *, masks_cloud: bool) -> None:
+    def resample(
+        self, target: ArchiveGrid, quality: RemoteBand | None, *, masks_cloud: bool
+    ) -> None:
         """Put the band on the archive's grid. No missing pixel is mixed into its neighbours."""
-        native, target = self._native.profile.grid, self._match.grid
+        native = self._native.profile.grid
+        self.extent = footprint(native, target.grid)
         if alignment := lattice.alignment(native, target.grid):
             self._source: Source = lattice.Regridded(self._native, target.grid, alignment)
             return
@@ -173,21 +190,22 @@ class _Masked(Source):
         return Pixels(values, valid)
 
 
-@contextmanager
 def open_bands(
     match: MatchedScene, names: Sequence[str], context: FetchContext, *, masks_cloud: bool = False
-) -> Iterator[dict[str, RemoteBand]]:
-    """Open bands of a scene. With `masks_cloud`, resampling leaves cloudy pixels out."""
-    bands = {name: RemoteBand(match, name, context) for name in names}
-    try:
-        context.map(RemoteBand.open, list(bands.values()))
-        quality = bands.get(match.scene.sensor.qa or "")
-        for band in bands.values():
-            band.resample(quality, masks_cloud=masks_cloud)
-        yield bands
-    finally:
-        for band in bands.values():
-            band.file.discard()
+) -> dict[str, RemoteBand]:
+    """Open bands of a scene, or take those that the batch has open, and put them on its grid.
+
+    With `masks_cloud`, resampling leaves cloudy pixels out.
+    """
+    for name in names:
+        if (match.scene, name) not in context.bands:
+            context.bands[match.scene, name] = RemoteBand(match, name, context)
+    bands = {name: context.bands[match.scene, name] for name in names}
+    context.map(lambda band: context.once(band, band.open), list(bands.values()))
+    quality = bands.get(match.scene.sensor.qa or "")
+    for band in bands.values():
+        band.resample(match.grid, quality, masks_cloud=masks_cloud)
+    return bands
 
 
 def integrity_record(bands: Sequence[RemoteBand]) -> dict[str, Any]:

@@ -20,8 +20,17 @@ from ..settings.blocks import Block, settings_of, values_of
 from ..settings.kinds import KeyPath, ListOf
 from ..settings.yaml_text import parse_yaml, read_settings_file, to_yaml
 from .product import bands_to_read
-from .settings import AoiSettings, Request
-from .store import AREA_NAME, EXTENSION_KEY, REQUEST_NAME, is_archive
+from .settings import AoiSettings, Request, RequestSites
+from .store import (
+    AREA_NAME,
+    EXTENSION_KEY,
+    FIRST_DAY_FIELD,
+    LAST_DAY_FIELD,
+    NAME_FIELD,
+    REQUEST_NAME,
+    SITES_NAME,
+    is_archive,
+)
 
 # These may differ between the runs that fill one archive.
 CHANGEABLE_KEYS = (
@@ -75,7 +84,7 @@ def fetch_scope(request: Request) -> FetchScope:
     return FetchScope(
         sensors=tuple(sensor.name for sensor in request.sensors),
         bands=bands_to_read(request.output),
-        ard_tiles=request.aoi.tiles,
+        ard_tiles=request.ard_tiles,
         whole_tiles=request.grid_crs == "native",
     )
 
@@ -97,17 +106,15 @@ def _check_provider(request: Request) -> None:
 
 def request_yaml(request: Request) -> str:
     """Return the archive's own copy of the request, from which a later run can continue."""
-    if request.aoi.path:
-        request = replace(request, aoi=AoiSettings(path=VectorRef(request.folder / AREA_NAME)))
-    keys = _dump_request(request)
+    keys = _dump_request(_with_saved_layers(request))
     keys["provider_options"] = _without_nulls(keys["provider_options"])
     return to_yaml(keys | {"output": keys["output"] | {"dir": "."}})
 
 
-def request_record(request: Request, area_digest: str) -> dict[str, Any]:
+def request_record(request: Request, area_digest: str | None) -> dict[str, Any]:
     """Return the request as a manifest holds it, in the form that DataLoader compares."""
-    keys = _dump_request(request)
-    if request.aoi.path:
+    keys = _dump_request(_with_saved_layers(request))
+    if request.aoi and request.aoi.path:
         keys["aoi"] |= {"path": AREA_NAME, "crs": None, "digest": area_digest}
     keys["output"]["dir"] = str(request.folder)
     return keys | {"provider_options": sorted(_without_nulls(keys["provider_options"]))}
@@ -130,6 +137,19 @@ def request_differences(recorded: dict[str, Any], requested: dict[str, Any]) -> 
         for key in old | new
         if old.get(key) != new.get(key) and not key.startswith(CHANGEABLE_KEYS)
     ]
+
+
+def _with_saved_layers(request: Request) -> Request:
+    """Return the request with the archive's own copy of its area or its sites."""
+    if request.aoi and request.aoi.path:
+        return replace(request, aoi=AoiSettings(path=VectorRef(request.folder / AREA_NAME)))
+    if not request.sites:
+        return request
+    path = VectorRef(request.folder / SITES_NAME)
+    sites = RequestSites(path=path, name_field=NAME_FIELD, size=request.sites.size)
+    if request.has_site_dates:
+        sites = replace(sites, date_field=FIRST_DAY_FIELD, end_field=LAST_DAY_FIELD, margin_days=0)
+    return replace(request, sites=sites)
 
 
 def _dump_request(request: Request) -> dict[str, Any]:

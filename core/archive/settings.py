@@ -28,11 +28,13 @@ from ..settings.kinds import (
     integer,
 )
 from ..settings.text_kinds import Corner, Day, MonthDay, Pattern
+from ..vector.site_settings import FeatureSites
 from .sensor_settings import BAND, SensorSettings
 
 # DataLoader's providers that Patchmill does not have, each with the closest alternative.
 UNSUPPORTED_PROVIDERS = {"glad_ard": "usgs_ard", "usgs_m2m": "planetary_computer"}
 PERIODS = ("year", "season", "month")
+ONE_TIME_FORM = "give one of these: start_date, start_year, or years."
 YEAR = integer(1972, 2200)
 GRID_CRS = Pattern(
     r"auto|native|EPSG:\d+",
@@ -95,6 +97,38 @@ class AoiSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RequestSites(FeatureSites):
+    """Makes each feature of a layer a site, with its own grid and its own clearest dates."""
+
+    date_field: str | None = setting(
+        Text(),
+        "The field with each site's own day, month or year, such as 2023-08-15 or 2023. `time` "
+        "then needs no dates, and any that it has are limits.",
+        title="Field with each site's date",
+        advanced=False,
+    )
+    end_field: str | None = setting(
+        Text(),
+        "The field with each site's last day, if `date_field` has its first.",
+        title="Field with each site's last day",
+    )
+    margin_days: int | None = setting(
+        integer(0, 3660),
+        "Also search this many days before and after a site's dates. Default: 15 around a single "
+        "day, and otherwise 0.",
+        title="Days around a site's date",
+    )
+
+    def __post_init__(self) -> None:
+        if not self.date_field and (self.end_field or self.margin_days is not None):
+            raise RecipeError("end_field and margin_days need a date_field.")
+
+    @property
+    def date_fields(self) -> list[str]:
+        return [field for field in (self.date_field, self.end_field) if field]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Season:
     """The part of each year to use. If `end` is before `start`, it spans the new year."""
 
@@ -130,14 +164,18 @@ class Time:
 
     def __post_init__(self) -> None:
         forms = (self.start_date or self.end_date, self.start_year or self.end_year, self.years)
-        if sum(map(bool, forms)) != 1:
-            raise RecipeError("give one of these: start_date, start_year, or years.")
+        if sum(map(bool, forms)) > 1:
+            raise RecipeError(ONE_TIME_FORM)
         ranges: list[tuple[Any, Any]] = [
             (self.start_date, self.end_date),
             (self.start_year, self.end_year),
         ]
         if any(end and not (start and start <= end) for start, end in ranges):
             raise RecipeError("an end needs a start, which must not be after it.")
+
+    @property
+    def has_dates(self) -> bool:
+        return bool(self.start_date or self.start_year or self.years)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -277,8 +315,15 @@ class Request:
         ListOf(ShortBlock(SensorSettings, "name"), unique=False),
         "The sensors. Each must have all the bands.",
     )
-    aoi: AoiSettings = required(Block(AoiSettings), "The area.")
-    time: Time = required(Block(Time), "The dates.")
+    aoi: AoiSettings | None = setting(
+        Block(AoiSettings), "The area. Polygons that lie scattered are fetched as sites."
+    )
+    sites: RequestSites | None = setting(
+        Block(RequestSites), "Many places, in place of `aoi`.", patchmill_only=True
+    )
+    time: Time = setting(
+        Block(Time), "The dates. Required, unless the sites have their own.", Time()
+    )
     temporal_mode: str = setting(
         Choice("scene", "annual_composite", aliases={"composite": "annual_composite"}),
         "Whether to store each scene, or one composite per `time.window`.",
@@ -310,6 +355,12 @@ class Request:
     )
 
     def __post_init__(self) -> None:
+        if bool(self.aoi) == bool(self.sites):
+            raise RecipeError("give one of these: the area as aoi, or many places as sites.")
+        if not (self.time.has_dates or self.has_site_dates):
+            raise RecipeError("time: " + ONE_TIME_FORM)
+        if self.sites and self.grid_crs == "native":
+            raise RecipeError("grid.crs: native stores whole tiles. For sites, leave it out.")
         if len({sensor.name for sensor in self.sensors}) < len(self.sensors):
             raise RecipeError("sensors: the list names one sensor twice.")
         for settings in self.sensors:
@@ -318,7 +369,7 @@ class Request:
                 self.provider_options.check_for_mapping()
         if self.is_composite and (self.output.encoding == "native" or self.output.qa_band):
             raise RecipeError("a composite has the encoding float32 and no qa_band.")
-        if self.aoi.tiles and self.grid_crs != "native":
+        if self.ard_tiles and self.grid_crs != "native":
             raise RecipeError("aoi.tiles keeps the tiles' own grids. Leave grid.crs out.")
         if self.provider_options.collection and len(self.sensors) > 1:
             raise RecipeError("provider_options.collection is for a request of one sensor.")
@@ -326,6 +377,14 @@ class Request:
     @property
     def folder(self) -> Path:
         return self.output.dir
+
+    @property
+    def ard_tiles(self) -> tuple[str, ...]:
+        return self.aoi.tiles if self.aoi else ()
+
+    @property
+    def has_site_dates(self) -> bool:
+        return bool(self.sites and self.sites.date_field)
 
     @property
     def is_composite(self) -> bool:
@@ -338,4 +397,4 @@ class Request:
 
     @property
     def grid_crs(self) -> str:
-        return self.grid.crs or ("native" if self.aoi.tiles else "auto")
+        return self.grid.crs or ("native" if self.ard_tiles else "auto")

@@ -27,7 +27,8 @@ from ..version import version
 
 SCHEMA, SCHEMA_VERSION = "dataloader-manifest", "1.1"
 MANIFEST_NAME, ITEMS_NAME = "manifest.json", "items.jsonl"
-REQUEST_NAME, AREA_NAME = "request.yaml", "area.geojson"
+REQUEST_NAME, AREA_NAME, SITES_NAME = "request.yaml", "area.geojson", "sites.geojson"
+NAME_FIELD, FIRST_DAY_FIELD, LAST_DAY_FIELD = "name", "first_day", "last_day"  # of SITES_NAME
 STATE_FOLDER = ".state"
 LOCK_PATH, JOURNAL_PATH = f"{STATE_FOLDER}/lock", f"{STATE_FOLDER}/journal.jsonl"
 # The format is that of eMapR's DataLoader. Patchmill's own fields go under this key.

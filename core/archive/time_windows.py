@@ -5,7 +5,7 @@ The period "season" is three months that start in March, June, September or Dece
 """
 
 import calendar
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
@@ -15,6 +15,16 @@ from .settings import Season, Time
 WHOLE_YEAR = Season(start="01-01", end="12-31")
 DAY = timedelta(days=1)
 FIRST_YEAR = 1972
+
+
+class Days(NamedTuple):
+    """A range of days, with both ends included."""
+
+    first: date
+    last: date
+
+    def distance_from_middle(self, day: date) -> int:
+        return abs((day - self.first) - (self.last - day)).days // 2
 
 
 class TimeWindow(NamedTuple):
@@ -52,14 +62,25 @@ def time_windows(time: Time) -> list[TimeWindow]:
     return periods
 
 
-def merge_adjacent(windows: Sequence[TimeWindow]) -> list[tuple[date, date]]:
-    """Return the first and last day of each run of consecutive windows."""
-    ranges: list[tuple[date, date]] = []
-    for window in windows:
-        if ranges and ranges[-1][1] + DAY >= window.start:
-            ranges[-1] = ranges[-1][0], window.end
+def windows_within(windows: Sequence[TimeWindow], days: Days, time: Time) -> list[TimeWindow]:
+    """Limit windows to a site's own days. New Year does not divide a range of up to a year."""
+    clipped = (
+        w._replace(start=max(w.start, days.first), end=min(w.end, days.last)) for w in windows
+    )
+    kept = [window for window in clipped if window.start <= window.end]
+    if kept and time.window == "year" and not time.season and (days.last - days.first).days < 366:
+        return [kept[0]._replace(end=kept[-1].end)]
+    return kept
+
+
+def merge_adjacent(windows: Iterable[TimeWindow]) -> list[Days]:
+    """Return the days of each run of consecutive or overlapping windows."""
+    ranges: list[Days] = []
+    for window in sorted(windows, key=lambda window: window.start):
+        if ranges and ranges[-1].last + DAY >= window.start:
+            ranges[-1] = Days(ranges[-1].first, max(ranges[-1].last, window.end))
         else:
-            ranges.append((window.start, window.end))
+            ranges.append(Days(window.start, window.end))
     return ranges
 
 

@@ -34,13 +34,12 @@ class TiledTiffWriter:
     ) -> None:
         """`blank` is the pixel that fills unwritten tiles. Its first value becomes NoData."""
         self._file, self._grid, self._metadata = file, grid, metadata
-        self._encoder, self._blank, blank_bytes = _encoder_and_blank_tile(
-            grid, tuple(bands), blank.dtype.name, blank.tobytes()
+        self._encoder, self._blank, self._blank_bytes = _encoder_and_blank_tile(
+            grid.crs, tuple(bands), blank.dtype.name, blank.tobytes()
         )
         file.write(tags.encode_header(0, is_big=True))
         shape = math.ceil(grid.height / TILE_SIZE), math.ceil(grid.width / TILE_SIZE)
-        self._offsets = np.full(shape, file.tell())
-        self._sizes = np.full(shape, file.write(blank_bytes))
+        self._offsets, self._sizes = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
 
     def compress(self, values: Sequence[Array]) -> bytes:
         """Compress a tile, given as one array per band. This is thread-safe."""
@@ -62,6 +61,9 @@ class TiledTiffWriter:
     def finish(self) -> None:
         """Write the directory and the header, and sync the file to disk."""
         file = self._file
+        if (is_blank := self._sizes == 0).any():
+            self._offsets[is_blank] = file.tell()
+            self._sizes[is_blank] = file.write(self._blank_bytes)
         file.write(bytes(file.tell() % 2))  # a directory starts on an even byte
         start = file.tell()
         is_big = start > MAX_CLASSIC_BYTES
@@ -85,11 +87,11 @@ class TiledTiffWriter:
 
 @lru_cache(maxsize=32)
 def _encoder_and_blank_tile(
-    grid: Grid, bands: tuple[Band, ...], dtype: str, blank_pixel: bytes
+    crs: str, bands: tuple[Band, ...], dtype: str, blank_pixel: bytes
 ) -> tuple[TiffEncoder, Array, bytes]:
     """Return the encoder, a blank tile and its compressed bytes, cached for reuse across files."""
     blank = np.tile(np.frombuffer(blank_pixel, dtype), (TILE_SIZE, TILE_SIZE, 1))
-    tile = grid.crop(Window(row=0, col=0, height=TILE_SIZE, width=TILE_SIZE))
+    tile = Grid(crs, (1.0, 0.0, 1.0, 0.0, -1.0, 1.0), TILE_SIZE, TILE_SIZE)  # `finish` places it
     encoder = TiffEncoder(tile, bands, dtype, blank.item(0), allow_rgb=False)
     return encoder, blank, deflate(encoder.apply_predictor(blank))
 

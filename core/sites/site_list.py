@@ -20,6 +20,7 @@ from ..sources.geotiff.images import ImagePath
 from ..vector.site_settings import FeatureSites
 from ..vector.sites import KEY_LENGTH, FeatureSite, read_sites
 from .file_index import FileIndex, images_of, with_paths
+from .imagery_sites import imagery_sites
 from .outlines import feature_outline
 from .site_job import SITES_FOLDER, SiteJob
 
@@ -30,14 +31,17 @@ def list_sites(
     """Return a recipe's sites. `earlier` has the keys of the last run's sites, by name."""
     if isinstance(recipe.sites, FeatureSites):
         features = read_sites(recipe.sites, host, report, earlier=earlier)
-        sites = [_site_job(recipe, f.name, f.key, f) for f in features]
+    elif recipe.sites and not recipe.imagery[0].has_sites:
         with error_subject("imagery"):
-            indexes = _file_indexes(recipe.imagery, recipe, host, report)
-        for site in sites:
-            _narrow_imagery(site, indexes, None)
-        return sites
+            return _file_sites(recipe, earlier, host, report)
+    else:
+        features = imagery_sites(recipe, host)
+    sites = [_site_job(recipe, f.name, f.key, f) for f in features]
     with error_subject("imagery"):
-        return _file_sites(recipe, earlier, host, report)
+        indexes = _file_indexes(recipe.imagery, recipe, host, report)
+    for site in sites:
+        _narrow_imagery(site, indexes, None)
+    return sites
 
 
 def _file_sites(
@@ -59,7 +63,10 @@ def _file_sites(
     ]
     keys = [hashlib.sha256(ascii(name).encode()).hexdigest()[:KEY_LENGTH] for name in full_names]
     indexes = {n + 1: i for n, i in _file_indexes(tuple(others), recipe, host, report).items()}
-    outlines = FileIndex(first, images, recipe.folder, host, Report()).outlines if indexes else {}
+    is_narrowed = indexes or any(block.has_sites for block in others)
+    outlines = (
+        FileIndex(first, images, recipe.folder, host, Report()).outlines if is_narrowed else {}
+    )
     sites = []
     for name, key, image in zip(unique_names(texts, keys, earlier), keys, images, strict=True):
         own_recipe = replace(recipe, imagery=(with_paths(first, [image.path]), *others))
@@ -114,12 +121,13 @@ def _file_indexes(
 
 
 def _narrow_imagery(site: SiteJob, indexes: Mapping[int, FileIndex], name: str | None) -> None:
-    """Limit each source to its files under the site."""
+    """Limit each source to its files, or to its own site, under the site."""
     blocks = list(site.recipe.imagery)
     try:
         for number, index in indexes.items():
             blocks[number] = index.block_for(site.outline, name)
+        blocks = [b.at_site(site.outline, site.name) if b.has_sites else b for b in blocks]
     except InputError as error:
         site.error = error
-    if indexes:
+    if blocks != list(site.recipe.imagery):
         site.recipe = replace(site.recipe, imagery=tuple(blocks))

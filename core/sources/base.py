@@ -24,6 +24,9 @@ from ..settings.kinds import FRACTION, Boolean, Choice, Number, Text, integer
 from .settings import Stretch
 
 if TYPE_CHECKING:  # importing it would load shapely and pyproj
+    from shapely import Geometry
+
+    from ..vector.sites import FeatureSite
     from .area import Area
 
 SOURCE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")
@@ -99,6 +102,19 @@ class Imagery:
         If this returns None, the source is opened without an area and its profile is used.
         """
         return None
+
+    @property
+    def has_sites(self) -> bool:
+        """Whether it holds many places on grids of their own, which one dataset cannot show."""
+        return False
+
+    def own_sites(self) -> list[FeatureSite]:
+        """Return its places, if it `has_sites`. They are the default of the recipe's `sites`."""
+        raise NotImplementedError
+
+    def at_site(self, outline: Geometry | None, name: str) -> Imagery:
+        """Return the block with only what lies under a lon/lat outline, if it `has_sites`."""
+        raise NotImplementedError
 
     def local_paths(self) -> list[str]:
         """Return the local files, folders and globs that the `path` setting names, if any."""

@@ -67,7 +67,8 @@ class FeatureSite:
 
 def square_window(grid: Grid, centre: Array, size: float) -> Window:
     """Return the window of size / resolution whole pixels that is nearest to a (1, 2) point."""
-    col, row = grid.to_pixels(centre)[0].tolist()
+    # Rounded, so that a point at a pixel's centre gets the same square on every aligned grid.
+    col, row = grid.to_pixels(centre)[0].round(3).tolist()
     if not (math.isfinite(col) and math.isfinite(row)):
         return Window.from_shape((0, 0))
     metres = np.array(crs.pixel_metres(grid, (col, row)))

@@ -16,6 +16,7 @@ from ...core.archive.settings import (
     Filters,
     Output,
     Request,
+    RequestSites,
     Season,
     Time,
 )
@@ -39,8 +40,10 @@ from .base import (
 )
 from .define import advanced
 from .layers import extent_parameter, vector_path
+from .sites import site_inputs, site_keys
 
 ID_FIELD = "id"
+DATE_FIELDS = {"SITE_DATE_FIELD": "date_field", "SITE_END_FIELD": "end_field"}
 # The parameters that control the run, and do not affect which scenes are requested.
 RUN_PARAMETERS = ("OUTPUT", "SCHEDULER", "AUTH", "RETRY_FAILED", "ALLOW_EMPTY", "MOST_LAYERS")
 
@@ -52,11 +55,19 @@ def search_inputs() -> Inputs:
     )
     mapping_help = "For the sensor custom, such as {red: B04, nir: {asset: B08, scale: 0.0001}}."
     quality_help = "For the sensor custom, such as {asset: qa, encoding: bitmask, cloud: [3, 4]}."
+    date_help = "A day, a month or a year. START and END are then optional limits."
+    end_help = "If this is given, SITE_DATE_FIELD holds the first day."
     return [
         SettingParameter("PROVIDER", Request, "provider"),
         define.choice("SENSOR", "Sensor", (AUTO, *SENSORS), hint),
-        define.polygons("AOI", "Area", "Polygons in any CRS."),
+        define.polygons("AOI", "Area", "Polygons in any CRS. Scattered ones are fetched as sites."),
         define.extent(),
+        *site_inputs(),
+        define.field("SITE_DATE_FIELD", "Field with each site's date", "SITES", date_help),
+        advanced(
+            define.field("SITE_END_FIELD", "Field with each site's last day", "SITES", end_help)
+        ),
+        SettingParameter("SITE_MARGIN_DAYS", RequestSites, "margin_days"),
         SettingParameter("TILES", AoiSettings, "tiles"),
         SettingParameter("START", Time, "start_date"),
         SettingParameter("END", Time, "end_date"),
@@ -146,7 +157,7 @@ def _request_keys(params: ParameterValues, host: QgisHost) -> Keys:
     keys = params.recipe_keys(Request)
     sensor_keys = _sensor_keys(params, keys.get("provider"))
     sensor = Block(SensorSettings).parse(sensor_keys, KeyPath("sensors", Path.cwd())).sensor
-    if not (params.has("START") or params.has("YEARS") or params.has("SETTINGS")):
+    if not any(map(params.has, ("START", "YEARS", "SITE_DATE_FIELD", "SETTINGS"))):
         raise RecipeError("Choose the dates: START, with an optional END, or YEARS.")
     is_composite = params.has("MODE") and params.choice("MODE") == "composite"
     mask_clouds = params.choice("MASK_CLOUDS") if params.has("MASK_CLOUDS") else AUTO
@@ -160,7 +171,7 @@ def _request_keys(params: ParameterValues, host: QgisHost) -> Keys:
     return keys | {
         "version": 1,
         "sensors": [sensor_keys],
-        "aoi": _area_keys(params, host),
+        **_place_keys(params, host),
         "time": params.recipe_keys(Time) | {"season": params.recipe_keys(Season) or None},
         "temporal_mode": "annual_composite" if is_composite else "scene",
         "filters": params.recipe_keys(Filters)
@@ -192,10 +203,20 @@ def _default_sensor(provider: object, keys: Keys) -> str:
     return next(fitting, names[0])
 
 
-def _area_keys(params: ParameterValues, host: QgisHost) -> Keys:
-    name = params.at_most_one("AOI", "EXTENT", "TILES")
+def _place_keys(params: ParameterValues, host: QgisHost) -> Keys:
+    """Return the request's `aoi` or its `sites`."""
+    name = params.at_most_one("AOI", "EXTENT", "SITES", "TILES")
     if name is None:
-        raise RecipeError("Choose the area: AOI, EXTENT or TILES.")
+        raise RecipeError("Choose the area: AOI, EXTENT, SITES or TILES.")
+    if sites := site_keys(params, host):
+        fields = {key: params.text(parameter) for parameter, key in DATE_FIELDS.items()}
+        return {"sites": sites | params.recipe_keys(RequestSites) | fields}
+    if unused := next(filter(params.has, (*DATE_FIELDS, "SITE_MARGIN_DAYS")), None):
+        raise RecipeError(f"{unused} is given, but SITES is not.")
+    return {"aoi": _area_keys(params, name, host)}
+
+
+def _area_keys(params: ParameterValues, name: str, host: QgisHost) -> Keys:
     if name == "AOI":
         return {"path": vector_path(params, name, host)}
     if name == "TILES":

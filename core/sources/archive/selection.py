@@ -15,7 +15,7 @@ import shapely
 
 from ... import crs
 from ...archive.grids import grid_from_record
-from ...archive.reader import Archive
+from ...archive.sites import site_of_grid
 from ...archive.store import AREA_NAME, EXTENSION_KEY, Row, failed_sources, row_date, row_orbit
 from ...catalog import lonlat
 from ...catalog.sensors import DECIBEL_UNIT, MIXED_ORBITS, ORBIT_DIRECTIONS, SENSORS
@@ -28,6 +28,7 @@ from ...raster.time_series import Step
 from ...remedies import remedy, setting_name
 from ...report import Report
 from ..masked_scene import require_bands
+from .index import read_index, valid_fraction
 from .settings import CLEAREST, ArchiveImagery
 from .steps import fetched_windows, make_steps
 
@@ -43,7 +44,8 @@ class ArchiveSelection:
 
     def __init__(self, settings: ArchiveImagery, report: Report) -> None:
         self.settings, self._report = settings, report
-        self._archive, self.name = Archive(settings.path), settings.path.name
+        self._index, self.name = read_index(settings.path), settings.path.name
+        self._archive, self._rows = self._index.archive, self._index.rows(settings.site)
         fetched = self._archive.sensor_settings(self._choose_sensor())
         self.sensor = fetched.sensor
         self.bands = self._choose_bands()
@@ -74,14 +76,16 @@ class ArchiveSelection:
         """The profile on the grid with the most imagery, extended to cover the other grids."""
         records = self._archive.manifest.get("grids", {}).get(self.sensor.name, {})
         pixel_counts: dict[str, float] = defaultdict(float)
-        for row in self._archive.items(sensor=self.sensor.name):
+        for row in self._acquired_rows():
             if record := records.get(row.get("grid")):
-                fraction = row.get("validFraction")
-                fraction = fraction if isinstance(fraction, int | float) else 1.0
-                pixel_counts[row["grid"]] += fraction * record["width"] * record["height"]
+                pixel_counts[row["grid"]] += (
+                    valid_fraction(row) * record["width"] * record["height"]
+                )
         if not pixel_counts:
             raise InputError(f"The manifest of {self.name} does not describe its grids.")
         names = sorted(pixel_counts, key=lambda name: (-pixel_counts[name], name))
+        if self._index.sites and not self.settings.site:  # no one grid suits them all
+            names = names[:1]
         grids = [grid_from_record(records[name]) for name in names]
         boxes = (crs.project_bounds(grid.bounds, grid.crs, grids[0].crs) for grid in grids)
         windows = [grids[0].window_covering(box) for box in boxes if box]
@@ -119,7 +123,13 @@ class ArchiveSelection:
                     "longer imagery.step, or fetch scenes."
                 )
         if self._archive.manifest.get("coverage", {}).get("openEnded") and not settings.end:
-            while len(steps) > 1 and not steps[latest := next(reversed(steps))]:
+            # All sites get the same steps.
+            last_day = (
+                date.fromisoformat(self._index.last_day)
+                if self._index.sites
+                else max(days.values())
+            )
+            while len(steps) > 1 and (latest := next(reversed(steps))).first_day > last_day:
                 del steps[latest]  # its scenes have not been published yet
         if len(steps) > MAX_STEPS:
             raise RecipeError(
@@ -136,13 +146,25 @@ class ArchiveSelection:
     def polygons(self, grid: Grid) -> Array | None:
         """Return the polygons that the archive was fetched for, in pixels; None if off `grid`."""
         try:
-            (feature,) = json.loads((self._archive.folder / AREA_NAME).read_bytes())["features"]
-            shape = lonlat.to_crs(shapely.geometry.shape(feature["geometry"]), grid.crs)
+            shape = lonlat.to_crs(self._fetched_area(), grid.crs)
         except (OSError, *PARSE_ERRORS):
             return None
         extent = shapely.box(0, 0, grid.width, grid.height)
         inside = shapely.transform(shape, grid.to_pixels) & extent
         return np.array([inside]) if inside.area > MIN_AREA_PIXELS else None
+
+    def _fetched_area(self) -> shapely.Geometry:
+        if names := self.settings.site:
+            return shapely.union_all([self._index.sites[name].outline for name in names])
+        (feature,) = json.loads((self._archive.folder / AREA_NAME).read_bytes())["features"]
+        return shapely.geometry.shape(feature["geometry"])
+
+    def days_from_site_date(self, label: str) -> int:
+        """Return how far a date is from the middle of its site's own dates, or 0 without those."""
+        row = self.dates[label][0]
+        site = self._index.sites.get(site_of_grid(row.get("grid")))
+        day = date.fromisoformat(row_date(row))
+        return site.days.distance_from_middle(day) if site and site.days else 0
 
     def metadata_clear_fraction(self, label: str) -> float:
         """Return a date's clear fraction from its metadata, or 1 if clouds are masked anyway."""
@@ -174,10 +196,9 @@ class ArchiveSelection:
         """
         if chosen := self.settings.orbit or fetched:
             return chosen
-        coverage: dict[str, float] = defaultdict(float)
-        for row in self._archive.items(sensor=self.sensor.name):
-            fraction = row.get("validFraction")
-            coverage[row_orbit(row)] += fraction if isinstance(fraction, int | float) else 1
+        coverage = {
+            d: self._index.orbit_coverage.get((self.sensor.name, d), 0) for d in ORBIT_DIRECTIONS
+        }
         day = (self.settings.date_ or "").removeprefix(CLEAREST)
         offered = {row_orbit(row) for row in self._usable_rows() if _label(row).startswith(day)}
         directions = [direction for direction in ORBIT_DIRECTIONS if direction in offered]
@@ -201,9 +222,15 @@ class ArchiveSelection:
         require_bands(self.settings.bands or (), available, self.name)
         return list(self.settings.bands or available)
 
+    def _acquired_rows(self) -> Iterator[Row]:
+        rows = (row for row in self._rows if row["status"] == "acquired")
+        return (row for row in rows if row.get("sensor") == self.sensor.name)
+
     def _usable_rows(self) -> Iterator[Row]:
         settings = self.settings
-        rows = list(self._archive.items(sensor=self.sensor.name, end=settings.end))
+        rows = [
+            row for row in self._acquired_rows() if row_date(row) <= str(settings.end or date.max)
+        ]
         ids = {row.get("itemId") for row in rows}
         for row in rows:
             is_in_range = (row.get("windowEnd") or row_date(row)) >= str(settings.start or "0")
@@ -221,8 +248,7 @@ class ArchiveSelection:
             limits = f" of only the {self.orbit} orbit" if self.orbit in ORBIT_DIRECTIONS else ""
             limits += " within imagery.start and end" if settings.start or settings.end else ""
             raise InputError(f"{self.name} has no acquired scene{limits}.")
-        counts = self._archive.status()["byStatus"]
-        if unfinished := counts.get("failed", 0) + counts.get("pending", 0):
+        if unfinished := sum(row["status"] in ("failed", "pending") for row in self._rows):
             self._report.warn(
                 f"Scenes of {self.name} that are failed or pending, and not used: {unfinished:,}"
             )

@@ -5,6 +5,7 @@ An archive is a folder of satellite scenes that Patchmill has downloaded.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -12,17 +13,22 @@ from typing import TYPE_CHECKING, Any
 
 from ...archive.sensor_settings import ORBIT, SENSOR, BandName
 from ...archive.settings import PERIODS
+from ...archive.store import MANIFEST_NAME
 from ...catalog.indices import INDEX_BANDS
 from ...catalog.sensors import BAND_ALIASES, BANDS
 from ...errors import RecipeError
 from ...remedies import setting_name
 from ...settings.blocks import required, setting
-from ...settings.kinds import Boolean, Choice, ListOf, LocalPath, integer
+from ...settings.kinds import Boolean, Choice, ListOf, LocalPath, Text, integer
 from ...settings.text_kinds import Day, Pattern
 from ..base import MaskedImagery
 
 if TYPE_CHECKING:
+    from shapely import Geometry
+
     from ...raster.source import Profile
+    from ...vector.sites import FeatureSite
+    from .index import ArchiveIndex
 
 CLEAREST = "clearest"
 DATE_CHOICE = Pattern(
@@ -37,6 +43,11 @@ class ArchiveImagery(MaskedImagery):
     identical_pair_error = "Before and after are the same date of the archive. Give each its own."
 
     path: Path = required(LocalPath(), "The archive's folder.")
+    site: tuple[str, ...] | None = setting(
+        ListOf(Text()),
+        "In an archive of sites, the one to cut as a plain dataset, or several that adjoin. "
+        "Default: all of them, as a collection.",
+    )
     sensor: str | None = setting(
         SENSOR, "The sensor to use, if the archive has more than one.", title="Sensor"
     )
@@ -101,6 +112,28 @@ class ArchiveImagery(MaskedImagery):
             raise RecipeError("give a date or a step, not both. start and end limit a time stack.")
         if self.start and self.end and self.start > self.end:
             raise RecipeError("start is later than end.")
+
+    @property
+    def has_sites(self) -> bool:
+        return not self.site and (self.path / MANIFEST_NAME).is_file() and bool(self._index.sites)
+
+    def own_sites(self) -> list[FeatureSite]:
+        return [site.feature for site in self._index.sites.values()]
+
+    def at_site(self, outline: Geometry | None, name: str) -> ArchiveImagery:
+        return replace(self, site=self._index.sites_at(outline, name))
+
+    def local_files(self, output: Path) -> Iterator[str]:
+        if not self.site:
+            return super().local_files(output)
+        rows = self._index.rows(self.site)
+        return (str(self.path / file["path"]) for row in rows for file in row.get("files") or ())
+
+    @property
+    def _index(self) -> ArchiveIndex:
+        from .index import read_index
+
+        return read_index(self.path)
 
     def with_recorded_date(
         self, fingerprint: dict[str, Any], notes: dict[str, Any]

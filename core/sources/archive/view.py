@@ -66,7 +66,7 @@ class ArchiveView:
             label: fraction * self._selection.metadata_clear_fraction(label)
             for label, fraction in fractions.items()
         }
-        label = max(scores, key=scores.__getitem__)
+        label = max(scores, key=lambda d: (scores[d], -self._selection.days_from_site_date(d)))
         if not fractions[label]:
             self._check_every_band(list(fractions), grid)
             raise InputError(

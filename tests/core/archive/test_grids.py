@@ -134,7 +134,8 @@ def test_polygons_are_saved_and_scenes_between_them_are_skipped(stac):
     fetched = stac.fetch(aoi={"path": area})
 
     assert [row["itemId"] for row in rows(fetched, None)] == [near.id]
-    assert read(paths(fetched)[0]).shape == (2, 100, 5000)
+    assert read(paths(fetched)[0]).shape == (2, 100, 100)
+    assert fetched.empty_sites == {"site_2": "no scene covers it in its dates"}
     area.unlink()
     assert "(0 new" in patchmill("scenes", "run", fetched.folder / "request.yaml")
 
