@@ -57,15 +57,11 @@ class Local(Provider):
         at_surface = {(product.tile, product.day) for product in products if product.level == 2}
         for product in products:
             self.client.stop_if_cancelled()
-            item, has_level_2 = self._item(product), (product.tile, product.day) in at_surface
-            if product.level == 2:
+            if product.level == 1 and (product.tile, product.day) in at_surface:
+                continue
+            if shapely.intersects((item := self._item(product)).footprint, area):
+                _require_masked_level_2(product)
                 yield item
-            elif not has_level_2 and shapely.intersects(item.footprint, area):
-                raise InputError(
-                    f"{product.id} is a Level-1 product, and an archive holds only surface "
-                    "reflectance. Download its Level-2 product, or move it out of the folder. "
-                    "By itself, it can be the imagery of a dataset."
-                )
 
     def computed_band(self, scene: Scene, band: str, fill: float) -> Source:
         product = self._products[scene.id]
@@ -124,6 +120,20 @@ class Local(Provider):
                 raise InputError(product.missing_metadata_message("provider_options.offset"))
             scaling = band.scaling._asdict() if band.scaling else {}
             assets[keys[name][0]] = {"href": band.file.path.as_uri(), "raster:bands": [scaling]}
-        if product.quality_file and product.quality.name in keys:
+        if product.quality_file and product.level == 2:
             assets[keys[product.quality.name][0]] = {"href": product.quality_file.path.as_uri()}
         return assets
+
+
+def _require_masked_level_2(product: Product) -> None:
+    if product.level == 1:
+        raise InputError(
+            f"{product.id} is a Level-1 product, and an archive holds only surface reflectance. "
+            "Download its Level-2 product, or move it out of the folder. By itself, it can be the "
+            "imagery of a dataset."
+        )
+    if product.quality_file is None:
+        raise InputError(
+            f"{product.id} lacks its {product.quality.name.upper()} file, so its clouds would "
+            "count as ground. Download that file too, or move the product out of the folder."
+        )

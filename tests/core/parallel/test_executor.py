@@ -13,6 +13,7 @@ from support.cluster import Cluster
 from support.eopf import write_product
 from support.fake_providers import NAME, SECRET, M2m
 from support.inputs import buildings, on_map, write_vectors
+from support.products import pack, write_safe
 from support.remote import FileServer
 from support.running import PATCHMILL, all_bytes, make, patchmill, write_recipe
 from support.scenes import ard, sentinel
@@ -63,6 +64,10 @@ def read_archive(folder):
     rasters = {name: data for name, data in all_bytes(folder).items() if ".tif" in name}
     assert rasters
     return [{k: v for k, v in row.items() if k not in TIME_KEYS} for row in rows], rasters
+
+
+def test_downloaded_product_matches_local_run(cluster, tmp_path):
+    assert_same_bytes(tmp_path, cluster, {"imagery": {"path": pack(write_safe(tmp_path), "zip")}})
 
 
 def test_dataset_and_update_match_local_run(cluster, here):

@@ -495,3 +495,9 @@ def test_local_archive_refuses_level_1_and_names_the_sensor(tmp_path, safe, safe
     shutil.copytree(safes["level 1"], safe.parent / "level 1")
     with pytest.raises(core.PatchmillError, match=r"MSIL1C\w+ is a Level-1 product"):
         fetch(tmp_path, safe.parent, "sentinel2")
+
+
+def test_local_archive_refuses_a_product_without_its_quality_band(tmp_path, safe):
+    next(safe.rglob("*SCL*")).unlink()
+    with pytest.raises(core.PatchmillError, match="lacks its SCL file"):
+        fetch(tmp_path, safe.parent, "sentinel2")
