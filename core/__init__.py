@@ -9,8 +9,9 @@ satellite scenes into a folder, called an archive.
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .errors import (
     CancelledError,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from .collection.reader import Dataset
     from .cut.estimate import Estimate
     from .cut.generate import Outcome
+    from .importing.run import Imported
     from .inspect.limbo import LimboDataset
     from .recipe import Recipe
 
@@ -42,8 +44,10 @@ __all__ = [
     "RecipeError",
     "ServiceError",
     "StoppedError",
+    "evaluate",
     "fetch_scenes",
     "generate",
+    "import_annotations",
     "load_recipe",
     "load_request",
     "open_archive",
@@ -106,6 +110,63 @@ def open_dataset(
     collection = Collection.open(Path(folder).absolute())
     statistics = training_totals(collection, split) if normalise else None
     return Dataset(collection, split, time_axis=time_axis, statistics=statistics)
+
+
+def import_annotations(
+    annotations: str | os.PathLike[str],
+    images: str | os.PathLike[str] | None,
+    out: str | os.PathLike[str],
+    *,
+    classes: str | os.PathLike[str] | None = None,
+    min_score: float = 0,
+    overwrite: bool = False,
+) -> Imported:
+    """Put COCO, YOLO, DOTA or Pascal VOC annotations, or masks, on the map as a GeoPackage.
+
+    `images` is their folder, or the dataset or export that they come from. Returns `path`,
+    `features`, `classes` and `warnings`.
+    """
+    from .host import Host
+    from .importing.run import import_annotations as run
+
+    paths = Path(annotations), _optional_path(images), Path(out)
+    class_list = _optional_path(classes)
+    return run(*paths, Host(), classes=class_list, min_score=min_score, overwrite=overwrite)
+
+
+def evaluate(
+    dataset: str | os.PathLike[str],
+    predictions: str | os.PathLike[str],
+    split: str | None = None,
+    *,
+    report: str | os.PathLike[str] | None = None,
+    min_score: float = 0,
+    class_field: str | None = None,
+    match: Mapping[str, str] | None = None,
+    images: str | os.PathLike[str] | None = None,
+    classes: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Score a raster, a layer or annotations on a split, by default test.
+
+    Returns what `patchmill evaluate --json` prints. `report` names an HTML file to write.
+    """
+    from .evaluation.inputs import PredictionInput
+    from .evaluation.report import write_report
+    from .evaluation.run import Evaluation
+    from .evaluation.stored import store
+    from .host import Host
+
+    paths = Path(predictions), _optional_path(images), _optional_path(classes)
+    given = PredictionInput(*paths, class_field, match or {})
+    result = Evaluation(Path(dataset), given, Host(), split=split, min_score=min_score)
+    store(result)
+    if report:
+        write_report(result, Path(report))
+    return result.to_json()
+
+
+def _optional_path(path: str | os.PathLike[str] | None) -> Path | None:
+    return None if path is None else Path(path)
 
 
 def load_request(path: str | os.PathLike[str]) -> Request:

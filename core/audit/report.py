@@ -4,30 +4,27 @@ A patch's "status" is its split, or "rejected". A "site" is one dataset of a col
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from html import escape
 from pathlib import Path
 
 import numpy as np
-import shapely
 
-from .. import crs, files
 from ..collection.collection import Collection
-from ..errors import DatasetError, InputError, pluralize
+from ..errors import DatasetError, pluralize
 from ..grid import Array
 from ..host import Host
 from ..raster.sampling import spread_order
-from ..review.colours import STATUS_COLOURS, Colour
+from ..review.colours import STATUS_COLOURS
 from ..review.table import STATUSES, PatchTable
 from ..review.thumbnails import Thumbnails, data_uri
 from ..summaries.stats import compute_stats
 from ..summaries.tables import band_table
 from .findings import FindingKind
+from .page import css_colour, html_table, legend_entry, patch_map, write_page
 from .run import Audit
 
-STYLE = Path(__file__).parents[2] / "resources" / "report.css"
-CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 MAX_SAMPLES, SAMPLE_SIDE = 18, 144  # the gallery's thumbnails, and their size in pixels
 MAX_LISTED, MAX_EXPANDED = 100, 5  # findings of one kind: how many are shown, and shown unfolded
 CLASS_WIDE_KINDS = (
@@ -36,7 +33,6 @@ CLASS_WIDE_KINDS = (
     FindingKind.SIMILAR_CLASSES,
 )
 
-MAP_SIDE, MARKER_RADIUS, MIN_SITE_SIDE = 1000, 7, 12
 MIN_CAPTIONED_SHARE = 0.07  # a narrower segment of a bar has no room for its percentage
 
 
@@ -49,24 +45,11 @@ def write_report(audit: Audit, path: Path, host: Host) -> None:
         "Classes": _classes_html(table, thumbnails),
         "Sample patches": _gallery(table, thumbnails),
     }
-    title = escape(audit.folder.resolve().name)
     level = "error" if audit.errors else "warning" if audit.warnings else "fine"
     fact_rows = [list(map(escape, fact)) for fact in table.facts]
     sections = {"Findings": _findings_html(audit), **details, "Bands": _bands_html(dataset, host)}
-    bodies = {heading: "\n".join(parts) for heading, parts in sections.items()}
-    page = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
-        f'<meta http-equiv="Content-Security-Policy" content="{CONTENT_POLICY}">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>Audit of {title}</title><style>{STYLE.read_text('utf-8')}</style>",
-        f'<h1>Audit of {title}</h1><p class="verdict {level}">{audit.summary()}</p>',
-        _html_table(fact_rows, "facts"),
-        *(f"<h2>{heading}</h2>\n{body}" for heading, body in bodies.items() if body),
-    ]
-    try:
-        files.write_atomic(path, "\n".join(page) + "\n</html>\n")
-    except OSError as error:
-        raise DatasetError(files.describe_disk_error(error, path.parent)) from error
+    opening = [f'<p class="verdict {level}">{audit.summary()}</p>', html_table(fact_rows, "facts")]
+    write_page(path, f"Audit of {audit.folder.resolve().name}", opening, sections)
 
 
 def _findings_html(audit: Audit) -> Iterator[str]:
@@ -93,14 +76,15 @@ def _splits_html(audit: Audit) -> Iterator[str]:
         '<span class="key"><i class="ring"></i>a finding</span>' if len(finding_shapes) else ""
     )
     yield f"<p>{_status_legend(_status_counts(table.statuses))}{ring_legend}</p>"
-    yield _split_map(table, finding_shapes)
+    fills = {colour: table.statuses == status for status, colour in STATUS_COLOURS.items()}
+    yield patch_map(table, fills, "Map of the splits", finding_shapes)
     if text := audit.distance_text():
         site = table.site_indices[next(iter(audit.distances))]
         inputs = audit.collection.overlaps.split_inputs(site)
         patch_metres = inputs.patch_size * inputs.pixel_metres().max()
         rows = _histogram(list(audit.distances.values()), patch_metres)
         yield f"<p>{text}</p>"
-        yield _html_table(rows, "bars", ["To train", "Test patches", ""])
+        yield html_table(rows, "bars", ["To train", "Test patches", ""])
 
 
 def _classes_html(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
@@ -109,9 +93,9 @@ def _classes_html(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
     for number, name in table.classes.items():
         counts = {status: balance[status][number] for status in STATUSES}
         total = f"{sum(counts.values()):,.0f} {table.unit}"
-        rows.append([_legend_entry(thumbnails.colours[number], name), total, _share_bar(counts)])
+        rows.append([legend_entry(thumbnails.colours[number], name), total, _share_bar(counts)])
     if table.classes:
-        yield _html_table(rows, "bars")
+        yield html_table(rows, "bars")
 
 
 def _samples(table: PatchTable) -> list[int]:
@@ -146,7 +130,7 @@ def _bands_html(dataset: Collection, host: Host) -> Iterator[str]:
     header, *rows = ([escape(cell) for cell in row] for row in band_table(stats))
     scope = "all" if stats["split"] == "all" else f"the {stats['split']}"
     yield f"<p>Over {scope} patches, without padding and missing or ignored pixels.</p>"
-    yield _html_table(rows, "numbers", header)
+    yield html_table(rows, "numbers", header)
 
 
 def _sites_html(table: PatchTable) -> Iterator[str]:
@@ -157,17 +141,7 @@ def _sites_html(table: PatchTable) -> Iterator[str]:
         counts = _status_counts(statuses[patches])
         rows.append([escape(site.name), pluralize(counts.total(), "patch"), _share_bar(counts)])
     rows += [[escape(site.name), "no patches", escape(site.reason)] for site in table.failed_sites]
-    yield _html_table(rows, "bars")
-
-
-def _css_colour(colour: Colour) -> str:
-    return "#{:02x}{:02x}{:02x}".format(*colour)
-
-
-def _legend_entry(colour: Colour, title: str) -> str:
-    return (
-        f'<span class="key"><i style="background:{_css_colour(colour)}"></i>{escape(title)}</span>'
-    )
+    yield html_table(rows, "bars")
 
 
 def _status_counts(statuses: Array) -> Counter[str]:
@@ -176,47 +150,10 @@ def _status_counts(statuses: Array) -> Counter[str]:
 
 def _status_legend(counts: Counter[str]) -> str:
     return "".join(
-        _legend_entry(colour, f"{status or 'no split'}: {counts[status]:,}")
+        legend_entry(colour, f"{status or 'no split'}: {counts[status]:,}")
         for status, colour in STATUS_COLOURS.items()
         if counts[status]
     )
-
-
-def _split_map(table: PatchTable, finding_shapes: Array) -> str:
-    """Return an SVG map of the patches by status, with a circle on each finding.
-
-    `finding_shapes` are in the table's CRS. North is up. A site too small to see is enlarged.
-    """
-    is_located = table.is_located
-    rings = table.rings[is_located, :4]
-    if not (len(rings) and table.crs):
-        return ""
-    low, high = rings.min(axis=(0, 1)), rings.max(axis=(0, 1))
-    scales: Array = np.ones(2)
-    with suppress(InputError):  # an unknown CRS
-        scales = np.array(crs.metres_per_unit(table.crs, (low[1] + high[1]) / 2))
-    scales *= MAP_SIDE / ((high - low) * scales).max()
-
-    def to_svg(xy: Array) -> Array:
-        return np.asarray((xy - (low[0], high[1])) * scales * (1, -1))
-
-    rings, parts, statuses = to_svg(rings), [], table.statuses[is_located]
-    for site in np.split(rings, np.flatnonzero(np.diff(table.site_indices[is_located])) + 1):
-        centre, side = site.mean(axis=(0, 1)), np.ptp(site, axis=(0, 1)).max()
-        site[:] = centre + (site - centre) * max(MIN_SITE_SIDE / side, 1)
-    stroke_width = min(float(np.hypot(*(rings[0, 1] - rings[0, 0]))) / 20, 1)
-    for status, colour in STATUS_COLOURS.items():
-        corners = rings[statuses == status].round(2).reshape(-1, 8).tolist()
-        if path := "".join("M{:g} {:g} {:g} {:g} {:g} {:g} {:g} {:g}z".format(*c) for c in corners):
-            parts.append(
-                f'<path fill="{_css_colour(colour)}" stroke-width="{stroke_width:.2f}" d="{path}"/>'
-            )
-    points = shapely.get_coordinates(shapely.point_on_surface(finding_shapes))
-    parts += [f'<circle cx="{x:g}" cy="{y:g}" r="{MARKER_RADIUS}"/>' for x, y in to_svg(points)]
-    margin = MIN_SITE_SIDE
-    width, height = (high - low) * scales + 2 * margin
-    box = f"{-margin} {-margin} {width:.0f} {height:.0f}"
-    return f'<svg viewBox="{box}" role="img" aria-label="Map of the splits">{"".join(parts)}</svg>'
 
 
 def _share_bar(counts: Mapping[str, float]) -> str:
@@ -226,7 +163,7 @@ def _share_bar(counts: Mapping[str, float]) -> str:
         if count:
             share, title = count / total, f"{status or 'no split'}: {count:,.0f}"
             text = f"{share:.0%}" if share >= MIN_CAPTIONED_SHARE else ""
-            style = f"width:{share:.2%};background:{_css_colour(STATUS_COLOURS[status])}"
+            style = f"width:{share:.2%};background:{css_colour(STATUS_COLOURS[status])}"
             parts.append(f'<b style="{style}" title="{title}">{text}</b>')
     return f'<div class="bar">{"".join(parts)}</div>'
 
@@ -241,10 +178,3 @@ def _histogram(metres: Sequence[float], step: float) -> list[list[str]]:
             rows.append([f"up to {high:,.1f} m" if high else "touching", f"{count:,}", bar])
         low, high = high + 1e-6, 2 * high or step
     return rows
-
-
-def _html_table(rows: Iterable[Sequence[str]], style: str, header: Sequence[str] = ()) -> str:
-    """Return a table of cells that are already HTML."""
-    lines = ["".join(f"<th>{cell}</th>" for cell in header)] if header else []
-    lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
-    return f'<table class="{style}">{"".join(f"<tr>{line}</tr>" for line in lines)}</table>'

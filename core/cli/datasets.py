@@ -24,6 +24,29 @@ METAVARS: dict[type[Kind], str] = {Number: "NUMBER", ListOf: "LIST"}
 FORMAT_LINES = "\n".join(f"{entry.name:<15}{entry.title}" for entry in FORMATS.values())
 
 folder_argument = click.argument("folder", type=PATH)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def report_option(default_name: str) -> Callable[..., Any]:
+    return click.option(
+        "--report",
+        type=FILE,
+        is_flag=False,
+        flag_value=DEFAULT_REPORT_PATH,
+        help=f"Write an HTML report. The default file is {default_name} in the dataset.",
+    )
+
+
+def layer_option(content: str) -> Callable[..., Any]:
+    def check(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+        if path and (path.suffix.lower() != ".gpkg" or path.exists()):
+            raise click.UsageError(
+                "--layer takes the name of a .gpkg file that does not exist yet."
+            )
+        return path
+
+    text = f"Write {content} as a new GeoPackage."
+    return click.option("--layer", type=FILE, callback=check, help=text)
 
 
 def split_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -156,15 +179,9 @@ def verify(terminal: TerminalHost, folder: Path, deep: bool, write_checksums: bo
 
 @click.command()
 @folder_argument
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option(
-    "--report",
-    type=FILE,
-    is_flag=False,
-    flag_value=DEFAULT_REPORT_PATH,
-    help=f"Write an HTML report. The default file is {AUDIT_REPORT_NAME} in the dataset.",
-)
-@click.option("--layer", type=FILE, help="Write the findings as a new GeoPackage.")
+@json_option
+@report_option(AUDIT_REPORT_NAME)
+@layer_option("the findings")
 @click.pass_obj
 def audit(
     terminal: TerminalHost, folder: Path, as_json: bool, report: Path | None, layer: Path | None
@@ -177,8 +194,6 @@ def audit(
     from ..audit.report import write_report
     from ..audit.run import Audit
 
-    if layer and (layer.suffix.lower() != ".gpkg" or layer.exists()):
-        raise click.UsageError("--layer takes the name of a .gpkg file that does not exist yet.")
     report = folder / AUDIT_REPORT_NAME if report == Path(DEFAULT_REPORT_PATH) else report
     with terminal.working():
         result = Audit(folder, terminal)

@@ -11,7 +11,7 @@ import click
 
 from ..errors import CancelledError, PatchmillError, ignore_library_warnings
 from ..version import version
-from . import datasets, installation, recipes
+from . import datasets, installation, recipes, scoring
 from .scenes import scenes
 from .terminal import TerminalHost, print_error, quiet_option
 
@@ -34,7 +34,13 @@ def cli(context: click.Context, quiet: bool, no_color: bool) -> None:
         context.color = False
 
 
-for command in (*recipes.COMMANDS, *datasets.COMMANDS, *installation.COMMANDS, scenes):
+for command in (
+    *recipes.COMMANDS,
+    *datasets.COMMANDS,
+    *scoring.COMMANDS,
+    *installation.COMMANDS,
+    scenes,
+):
     cli.add_command(command)
 
 

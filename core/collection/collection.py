@@ -32,6 +32,7 @@ from ..formats.json_schema import EXTENSION_KEY
 from ..host import Host
 from ..labels.classes import BACKGROUND, MAX_CLASSES, find_id
 from ..remedies import join_messages, remedy
+from ..tasks.coco import image_ids
 from ..tasks.registry import task_class
 from .compatibility import (
     MAX_LISTED,
@@ -158,6 +159,16 @@ class Collection:
     def splits_by_name(self) -> dict[str, str]:
         """Return the split of each patch that has one, by its name in the collection."""
         return {s.patch_name(name): split for s in self.sites for name, split in s.splits.items()}
+
+    def coco_image_ids(self) -> dict[str, int]:
+        """Return each patch's COCO image ID, by name. The IDs continue from site to site."""
+        by_name, offset = dict[str, int](), 0
+        for site in self.sites:
+            names = site.manifest.names()
+            numbers = image_ids(names)
+            by_name |= {site.patch_name(n): offset + i for n, i in zip(names, numbers, strict=True)}
+            offset += max(numbers, default=0)
+        return by_name
 
     def split_counts(self) -> Counter[str]:
         return Counter(split for site in self.sites for split in site.splits.values())

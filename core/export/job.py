@@ -24,7 +24,6 @@ from ..errors import DatasetError, join_names
 from ..host import Host
 from ..labels.classes import BACKGROUND
 from ..parallel.threads import map_with_progress
-from ..tasks.coco import image_ids
 from .patches import ExportPatch, SiteView, sources_with_alpha
 from .shapes import Shape, SiteShapes
 
@@ -150,14 +149,12 @@ class Export:
     @cached_property
     def _coco_ids(self) -> dict[str, tuple[int, Sequence[int]]]:
         by_name: dict[str, tuple[int, Sequence[int]]] = {}
-        image_offset = object_offset = 0
+        image_ids, object_offset = self.collection.coco_image_ids(), 0
         for site in self.collection.sites:
             names, ids = site.manifest.names(), annotation_ids(site.objects)
-            numbers = image_ids(names)
-            for name, number in zip(names, numbers, strict=True):
+            for name in names:
                 object_ids = [object_offset + n for n in ids.get(name, ())]
-                by_name[site.patch_name(name)] = image_offset + number, object_ids
-            image_offset += max(numbers, default=0)
+                by_name[site.patch_name(name)] = image_ids[site.patch_name(name)], object_ids
             object_offset += max(chain.from_iterable(ids.values()), default=0)
         return by_name
 

@@ -27,6 +27,7 @@ from ..remedies import remedy
 from .job import Export
 from .output import write_file
 from .patches import ExportPatch, even_sample
+from .positions import POSITIONS_NAME, Positions
 
 MASK = "mask"
 WORLD_FILE_SUFFIX = "_world"
@@ -157,8 +158,8 @@ def _tiff_encoder(
 class ImageEncoder:
     """Encodes one image per patch, or one per source if `by_source` is set.
 
-    It writes the names of their bands to bands.json. Values are converted only if the `bands`
-    option is given or `must_be_8_bits` is set.
+    It writes the names of their bands to bands.json, and their places to positions.json. Values
+    are converted only if the `bands` option is given or `must_be_8_bits` is set.
     """
 
     def __init__(
@@ -179,6 +180,8 @@ class ImageEncoder:
             for role, names in names_by_role.items()
         }
         _write_json(folder / BANDS_NAME, self.band_names)
+        stems = {patch.stem for patch in export.patches}
+        write_file(folder / POSITIONS_NAME, Positions.of(export.collection).to_json(stems))
         self.suffix = "tif" if self._roles == [None] else self.files.suffixes[roles[0]]
         self._limits: list[tuple[float, float]] = []
         is_png_or_jpeg = self.suffix in PICTURE_FORMATS
@@ -200,7 +203,7 @@ class ImageEncoder:
                 "other tools only the first. For ordinary images, " + CHOOSE_BANDS
             )
         if not is_png_or_jpeg:
-            export.warn("The images are not georeferenced. Their positions are in the manifest.")
+            export.warn("The images are not georeferenced. Their places are in positions.json.")
         if any(first.read_bands(role).dtype != np.uint8 for role in self._roles):
             self._limits = self._compute_stretch(
                 export, folder, [names[n] for n in self._band_indexes]

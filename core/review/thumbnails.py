@@ -48,9 +48,15 @@ class Thumbnails:
         self._limits = None if is_rgb else self._sampled_limits()
         self.value_range = table.value_range
 
-    def draw(self, patch: int, size: int, *, with_targets: bool = True) -> Array:
-        """Return a (size, width, 3) uint8 image. Before and after images are side by side."""
-        overlay = self._table.overlay(patch) if with_targets else Overlay()
+    def draw(
+        self, patch: int, size: int, *, with_targets: bool = True, overlay: Overlay | None = None
+    ) -> Array:
+        """Return a (size, width, 3) uint8 image. Before and after images are side by side.
+
+        `overlay` is drawn in place of the targets.
+        """
+        if overlay is None:
+            overlay = self._table.overlay(patch) if with_targets else Overlay()
         panels = []
         for panel, values in enumerate(self._read(patch)):
             image = self._to_rgb(_decimated(values, 2 * size), panel, size)

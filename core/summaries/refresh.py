@@ -18,6 +18,7 @@ from ..dataset.manifest import (
     CARD_NAME,
     CHECKSUMS_NAME,
     COLLECTION_NAME,
+    EVALUATION_REPORT_NAME,
     STATS_NAME,
     Manifest,
     is_collection,
@@ -36,6 +37,7 @@ COLLECTIONS_NAME = ".collections.json"  # a site's backlinks to collections it c
 LEVELS_SEARCHED = 2  # how many parent folders are searched for a site's collections
 MANUAL_REFRESH_COMMANDS = {
     AUDIT_REPORT_NAME: tool_name("audit --report", "Audit"),
+    EVALUATION_REPORT_NAME: tool_name("evaluate --report", "Evaluate"),
     "terratorch.yaml": tool_name("export --format terratorch", "Export"),
 }
 

@@ -197,8 +197,11 @@ class Classification(Task):
 
     @classmethod
     def overlay(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Overlay:
-        size = manifest.patch_size or 0
-        labels = entry["summary"].get("labels", ())
+        return cls.frames(entry["summary"].get("labels", ()), manifest.patch_size or 0)
+
+    @staticmethod
+    def frames(labels: Sequence[int], size: int) -> Overlay:
+        """Return nested outlines of a patch, one for each of its classes."""
         insets = (min((n + 0.5) * FRAME_SPACING, 0.5) * size for n in range(len(labels)))
         frames = zip(labels, insets, strict=True)
         return Overlay.from_boxes((label, d, d, size - d, size - d) for label, d in frames)

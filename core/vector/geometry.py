@@ -156,7 +156,7 @@ def split_disjoint_parts(shapes: Array) -> tuple[Array, Array]:
         return shapes, np.arange(len(shapes))
     parts, owner = explode(shapes[is_multi])
     owner = np.flatnonzero(is_multi)[owner]
-    components = _connected_components(parts, owner)
+    components = _touching_parts(parts, owner)
     first_parts, group, sizes = np.unique(components, return_inverse=True, return_counts=True)
     order = np.argsort(group, kind="stable")
     pieces = shapely.multipolygons(parts[order], indices=group[order])
@@ -166,14 +166,18 @@ def split_disjoint_parts(shapes: Array) -> tuple[Array, Array]:
     return np.append(shapes[~is_multi], pieces)[order], owners[order]
 
 
-def _connected_components(parts: Array, owner: Array) -> Array:
+def _touching_parts(parts: Array, owner: Array) -> Array:
     """Return, for each part, the first part of the same shape that it is connected to."""
     left, right = shapely.STRtree(parts).query(parts)
     is_pair = (left < right) & (owner[left] == owner[right])
     left, right = left[is_pair], right[is_pair]
     touches = shapely.intersects(shapely.make_valid(parts[left]), shapely.make_valid(parts[right]))
-    left, right = left[touches], right[touches]
-    root = np.arange(len(parts))
+    return connected_components(left[touches], right[touches], len(parts))
+
+
+def connected_components(left: Array, right: Array, count: int) -> Array:
+    """Return, for each of `count` nodes, the first node that the edges connect it to."""
+    root = np.arange(count)
     while (root[left] != root[right]).any():
         lower = np.minimum(root[left], root[right])
         np.minimum.at(root, np.append(root[left], root[right]), np.append(lower, lower))
