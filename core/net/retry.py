@@ -42,7 +42,7 @@ class Retrier(Waiter):
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        self.quick_waits = RETRY_WAITS
+        self.quick_waits: tuple[float, ...] = RETRY_WAITS
         self.outage_seconds = _outage_seconds() if host.waits_out_outages else 0
         self._has_connected = False
         # Once one request has waited in vain, the others do not, until a retry succeeds again.
