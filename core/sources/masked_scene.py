@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import crs
 from ..catalog.indices import INDEX_BANDS, compute_index, input_bands
 from ..catalog.quality import Quality
 from ..catalog.scaling import Scaling
@@ -16,6 +15,7 @@ from ..formats.tiff import Band
 from ..grid import Array, Bools, Window
 from ..raster.source import Pixels, Source, none_if_all_valid
 from .base import MaskedImagery
+from .quality_filter import QualityFilter
 
 
 class StoredBand(NamedTuple):
@@ -56,9 +56,9 @@ class MaskedScene(Source):
         title: str,
     ) -> None:
         require_bands(names, stored, title)
-        self._stored, self._names, self._settings = dict(stored), tuple(names), settings
-        self._quality = quality if quality and quality.name in stored else None
-        if not self._quality:
+        self._stored, self._names = dict(stored), tuple(names)
+        quality = quality if quality and quality.name in stored else None
+        if not quality:
             settings.check_without_quality_band(title)
         computed = [name for name in names if name not in stored]
         self._inputs = [name for name in stored if name in (*names, *input_bands(computed))]
@@ -70,12 +70,9 @@ class MaskedScene(Source):
             nodata=np.nan,
             product_id=title,
             categorical=frozenset(),
-            notes={"nodata": "nan"} | (settings.masking_notes() if self._quality else {}),
+            notes={"nodata": "nan"} | (settings.masking_notes() if quality else {}),
         )
-        self._buffer: Array = np.zeros(1, int)
-        if settings.cloud_buffer:
-            pixel_size = crs.pixel_metres(first.grid, (first.grid.width / 2, first.grid.height / 2))
-            self._buffer = _disc_half_widths(settings.cloud_buffer, *pixel_size)
+        self._filter = quality and QualityFilter(quality, settings, first.grid)
 
     def read(self, window: Window) -> Pixels:
         values, valid = self.read_unmasked(window)
@@ -97,19 +94,11 @@ class MaskedScene(Source):
         values = self.profile.new_array(window.shape)
         for name, out in zip(self._names, values, strict=True):
             out[:] = bands[name] if name in bands else compute_index(name, bands)
-        if not self._quality:
+        if not self._filter:
             return values, np.ones(window.shape, bool)
-        # Cloud beyond the window casts its buffer into it.
-        margin = max(len(self._buffer) - 1, int(self._buffer[0]))
-        outer = window.padded(margin).intersection(self.profile.grid.window)
-        band = self._stored[self._quality.name]
-        masks = self._quality.masks(read(band.source, outer).values[band.position])
-        masked = masks.missing
-        if self._settings.mask_clouds:
-            masked |= _dilate(masks.cloud, self._buffer)
-        if self._settings.mask_snow:
-            masked |= masks.snow
-        return values, ~masked[window.slices_in(outer)]
+        qa = self._stored[self._filter.quality.name]
+        kept = self._filter.kept(window, lambda part: read(qa.source, part).values[qa.position])
+        return values, kept
 
 
 def require_bands(names: Iterable[str], stored: Iterable[str], title: str) -> None:
@@ -121,27 +110,3 @@ def require_bands(names: Iterable[str], stored: Iterable[str], title: str) -> No
             raise InputError(
                 f"{title} has no {join_names(missing)}{reason}. It has {join_names(stored)}."
             )
-
-
-def _disc_half_widths(radius: float, pixel_width: float, pixel_height: float) -> Array:
-    """Return how many columns a disc reaches sideways, in its centre row and each row beyond."""
-    radius *= 1 + 1e-9  # so that rounding does not lose the last whole pixel
-    heights = np.arange(int(radius / pixel_height) + 1) * pixel_height
-    return np.asarray(np.sqrt((radius**2 - heights**2).clip(0)) / pixel_width, int)
-
-
-def _dilate(mask: Bools, half_widths: Array) -> Bools:
-    """Return the pixels within a disc of any true pixel."""
-    if not ((len(half_widths) > 1 or half_widths[0]) and mask.any()):
-        return mask
-    height, width = mask.shape
-    cols, far = np.arange(width, dtype=np.int32), np.int32(2**30)
-    left = np.maximum.accumulate(np.where(mask, cols, -far), axis=1)
-    right = np.minimum.accumulate(np.where(mask, cols, far)[:, ::-1], axis=1)[:, ::-1]
-    distance = np.minimum(cols - left, right - cols)  # to the nearest true pixel in the row
-    dilated = np.zeros_like(mask)
-    for rows, half_width in enumerate(half_widths[:height].tolist()):
-        is_near = distance <= half_width
-        dilated[rows:] |= is_near[: height - rows]
-        dilated[: height - rows] |= is_near[rows:]
-    return dilated

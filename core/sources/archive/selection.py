@@ -7,7 +7,7 @@ and describes one scene or one composite. A step is one period of a time stack, 
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import date
+from datetime import date, datetime
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ import shapely
 
 from ... import crs
 from ...archive.grids import grid_from_record
+from ...archive.overpasses import group_overpasses
 from ...archive.sites import site_of_grid
 from ...archive.store import AREA_NAME, EXTENSION_KEY, Row, failed_sources, row_date, row_orbit
 from ...catalog import lonlat
@@ -22,6 +23,7 @@ from ...catalog.sensors import DECIBEL_UNIT, MIXED_ORBITS, ORBIT_DIRECTIONS, SEN
 from ...catalog.stac import PARSE_ERRORS
 from ...errors import InputError, RecipeError, join_names
 from ...formats.tiff import Band
+from ...formats.times import parse_utc
 from ...grid import Array, Grid, Window
 from ...raster.source import Profile
 from ...raster.time_series import Step
@@ -103,6 +105,23 @@ class ArchiveSelection:
                 f"{self.name} has nothing for {choice}. It has: {join_names(self.dates)}."
             )
         return matches
+
+    def overpasses(self, labels: Iterable[str]) -> list[list[Row]]:
+        """Return the rows of some dates by overpass. A composite's rows count as one."""
+        rows = [row for label in labels for row in self.dates[label]]
+        return group_overpasses(rows, _time, lambda row: row.get("platform"))
+
+    def rows_of_date(self, label: str) -> list[Row]:
+        """Return a date's rows, and then the rest of any overpass that spans midnight in UTC."""
+        return self.dates[label] + self._rows_past_midnight.get(label, [])
+
+    @cached_property
+    def _rows_past_midnight(self) -> dict[str, list[Row]]:
+        rows: dict[str, list[Row]] = defaultdict(list)
+        for overpass in self.overpasses(self.dates):
+            for label in {*map(_label, overpass)}:
+                rows[label] += [row for row in overpass if _label(row) != label]
+        return rows
 
     @cached_property
     def steps(self) -> dict[Step, list[str]]:
@@ -277,6 +296,14 @@ class ArchiveSelection:
                 f"{join_names(unmasked, 5)}, so its clouds count as ground. Fetch it again into a "
                 "new folder."
             )
+
+
+def _time(row: Row) -> datetime:
+    """Return when a scene was taken, or else the start of the row's first day."""
+    try:
+        return parse_utc(row["datetime"])
+    except PARSE_ERRORS:
+        return parse_utc(row_date(row))
 
 
 def _label(row: Row) -> str:

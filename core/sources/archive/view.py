@@ -7,7 +7,7 @@ a composite. A date's `label` is a day or a composite's name, such as 2023-08, n
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -59,7 +59,7 @@ class ArchiveView:
         if self._settings.step:
             return self._checked_stack(grid, samples)
         fractions = {
-            label: self._valid_fraction(self._composite([label], grid), samples)
+            label: self._valid_fraction(self._date(label, grid), samples)
             for label in self._selection.candidate_dates()
         }
         scores = {
@@ -89,7 +89,7 @@ class ArchiveView:
         """Return the date or the stack that `on_grid` chose, on another grid."""
         if self._settings.step:
             return self._time_stack(self._all_steps(grid))
-        return self._with_provenance(self._composite(self._dates, grid))
+        return self._with_provenance(self._date(self._dates[0], grid))
 
     def _checked_stack(self, grid: Grid, samples: list[tuple[Window, Bools]]) -> Source:
         """Return the time stack, after checking and recording each step's valid fraction."""
@@ -122,7 +122,13 @@ class ArchiveView:
         self._selection.warn_of_clouds(dates)
 
     def _all_steps(self, grid: Grid) -> dict[Step, Source]:
-        return {step: self._composite(dates, grid) for step, dates in self._selection.steps.items()}
+        return {
+            step: self._composite(self._selection.overpasses(dates), grid)
+            for step, dates in self._selection.steps.items()
+        }
+
+    def _date(self, label: str, grid: Grid) -> Source:
+        return self._composite([self._selection.rows_of_date(label)], grid)
 
     def _time_stack(self, steps: dict[Step, Source]) -> Source:
         settings = self._settings
@@ -135,27 +141,27 @@ class ArchiveView:
         return self._with_provenance(TimeStack(steps, rules))
 
     def _check_every_band(self, dates: list[str], grid: Grid) -> None:
-        scenes = (scene for label in dates for scene in self._scenes(label))
+        scenes = self._scenes(row for label in dates for row in self._selection.dates[label])
         samples = (sample for scene in scenes for sample in _bands_with_data(scene, grid))
         require_data_in_every_band(samples, self._selection.bands, self._name)
 
-    def _scenes(self, label: str) -> list[MaskedScene]:
-        self._host.stop_if_cancelled()
-        return [_open_scene(row, self._selection) for row in self._selection.dates[label]]
+    def _scenes(self, rows: Iterable[Row]) -> Iterator[MaskedScene]:
+        for row in rows:
+            self._host.stop_if_cancelled()
+            yield _open_scene(row, self._selection)
 
-    def _composite(self, dates: list[str], grid: Grid) -> Source:
-        """Return the median of some dates. Radar is warped and combined as linear power."""
-        self._host.stop_if_cancelled()
+    def _composite(self, mosaics: list[list[Row]], grid: Grid) -> Source:
+        """Return the median of some mosaics. Radar is warped and combined as linear power."""
         selection = self._selection
         scenes: list[list[Source]] = [
             [
                 _Converted(s, to_power) if selection.stores_decibels else s
-                for s in self._scenes(label)
+                for s in self._scenes(rows)
             ]
-            for label in dates
+            for rows in mosaics
         ]
-        for day in scenes:  # pixels that need no warping come first
-            day.sort(key=lambda scene: not crs.is_same(scene.profile.grid.crs, grid.crs))
+        for mosaic in scenes:  # pixels that need no warping come first
+            mosaic.sort(key=lambda scene: not crs.is_same(scene.profile.grid.crs, grid.crs))
         composite = _Composite(scenes, replace(self.profile, grid=grid), self._settings.resampling)
         return _Converted(composite, to_decibels) if selection.gives_decibels else composite
 
@@ -169,14 +175,15 @@ class ArchiveView:
 
     def _with_provenance(self, source: Source) -> Source:
         """Record in the source's profile which archive rows it is made from."""
-        rows = [row for label in self._dates for row in self._selection.dates[label]]
+        selection = self._selection
+        rows_of = selection.dates.__getitem__ if self._settings.step else selection.rows_of_date
+        rows = [row for label in self._dates for row in rows_of(label)]
         content = [(row["key"], [file.get("sha256") for file in row["files"]]) for row in rows]
         fingerprint = {
             "kind": "archive",
             "sha256": hashlib.sha256(repr(content).encode()).hexdigest(),
             "nodata": "nan",
         }
-        selection = self._selection
         notes = {
             "unit": DECIBEL_UNIT if selection.gives_decibels else selection.sensor.unit,
             **({"orbit": selection.orbit} if selection.orbit else {}),
@@ -243,19 +250,19 @@ class _Converted(Source):
 
 
 class _Composite(Source):
-    """The median of some dates. Each date is a mosaic, in which the first valid pixel wins."""
+    """The median of some mosaics, in each of which the first valid pixel wins."""
 
     def __init__(
-        self, dates: Sequence[Sequence[Source]], profile: Profile, resampling: str
+        self, mosaics: Sequence[Sequence[Source]], profile: Profile, resampling: str
     ) -> None:
         self.profile, grid = profile, profile.grid
-        self._dates = [
+        self._mosaics = [
             [(to_grid(s, grid, resampling), footprint(s.profile.grid, grid)) for s in scenes]
-            for scenes in dates
+            for scenes in mosaics
         ]
 
     def read(self, window: Window) -> Pixels:
-        layers = [self._mosaic(scenes, window) for scenes in self._dates]
+        layers = [self._mosaic(scenes, window) for scenes in self._mosaics]
         values = layers[0] if len(layers) == 1 else self.profile.new_array(window.shape, np.nan)
         if len(layers) > 1:
             for band, out in enumerate(values):

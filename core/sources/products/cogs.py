@@ -3,74 +3,70 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
+from ...catalog.indices import INDEX_BANDS, compute_index
 from ...catalog.offsets import UnclearOffsetError, band_scalings
+from ...catalog.quality import Quality
 from ...catalog.scaling import UNSCALED, Scaling
 from ...catalog.scene import Scene, parse_scene
 from ...catalog.sensors import SENSORS, Sensor
 from ...catalog.stac import PARSE_ERRORS, Item
-from ...errors import InputError
+from ...errors import InputError, RecipeError
 from ...formats.tiff import Band
 from ...grid import Window
 from ...raster.preview import Preview
 from ...raster.raster_file import RasterFile
 from ...raster.remote.downloads import Downloads
-from ...raster.remote.storage import RemoteStorage
 from ...raster.source import Pixels, Source, combine_masks, none_if_all_valid
 from ...raster.warp import to_grid
 from ...report import Report
 from ..base import OpenContext
-from .search import SearchResult, choose_item, item_attribution
+from .clouds import SceneMask, clearest, compared_count
+from .search import SearchResult, item_attribution, suitable_items
 from .settings import CogImagery
-from .stack import BandStack, ProductInfo, SceneMask
+from .stack import BandStack, ProductInfo
 
 
 def open_cogs(settings: CogImagery, context: OpenContext) -> Source:
     downloads = Downloads(context.host)
-    result = choose_item(settings.search, settings.default_catalog, context, downloads.client)
-    item, scene = result.item, _as_scene(result.item)
-    band_of = _bands_by_asset(item, scene.sensor) if scene else {}
+    results = suitable_items(settings.search, settings.default_catalog, context, downloads.client)
+    products = (_Product(result, settings, downloads, context.report) for result in results)
+    product = clearest(products, compared_count(results, settings), _Product.open_mask, context)
+    result, item, scene = product.result, product.result.item, product.scene
 
-    def open_asset(asset: str, setting: str) -> RasterFile:
-        storage = downloads.open_remote(result.address(asset, setting))
-        return _open_asset(asset, storage, context.report)
+    indices = product.indices()
+    names = dict.fromkeys(band for name in settings.bands for band in indices.get(name, [name]))
+    quality, qa_asset = product.quality()
+    if not quality:
+        settings.check_without_quality_band(item.id)
+    files = {qa_asset: product.open(qa_asset, "scl_asset")} if quality else {}
+    files |= {name: product.open(name, "bands") for name in names}
+    stated = files if settings.scl_mask else names
+    versions = [files[name].profile.fingerprint | {"url": None} for name in stated]
+    grid = min((files[name].profile.grid for name in names), key=lambda g: g.pixel_area)
 
-    quality, qa_asset = settings.stated_quality, settings.scl_asset
-    files = {qa_asset: open_asset(qa_asset, "scl_asset")} if quality else {}
-    files |= {asset: open_asset(asset, "bands") for asset in settings.bands}
-    versions = [file.profile.fingerprint | {"url": None} for file in files.values()]
-    if settings.scl_mask is None and scene:  # mask by the sensor's own quality band
-        assets = (key for key, band in band_of.items() if band == scene.sensor.qa)
-        if (qa_asset := next(assets, qa_asset)) in item.record["assets"]:
-            quality, files[qa_asset] = scene.sensor.quality, open_asset(qa_asset, "scl_asset")
-    grid = min((files[band].profile.grid for band in settings.bands), key=lambda g: g.pixel_area)
-
-    sensor_bands = scene.sensor.bands if scene else ()
-    measured = {
-        asset: band
-        for asset, band in band_of.items()
-        if band in sensor_bands and asset in settings.bands
-    }
-    scalings = {asset: _declared_scalings(item, asset, files[asset]) for asset in settings.bands}
+    measured = {name: band for name in names if (band := product.sensor_band(name))}
+    scalings = {name: _declared_scalings(item, product.asset(name), files[name]) for name in names}
     if scene and measured and settings.encoding != "native":
-        in_files = {band: scalings[asset][0] for asset, band in measured.items()}
+        in_files = {band: scalings[name][0] for name, band in measured.items()}
         by_band = _sensor_scalings(scene, in_files, result, downloads)
-        scalings |= {asset: [by_band[band]] for asset, band in measured.items()}
+        scalings |= {name: [by_band[band]] for name, band in measured.items()}
     is_scaled = any(scaling != UNSCALED for bands in scalings.values() for scaling in bands)
     is_float = settings.encoding == "float32" or (is_scaled and not settings.encoding)
-    layers: list[Source] = []
-    for asset in settings.bands:
-        sensor = scene.sensor if scene and asset in measured else None
-        values = _AssetValues(files[asset], scalings[asset] if is_float else None, sensor)
-        layers.append(to_grid(values, grid, "nearest"))
+    sources: dict[str, Source] = {}
+    for name in names:
+        sensor = scene.sensor if scene and name in measured else None
+        values = _AssetValues(files[name], scalings[name] if is_float else None, sensor)
+        sources[name] = to_grid(values, grid, "nearest")
+    sources |= {name: _Index(name, sources) for name in indices}
+    layers = [sources[name] for name in settings.bands]
 
     mask = None
     if quality:
-        mask = SceneMask(
-            to_grid(files[qa_asset], grid, "nearest"), quality, bool(settings.scl_mask)
-        )
+        mask = SceneMask(to_grid(files[qa_asset], grid, "nearest"), quality, settings)
     info = ProductInfo("stac_cog", item.id, result.fingerprint, item_attribution(item), versions)
     info = info._replace(day=str(item.datetime.date()))
     stack = BandStack(layers, mask, info, context.area, np.nan if is_float else None)
@@ -79,6 +75,71 @@ def open_cogs(settings: CogImagery, context: OpenContext) -> Source:
     elif settings.encoding:
         stack.profile.notes["encoding"] = settings.encoding
     return stack
+
+
+class _Product:
+    """An item's assets. Those of a known sensor also go by their bands' common names."""
+
+    def __init__(
+        self, result: SearchResult, settings: CogImagery, downloads: Downloads, report: Report
+    ) -> None:
+        self.result, self.scene = result, _as_scene(result.item)
+        self._settings, self._downloads, self._report = settings, downloads, report
+        self._assets = result.item.record["assets"]
+        self._band_of = _bands_by_asset(result.item, self.scene.sensor) if self.scene else {}
+
+    def asset(self, name: str) -> str:
+        """Return the key of the asset that a name means."""
+        keys = (key for key, band in self._band_of.items() if band == name)
+        return name if name in self._assets else next(keys, name)
+
+    def sensor_band(self, name: str) -> str | None:
+        """Return the sensor's spectral band that a name means, if any."""
+        band = self._band_of.get(self.asset(name))
+        return band if self.scene and band in self.scene.sensor.bands else None
+
+    def indices(self) -> dict[str, tuple[str, ...]]:
+        """Return the indices to compute, each with the bands that it needs."""
+        names = [n for n in self._settings.bands if n in INDEX_BANDS and n not in self._assets]
+        if names and self._settings.encoding == "native":
+            raise RecipeError(f"imagery.bands: {names[0]} needs imagery.encoding: float32.")
+        return {name: INDEX_BANDS[name] for name in names if self.scene}
+
+    def quality(self) -> tuple[Quality | None, str]:
+        """Return the meaning of the quality band to mask by, if there is one, and its asset."""
+        settings, sensor = self._settings, self.scene and self.scene.sensor
+        if settings.scl_mask is None and sensor:
+            for key in (self.asset(sensor.qa or ""), settings.scl_asset):
+                if key in self._assets:
+                    return sensor.quality, key
+        return settings.stated_quality, self.asset(settings.scl_asset)
+
+    def open_mask(self) -> SceneMask | None:
+        quality, key = self.quality()
+        return SceneMask(self.open(key, "scl_asset"), quality, self._settings) if quality else None
+
+    def open(self, name: str, setting: str) -> RasterFile:
+        """Open an asset, and call its bands after `name`. `setting` is its key in the recipe."""
+        storage = self._downloads.open_remote(self.result.address(self.asset(name), setting))
+        file = RasterFile(storage, self._report, title=name, needs_every_band=True)
+        bands = file.profile.bands
+        names = [name] if len(bands) == 1 else [f"{name}_{n + 1}" for n in range(len(bands))]
+        renamed = tuple(band._replace(name=n) for band, n in zip(bands, names, strict=True))
+        file.profile = replace(file.profile, bands=renamed)
+        return file
+
+
+class _Index(Source):
+    """A spectral index. `bands` has its inputs by name, as reflectance on one grid."""
+
+    def __init__(self, name: str, bands: Mapping[str, Source]) -> None:
+        self._name, self._inputs = name, {band: bands[band] for band in INDEX_BANDS[name]}
+        self.profile = replace(bands[INDEX_BANDS[name][0]].profile, bands=(Band(name),))
+
+    def read(self, window: Window) -> Pixels:
+        inputs = {band: source.read(window) for band, source in self._inputs.items()}
+        index = compute_index(self._name, {band: read.values[0] for band, read in inputs.items()})
+        return Pixels(index[None], reduce(combine_masks, (read.valid for read in inputs.values())))
 
 
 class _AssetValues(Source):
@@ -151,13 +212,3 @@ def _sensor_scalings(
             f"{scene.id} cannot be used: {error}. Widen search.datetime, so that there are more "
             "scenes to compare it with, or search another collection, such as sentinel-2-c1-l2a."
         ) from None
-
-
-def _open_asset(asset: str, storage: RemoteStorage, report: Report) -> RasterFile:
-    """Open an asset, and name its bands after its key."""
-    file = RasterFile(storage, report, title=asset, needs_every_band=True)
-    originals = file.profile.bands
-    names = [asset] if len(originals) == 1 else [f"{asset}_{n + 1}" for n in range(len(originals))]
-    bands = tuple(band._replace(name=name) for band, name in zip(originals, names, strict=True))
-    file.profile = replace(file.profile, bands=bands)
-    return file

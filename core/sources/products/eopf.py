@@ -2,14 +2,15 @@
 
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import crs
-from ...catalog.quality import SCL
+from ...catalog.quality import SCL, Quality
 from ...catalog.sensors import SENTINEL2
 from ...errors import InputError, join_names
 from ...formats.tiff import Band
@@ -23,9 +24,10 @@ from ...raster.source import Pixels, Profile, Source, none_if_all_valid
 from ...raster.warp import to_grid
 from ..area import Area
 from ..base import OpenContext
+from .clouds import SceneMask, clearest, compared_count
 from .search import COPERNICUS_NOTICE, suitable_items
 from .settings import EOPF_BANDS, Search, ZarrImagery
-from .stack import BandStack, ProductInfo, SceneMask
+from .stack import BandStack, ProductInfo
 
 SCL_BAND = "scl"  # the scene classification
 GROUPS = ("measurements/reflectance", "quality/probability", "conditions/mask/l2a_classification")
@@ -35,24 +37,26 @@ CACHED_CHUNKS = 4  # per band: a read at a chunk corner touches four
 MAX_CACHE_BYTES = 1 << 30
 
 
+class _Product(NamedTuple):
+    store: ZarrStore
+    fingerprint: dict[str, Any]
+
+
 def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
     downloads, path = Downloads(context.host), settings.path or ""
     fingerprint: dict[str, Any] = {}
     if search := settings.search:
-        store, fingerprint = _find_store(search, settings.default_catalog, context, downloads)
+        store, fingerprint = _find_product(search, settings, context, downloads)
     else:
         root = RemoteAddress(path, downloads.client) if is_url(path) else Path(path)
         store = ZarrStore(root, downloads)
-    quality = settings.stated_quality
-    if settings.scl_mask is None:
-        with suppress(InputError):  # Level-1C has no scene classification
-            _find_group(store, SCL_BAND, settings.resolution)
-            quality = SCL
+    if not (quality := _quality(store, settings)):
+        settings.check_without_quality_band(store.title)
     names = {*settings.bands, *([SCL_BAND] if quality else [])}
     bands = {name: _ResampledBand(store, name, settings.resolution) for name in sorted(names)}
     cache_bytes = CACHED_CHUNKS * sum(band.array.chunk_bytes for band in bands.values())
     downloads.enlarge_cache(min(cache_bytes, MAX_CACHE_BYTES))
-    mask = SceneMask(bands[SCL_BAND], quality, bool(settings.scl_mask)) if quality else None
+    mask = SceneMask(bands[SCL_BAND], quality, settings) if quality else None
     layers = [bands[name] for name in settings.bands]
     grid = layers[0].profile.grid
     if any(band.profile.grid != grid for band in bands.values()):
@@ -67,24 +71,46 @@ def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
     return _extend_to_area(context.area, stack) if context.area else stack
 
 
-def _find_store(
-    search: Search, default_catalog: str, context: OpenContext, downloads: Downloads
-) -> tuple[ZarrStore, dict[str, Any]]:
-    """Return the store and the fingerprint of the best item whose store still exists."""
-    gone = []
-    for result in suitable_items(search, default_catalog, context, downloads.client):
-        try:
-            store = ZarrStore(result.address(search.asset, "search.asset"), downloads)
-        except NoStoreError:
-            gone.append(result.item.id)
-            continue
-        if gone:
-            context.report.warn(f"Items whose store is gone are left out: {join_names(gone, 5)}.")
-        return store, result.fingerprint
-    raise InputError(
-        f"The catalogue still lists {join_names(gone, 5)}, but no store is left to read. "
-        "Choose later dates in search.datetime, or another search.collection."
-    )
+def _quality(store: ZarrStore, settings: ZarrImagery) -> Quality | None:
+    """Return the meaning of the scene classes, unless the product is not to be masked by them."""
+    if settings.scl_mask is None:
+        with suppress(InputError):  # Level-1C has no scene classification
+            _find_group(store, SCL_BAND, settings.resolution)
+            return SCL
+    return settings.stated_quality
+
+
+def _find_product(
+    search: Search, settings: ZarrImagery, context: OpenContext, downloads: Downloads
+) -> _Product:
+    """Return the clearest product whose store still exists."""
+    results = suitable_items(search, settings.default_catalog, context, downloads.client)
+    gone: list[str] = []
+
+    def existing() -> Iterator[_Product]:
+        for result in results:
+            try:
+                store = ZarrStore(result.address(search.asset, "search.asset"), downloads)
+            except NoStoreError:
+                gone.append(result.item.id)
+            else:
+                yield _Product(store, result.fingerprint)
+        if len(gone) == len(results):
+            raise InputError(
+                f"The catalogue still lists {join_names(gone, 5)}, but no store is left to read. "
+                "Choose later dates in search.datetime, or another search.collection."
+            )
+
+    def open_mask(product: _Product) -> SceneMask | None:
+        if not (quality := _quality(product.store, settings)):
+            return None
+        band = _ResampledBand(product.store, SCL_BAND, settings.resolution)
+        return SceneMask(band, quality, settings)
+
+    product = clearest(existing(), compared_count(results, settings), open_mask, context)
+    if gone:
+        context.report.warn(f"Items whose store is gone are left out: {join_names(gone, 5)}.")
+    return product
 
 
 def _extend_to_area(area: Area, source: Source) -> Source:

@@ -1,4 +1,4 @@
-"""Choose the one STAC item that a recipe's `search` block describes."""
+"""Find the STAC items that a recipe's `search` block describes."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +22,7 @@ COPERNICUS_NOTICE = "Contains modified Copernicus Sentinel data"
 
 @dataclass(frozen=True)
 class SearchResult:
-    """The selected item, and what is needed to read its assets."""
+    """A suitable item, and what is needed to read its assets."""
 
     item: stac.Item
     others: list[stac.Item]  # all that the search found
@@ -47,17 +47,13 @@ class SearchResult:
             raise InputError(f"The asset '{asset_key}' of {item.id}: " + str(error)) from None
 
 
-def choose_item(
-    search: Search, default_catalog: str, context: OpenContext, client: Client
-) -> SearchResult:
-    """Return `search.prefer` if it qualifies, else the least cloudy item that covers the area."""
-    return suitable_items(search, default_catalog, context, client)[0]
-
-
 def suitable_items(
     search: Search, default_catalog: str, context: OpenContext, client: Client
 ) -> list[SearchResult]:
-    """Return the items that cover the area and are clear enough, best first. Raise if none is."""
+    """Return the items that cover the area and are clear enough. Raise if none is.
+
+    `search.prefer` comes first, and then the least cloudy by the catalogue's value.
+    """
     if context.area is None:
         with error_subject("region"):
             raise InputError("A search needs an area (in a recipe: region).")

@@ -17,7 +17,7 @@ from ...raster.source import Profile
 from ...settings.blocks import Block, required, setting
 from ...settings.kinds import Choice, KeyPath, Kind, ListOf, Number, PathOrUrl, Text, integer
 from ...settings.secrets import url_without_secrets
-from ..base import Imagery, Probe
+from ..base import MaskedImagery, Probe
 
 MAX_SCL_CLASS = 11
 RESOLUTIONS = (10, 20, 60)
@@ -74,7 +74,7 @@ class CatalogueAddress(PathOrUrl):
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # a URL can hold an API key
 class Search:
-    """Finds the least cloudy item that covers the region's box. Of equals, the earliest is used."""
+    """Finds the clearest item that covers the region's box. Of equals, the earliest is used."""
 
     datetime: str = required(
         Period(), "The dates to search, such as 2025-05-01/2025-05-31.", title="Dates"
@@ -87,7 +87,8 @@ class Search:
     collection: str = setting(Text(), "The collection's ID.", "sentinel-2-l2a", title="Collection")
     max_cloud: float = setting(
         Number(0, 100),
-        "The maximum cloud cover, in percent. 100 also accepts items without a cloud value.",
+        "The maximum cloud cover of the whole item, in percent. 100 also accepts items without a "
+        "cloud value.",
         20.0,
         title="Max. cloud (%)",
     )
@@ -100,7 +101,7 @@ class Search:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ProductImagery(Imagery):
+class ProductImagery(MaskedImagery):
     """The settings that COG and Zarr products share."""
 
     default_catalog: ClassVar[str]
@@ -117,6 +118,8 @@ class ProductImagery(Imagery):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "scl_mask", self.scl_mask and tuple(sorted({*self.scl_mask})))
+        if self.scl_mask and not self.mask_clouds:
+            raise RecipeError("scl_mask needs mask_clouds.")
 
     @property
     def stated_quality(self) -> Quality | None:
@@ -150,9 +153,10 @@ class CogImagery(ProductImagery):
     search: Search = required(Block(Search), "The catalogue search, which needs a datetime.")
     bands: tuple[str, ...] = setting(
         ListOf(Text()),
-        "The keys of the assets, in output order.",
+        "The keys of the assets, in output order. For Sentinel-2, Landsat and HLS, also the common "
+        "names of bands, and indices such as ndvi.",
         ("red", "green", "blue", "nir"),
-        title="Assets",
+        title="Bands",
     )
     scl_asset: str = setting(Text(), "The asset that holds the scene classes.", "scl")
     encoding: str | None = setting(

@@ -9,29 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...catalog.quality import Quality
 from ...grid import Bools, Window
 from ...raster.band_contents import require_data_in_every_band
 from ...raster.sampling import sample_windows
 from ...raster.source import Pixels, Source, combine_masks, none_if_all_valid
 from ..area import Area
 from ..units import unit_notes
-from .settings import MAX_SCL_CLASS
-
-
-class SceneMask(NamedTuple):
-    """A quality band, and what its values mean."""
-
-    band: Source
-    quality: Quality
-    is_stated: bool  # by the recipe's `scl_mask`
-
-    def clear(self, window: Window) -> Bools:
-        (values, *_), valid = self.band.read(window)
-        is_clear = self.quality.masks(values).clear
-        if self.quality.encoding == "classes":
-            is_clear &= values <= MAX_SCL_CLASS
-        return is_clear if valid is None else is_clear & valid
+from .clouds import SceneMask
 
 
 class ProductInfo(NamedTuple):
@@ -62,10 +46,9 @@ class BandStack(Source):
         is_categorical = [n in p.categorical for p in profiles for n in range(len(p.bands))]
         fingerprint = dict(info.fingerprint)
         notes = {key: note for profile in profiles for key, note in profile.notes.items()}
-        if mask and mask.is_stated:
-            fingerprint["scl_mask"] = list(mask.quality.cloud)
-        elif mask:
-            notes["cloud_mask"] = mask.quality.cloud_record()
+        if mask:
+            fingerprint |= mask.fingerprint
+            notes |= mask.notes
         if nodata is not None:  # only reflectance has one, and stored values do not
             notes |= unit_notes(info.product_id)
         if info.day:

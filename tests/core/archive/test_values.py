@@ -8,6 +8,7 @@ import rasterio
 from rasterio import Affine
 
 from patchmill import core
+from support.collections import cut_all
 from support.running import manifest
 from support.scenes import BARE, CLEAR, CLOUD, UNCLEAR, corners, landsat, pixels, uniform_sentinel
 from support.stac_server import paths, rows
@@ -155,3 +156,19 @@ def test_scenes_that_disagree_decide_no_offset_but_the_user_can(stac, fetch):
     assert fetch().failed == 1
     fetched = fetch(retry_failed=True, provider_options={"offset": -0.1})
     np.testing.assert_allclose([read(path)[0, 9, 9] for path in paths(fetched)], [0.3, 0.3, 0.4])
+
+
+def test_a_stack_counts_each_overpass_once_and_a_date_keeps_it_whole(stac, fetch):
+    times = {
+        "33TWM": ("2023-06-10T23:59:55Z", "sentinel-2a", spot(0, 4000)),
+        "33TWL": ("2023-06-11T00:00:09Z", "sentinel-2a", 4000),
+        "33TXM": ("2023-06-20T00:10:00Z", "sentinel-2a", 1000),
+        "33TXL": ("2023-06-20T00:20:00Z", "sentinel-2b", 2000),
+    }
+    for tile, (time, platform, red) in times.items():
+        record = {"datetime": time, "platform": platform}
+        uniform_sentinel(stac, time[:10], record, tile=tile, red=red, nir=1)
+    fetched = fetch()
+    np.testing.assert_allclose(cut_all(stac, fetched, step="year")[1]["image"][0, :50], 0.2, 1e-6)
+    whole = cut_all(stac, fetched, date="2023-06-10")[1]["image"][0, :50]
+    np.testing.assert_allclose(whole, 0.4, 1e-6)

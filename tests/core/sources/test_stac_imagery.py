@@ -17,6 +17,7 @@ from support.running import (
     manifest,
     mapcv,
     patchmill,
+    read_json,
     with_mapcv_defaults,
     write_recipe,
 )
@@ -171,6 +172,53 @@ def test_an_item_of_level_2_is_not_joined_with_a_download_of_level_1(stac, tmp_p
         make(tmp_path, **keys)
 
 
+def test_the_item_that_is_clearest_over_the_area_wins(stac, tmp_path):
+    cloudy(stac, "2023-06-01", 2, clouds=[np.s_[100:300, 100:420]])
+    gone = cloudy(stac, "2023-06-02", 3)
+    (stac.files / gone.id / "scl.tif").unlink()
+    cloudy(stac, "2023-06-03", 4, clouds=[np.s_[100:200, 100:420]])
+    clear = cloudy(stac, "2023-06-04", 18, clouds=[np.s_[400:, :]])
+    unread = cloudy(stac, "2023-06-05", 19)
+    outcome = make(tmp_path, **job(stac, bands=["red"]))
+    assert (product_id(outcome.folder), stac.requests(unread.id)) == (clear.id, [])
+    assert any("cannot be measured" in warning for warning in outcome.warnings)
+    make(tmp_path, "stated", **job(stac, bands=["red"], scl_mask=[9]))
+    assert "20230601" in product_id(tmp_path / "stated")
+
+
+@pytest.mark.parametrize(("baseline", "shift"), [("02.12", 0), ("04.00", 1000)])
+def test_a_recorded_item_gives_bands_by_common_name_and_indices(
+    data, stac, tmp_path, baseline, shift
+):
+    item = read_json(data / f"stac-items/pc_sentinel-2-l2a_baseline-{baseline}.json")
+    scene = uniform_sentinel(stac, "2023-06-01", red=300 + shift, nir=2700 + shift)
+    for key, name in {"B04": "red", "B08": "nir", "SCL": "scl"}.items():
+        item["assets"][key]["href"] = scene.item["assets"][name]["href"]
+    scene.item.update(item | {key: scene.item[key] for key in ("geometry", "bbox")})
+    item["properties"].update({"eo:cloud_cover": 0, "datetime": "2023-06-01T10:00:00Z"})
+    patch = first_patch(stac, tmp_path, "2023-06-01", bands=["ndvi", "red", "B08"])
+    np.testing.assert_allclose(patch[:, 9, 9], [0.8, 0.03, 0.27], rtol=1e-6)
+    assert core.open_dataset(tmp_path / "2023-06-01").bands == ["ndvi", "red", "B08"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "missing_rows"),
+    [
+        ({}, [20, 21]),
+        ({"mask_clouds": False}, []),
+        ({"mask_snow": True, "cloud_buffer": 20}, [8, 9, *range(18, 24), 40, 41]),
+    ],
+)
+def test_cloud_snow_and_a_buffer_are_masked_as_in_an_archive(
+    stac, tmp_path, settings, missing_rows
+):
+    scl = np.full((64, 64), 4)
+    scl[6:8], scl[20:22], scl[40:42] = CLOUD, CLOUD, 11
+    uniform_sentinel(stac, "2023-06-01", red=300, scl=scl)
+    (red,) = first_patch(stac, tmp_path, "2023-06-01", bands=["red"], **settings)
+    assert (np.flatnonzero(np.isnan(red).any(axis=1)) + 8).tolist() == missing_rows
+
+
 def test_an_unclear_offset_comes_from_another_item_or_is_refused(stac, tmp_path):
     uniform_sentinel(stac, "2023-06-01", UNCLEAR, red=4000, scl=BARE)
     uniform_sentinel(stac, "2023-06-06", red=3100, scl=BARE)
@@ -266,6 +314,8 @@ def test_secrets_reach_only_their_own_server(stac, tmp_path, monkeypatch):
         ({}, {"bands": ["reds"]}, {}, "no asset 'reds'. Did you mean 'red'"),
         ({}, {"bands": ["red"], "scl_mask": [9], "scl_asset": "qa"}, {}, "imagery.scl_asset"),
         ({}, {"bands": ["local"]}, {}, "asset 'local' of S2A"),
+        ({}, {"bands": ["ndvi"], "encoding": "native"}, {}, "ndvi needs imagery.encoding"),
+        ({}, {"bands": ["red"], "scl_mask": [], "mask_snow": True}, {}, "no quality band"),
         ({}, {"scl_mask": [12]}, {}, "from 0 to 11"),
     ],
 )

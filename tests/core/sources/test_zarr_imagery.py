@@ -164,6 +164,22 @@ def test_deprecated_and_dead_items_are_skipped(server, stac, tmp_path):
     assert manifest(tmp_path / "out")["sources"][0]["fingerprint"]["stac"]["item"] == "c-good"
 
 
+def test_the_product_that_is_clearest_over_the_area_wins(store, server, stac, tmp_path):
+    cloudy = shutil.copytree(store, store.with_name("cloudy.zarr"))
+    zarr.open_array(cloudy / "conditions/mask/l2a_classification/r20m/scl")[:80] = 9
+    for name, href in (("a-cloudy", cloudy.name), ("b-clear", NAME)):
+        stac.items.append(product_item(f"{server.url}/{href}") | {"id": name})
+    search = {"catalog": stac.stub_catalogue, "datetime": "2023-06-01"}
+    cut(
+        tmp_path,
+        None,
+        keys={"region": degree_box(101, 101, 200, 200)},
+        search=search,
+        scl_mask=None,
+    )
+    assert manifest(tmp_path / "out")["sources"][0]["fingerprint"]["stac"]["item"] == "b-clear"
+
+
 def test_a_band_without_a_scale_is_refused(store, tmp_path):
     key = f"{REFLECTANCE}/r10m/b04/.zattrs"
     edit_json(store / ".zmetadata", lambda listed: listed["metadata"][key].pop("scale_factor"))
