@@ -13,10 +13,11 @@ from pathlib import Path
 
 import pytest
 import rasterio
+import shapely
 from qgis.core import QgsProject, QgsRasterLayer
 
 from support.cluster import Cluster
-from support.inputs import box, buildings, on_map, write_vectors
+from support.inputs import TRANSFORM, box, buildings, noise, on_map, write_raster, write_vectors
 from support.running import make, qgis_command, run, write_recipe
 from support.scenes import CRS as SCENE_CRS
 from support.scenes import SENTINEL_SIZES, pixels, sentinel
@@ -98,6 +99,14 @@ def prepare_sites(here, _):
         make_site(here / name, ["house", "tree"], number)
 
 
+def prepare_places(here, _):
+    for number in range(3):
+        corner = rasterio.Affine.translation(0, 5_000 * number) * TRANSFORM
+        write_raster(here / f"crops/{number}.tif", noise(seed=number), corner)
+    points = on_map([shapely.Point(40, 40), shapely.Point(150, 100)])
+    write_vectors(here / "plots.gpkg", points, plot=["north", "south"])
+
+
 def prepare_change(here, _):
     for year, image, cover in ((2015, "rgb.tif", "forest"), (2025, "later.tif", "field")):
         shutil.copy(here / image, here / f"{year}.tif")
@@ -130,6 +139,7 @@ PREPARATIONS = {
     "how-to/combine-sites": prepare_sites,
     "how-to/fetch-scenes": prepare_scenes,
     "how-to/land-cover": prepare_land_cover,
+    "how-to/many-sites": prepare_places,
     "how-to/map-change": prepare_change,
     "how-to/openstreetmap": prepare_overpass,
     "how-to/review": prepare_dataset("out"),

@@ -120,7 +120,10 @@ def require_a_site(sites: Sequence[SiteJob]) -> None:
     if len(set(map(str, errors))) == 1 and not isinstance(errors[0], EmptyError):
         raise errors[0]
     kinds = {type(error) for error in errors}
-    message = join_messages("\n  ", ["No site gives a patch.", *failure_lines(sites)])
+    lines = ["No site gives a patch.", *failure_lines(sites)]
+    if isinstance(miss := errors[0].__cause__, InputError):  # it compares the extents
+        lines.append(f"For {sites[0].name}: " + str(miss))
+    message = join_messages("\n  ", lines)
     error = (kinds.pop() if len(kinds) == 1 else InputError)(message)
     error.subject = errors[0].subject
     raise error
@@ -135,7 +138,7 @@ def _open_site(site: SiteJob, cache: LayerCache) -> None:
     except InputError as error:
         if error.subject != "region":
             raise
-        raise EmptyError(OUTSIDE_AREA if recipe.region else "No imagery lies there.") from None
+        raise EmptyError(OUTSIDE_AREA if recipe.region else "No imagery lies there.") from error
 
 
 def _with_recorded_transform(recipe: Recipe, old: Manifest) -> Recipe:

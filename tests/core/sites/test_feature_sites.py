@@ -13,8 +13,18 @@ from patchmill.core.jobs import make_dataset, prepare
 from patchmill.core.vector.sites import square_window
 from support import tiles
 from support.inputs import CRS, box, noise, write_raster, write_vectors
-from support.places import RECIPE, SIDE, first_patches, in_degrees, listing, write_places
+from support.places import (
+    RECIPE,
+    SIDE,
+    first_patches,
+    in_degrees,
+    listing,
+    splits_by_site,
+    write_image,
+    write_places,
+)
 from support.running import make, manifest, write_recipe
+from support.sites import run_cli
 
 PLOTS = RECIPE | {"sites": {"path": "plots.gpkg", "name_field": "plot", "size": 32}}
 
@@ -47,6 +57,27 @@ def test_squares_have_exact_sizes_and_unwarped_pixels(tmp_path):
     assert make(tmp_path, **PLOTS, update=True).patches == 3
     moved = noise(shape=(SIDE, SIDE))[:, 14:46, 11:43]
     assert np.array_equal(first_patches(tmp_path / "out")["a"]["image"], moved)
+
+
+def test_plots_keep_their_splits_when_renamed_moved_or_lost_to_cloud(tmp_path):
+    write_places(tmp_path)
+    plots, out = {f"n{n}": in_degrees(shapely.Point(20, 20), n) for n in range(6)}, tmp_path / "out"
+    write_plots(tmp_path, plots)
+    make(tmp_path, **PLOTS)
+    run_cli("review", out, "--reject", "n1__patch_0000000.png")
+    splits = splits_by_site(out)
+    for old in ("n1", "n4", "n5"):
+        plots[f"{old}b"], splits[f"{old}b"] = plots.pop(old), splits.pop(old)
+    plots["n0"] = in_degrees(shapely.Point(25, 25), 0)
+    write_plots(tmp_path, plots)
+    make(tmp_path, **PLOTS, update=True, overwrite=True)
+    assert splits_by_site(out) == splits
+    assert "n1b" not in first_patches(out)
+
+    write_image(tmp_path, 2, np.zeros((3, SIDE, SIDE), "uint8"), nodata=0)
+    assert list(make(tmp_path, **PLOTS, update=True).failed) == ["n2"]
+    del splits["n2"]
+    assert splits_by_site(out) == splits
 
 
 def test_ground_beyond_a_polygon_is_unknown(tmp_path):
@@ -100,6 +131,13 @@ def test_layers_that_no_file_holds_are_read_once_and_saved(tmp_path):
     again = core.generate(core.load_recipe(tmp_path / "out/recipe.yaml"))
     assert "2 patches from 2 sites" in again.lines[0]
     assert "already complete" in again.lines[0]
+
+
+def test_sites_that_all_miss_the_imagery_are_compared_with_it(tmp_path):
+    write_places(tmp_path, 1)
+    write_plots(tmp_path, {"a": shapely.Point(4, 52), "b": shapely.Point(4, 53)})
+    with pytest.raises(core.EmptyError, match=r"a, b: No imagery lies there.\n.*check both CRSs"):
+        make(tmp_path, **PLOTS)
 
 
 def test_points_need_a_size(tmp_path):
