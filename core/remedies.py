@@ -162,7 +162,7 @@ FILES_AS_SITES = remedy(
     cli="`sites: files`",
     recipe_algorithm="`sites: files`",
     algorithm="FILES_AS=sites",
-    dock="the choice 'Each file is a site'",
+    dock="'Each is a site' under 'Several images'",
 )
 FEATURES_AS_SITES = setting_name(
     "sites.path", parameter="SITES", dock="sites, with 'Each feature is a site'"

@@ -18,23 +18,27 @@ from qgis.PyQt.QtGui import QColor
 
 from ..core.errors import error_subject
 from ..processing_provider.bridge.features import crs_from_string, crs_to_string
-from ..processing_provider.versions import FEATURE_LAYERS, POLYGON, RASTER_LAYERS
+from ..processing_provider.versions import FEATURE_LAYERS, POINT, POLYGON, RASTER_LAYERS
 from .context import PluginContext
 from .jobs import AlgorithmJob, IncompleteFormError
 from .widgets import controls
 from .widgets.basic import tool_button, tr
 from .widgets.draw_tool import DrawTool
 from .widgets.form import Form, Rows
-from .widgets.layer_box import LayerBox, LayerWatcher
+from .widgets.layer_box import FieldBox, LayerBox, LayerWatcher
 
 WHOLE = "whole"
 DRAWN = "drawn"
 LAYER = "layer"
 SELECTION = "selection"
+NAME_WORDS = ("site", "site_name", "site_id", "plot", "plot_name", "plot_id", "name")
 
 
 class AreaBox(Rows):
-    """Lets the user choose the whole image, a drawn shape, a layer or its selected features."""
+    """Lets the user choose the whole image, a drawn shape, a layer or its selected features.
+
+    The features are either one area, or each a site.
+    """
 
     changed = pyqtSignal()
 
@@ -62,7 +66,19 @@ class AreaBox(Rows):
         self.form.add(self, "kind", tr("Area"), controls.choice(kind_titles), *buttons)
         self.layer_box = LayerBox(plugin, FEATURE_LAYERS | RASTER_LAYERS, tr("Choose a layer"))
         tip = tr("A polygon layer gives its shapes. Any other layer gives its extent.")
+        name_field = FieldBox(self.layer_box)
         self.form.add(self, "layer", tr("Area layer"), self.layer_box.control, tip=tip)
+        tip = tr(
+            "For scattered places. Each polygon, or a square around each point, gets its own grid."
+        )
+        self.form.add(
+            self, "as_sites", None, controls.checkbox(tr("Each feature is a site")), tip=tip
+        )
+        tip = tr("Without a field, the sites are named by their feature IDs.")
+        self.form.add(self, "site_name_field", tr("Site names"), name_field.control, tip=tip)
+        size = controls.number(0.01, 1e6, None, decimals=2, unit="m", unset=tr("Not set"))
+        tip = tr("The side of the square around each point.")
+        self.form.add(self, "site_size", tr("Size of a site"), size, tip=tip)
         self.form.register("shape", controls.Control(self, self._shape_state, self._restore_shape))
         self.message = self.add_message()
         self.form.changed.connect(self._refresh)
@@ -83,6 +99,10 @@ class AreaBox(Rows):
         return isinstance(self.layer, QgsVectorLayer) and self.layer.geometryType() == POLYGON
 
     @property
+    def has_sites(self) -> bool:
+        return bool(self.form.value_if_shown("as_sites") and self.layer is not None)
+
+    @property
     def selection(self) -> set[int]:
         """The IDs of the selected features, if they define the area."""
         is_used = self.form["kind"] == SELECTION and isinstance(self.layer, QgsVectorLayer)
@@ -98,7 +118,7 @@ class AreaBox(Rows):
             self.form["kind"] = DRAWN
 
     def fill_job(self, job: AlgorithmJob) -> None:
-        """Set the job's AOI or EXTENT parameter."""
+        """Set the job's AOI or EXTENT parameter, or SITES if its algorithm has that."""
         with error_subject("region"):
             layer = self.layer
             is_selection = self.form["kind"] == SELECTION
@@ -109,10 +129,10 @@ class AreaBox(Rows):
             elif is_selection and not self.selection:
                 message = tr("Select some features of {} on the map.")
                 raise IncompleteFormError(message.format(layer.name()))
-            elif self.has_polygons and is_selection:
-                job.set_parameters(AOI=QgsProcessingFeatureSourceDefinition(layer.id(), True))
+            elif self.has_sites and job.algorithm.parameterDefinition("SITES"):
+                self._set_sites(job)
             elif self.has_polygons:
-                job.set_parameters(AOI=layer.id())
+                job.set_parameters(AOI=self._feature_source())
             elif layer is not None:
                 box = layer.boundingBoxOfSelected() if is_selection else layer.extent()
                 job.set_parameters(EXTENT=extent_parameter(box, layer.crs()))
@@ -140,6 +160,16 @@ class AreaBox(Rows):
         if not is_active:
             self.rectangle.stop()
             self.polygon.stop()
+
+    def _feature_source(self) -> Any:
+        is_selection, layer_id = self.form["kind"] == SELECTION, self.layer.id()
+        return QgsProcessingFeatureSourceDefinition(layer_id, True) if is_selection else layer_id
+
+    def _set_sites(self, job: AlgorithmJob) -> None:
+        if self.form.is_shown("site_size") and not self.form["site_size"]:
+            raise IncompleteFormError(tr("Give the size of the square around each point."))
+        details = self.form.parameters("site_name_field", "site_size")
+        job.set_parameters(SITES=self._feature_source(), **details)
 
     def _set_drawn_area(self, job: AlgorithmJob) -> None:
         if self._shape.isEmpty():
@@ -171,9 +201,16 @@ class AreaBox(Rows):
         self._shape = QgsGeometry.fromWkt(wkt)
         self._crs = crs_from_string(crs)
 
-    def _refresh(self) -> None:
+    def _refresh(self, changed: str = "") -> None:
         kind = self.form["kind"]
         self.form.show("layer", kind in (LAYER, SELECTION))
+        has_points = isinstance(self.layer, QgsVectorLayer) and self.layer.geometryType() == POINT
+        self.form.show("as_sites", has_points or self.has_polygons)
+        self.form.show("site_name_field", self.has_sites)
+        self.form.show("site_size", self.has_sites and has_points)
+        if self.has_sites and changed in ("layer", "as_sites") and not self.form["site_name_field"]:
+            with self.form.batch(notify=False):
+                self.form["site_name_field"] = _guess_name_field(self.layer)
         uses_selection = kind == SELECTION and isinstance(self.layer, QgsVectorLayer)
         self._layer_watcher.watch([self.layer], [self.layer] if uses_selection else [])
         self.revision += 1
@@ -186,6 +223,11 @@ class AreaBox(Rows):
             crs = self._plugin.crs
             shape = self._shape if self._crs == crs else self._shape.densifyByCount(16)
             self._outline.setToGeometry(self._plugin.transformed(shape, self._crs, crs), None)
+
+
+def _guess_name_field(layer: Any) -> str | None:
+    names = layer.fields().names()
+    return next((name for word in NAME_WORDS for name in names if name.lower() == word), None)
 
 
 def extent_parameter(box: QgsRectangle, crs: Any) -> str:

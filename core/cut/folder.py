@@ -20,6 +20,7 @@ from ..dataset.manifest import (
     SNAPSHOT_FOLDER,
     STATS_NAME,
     Manifest,
+    is_collection,
 )
 from ..dataset.split_lists import SPLIT_RECORD_PATH, generated_list_paths
 from ..errors import DatasetError, join_names
@@ -46,6 +47,8 @@ def require_usable(folder: Path) -> None:
         return
     if not folder.is_dir():
         raise DatasetError(f"{folder} is a file. Choose a new or empty folder.")
+    if is_collection(folder):
+        raise DatasetError(f"{folder} holds a collection of sites. Choose a new or empty folder.")
     other_names = sorted(
         path.name
         for path in folder.iterdir()

@@ -39,7 +39,7 @@ from .plan import CollectionPlan, load_listing, require_a_site
 from .saved_recipe import joint_transform, save_recipe
 from .site_job import SITES_FOLDER, SiteJob, for_each_site
 from .splitting import CollectionSplitter, warn_of_split_problems
-from .summary import merge_site_reports, warn_of_failures
+from .summary import NO_PATCHES, merge_site_reports, warn_of_failures
 
 MAX_SITES_AT_ONCE = 32  # on a cluster; each takes a thread here
 
@@ -181,7 +181,7 @@ def _summarize(
     kept = [site for site in plan.sites if keeps_old_dataset(site, plan.if_exists)]
     failed = [s for s in plan.sites if s.error and not keeps_old_dataset(s, plan.if_exists)]
     warn_of_failures("could not be read, and kept the patches of an earlier run", kept, report)
-    warn_of_failures("got no patches", failed, report)
+    warn_of_failures(NO_PATCHES, failed, report)
 
     patches, sites = sum(len(m.entries) for m in collection.manifests), len(collection.sites)
     is_complete = is_unchanged and all(ALREADY_COMPLETE in o.lines[0] for o in outcomes.values())

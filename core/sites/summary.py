@@ -11,6 +11,7 @@ from .labels import LAYER_REASONS
 from .site_job import SiteJob
 
 MAX_REASONS, MAX_NAMED = 20, 10
+NO_PATCHES = "got no patches"  # the heading of the warning that lists a run's failed sites
 # File names, dates and numbers. Messages that differ only in these say the same thing.
 PARTICULARS = re.compile(r"\S*(\d|\w\.\w)\S*")
 

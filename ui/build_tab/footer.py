@@ -48,15 +48,28 @@ class Footer(QWidget):
         sides = [fmean(estimate.patch_metres)] * 2 if is_square else estimate.patch_metres
         width, height = map(_length_text, sides)
         lines = [tr("Each patch covers {} × {}").format(width, height)]  # noqa: RUF001
-        if estimate.patch_count is not None and estimate.positions is not None:
-            count = patches_text(len(estimate.positions))
-            if estimate.patch_count < len(estimate.positions):
+        if estimate.largest_side > 1.02 * max(sides):  # the sites differ in pixel size
+            lines = [
+                tr("A patch is {} to {} wide").format(width, _length_text(estimate.largest_side))
+            ]
+        if estimate.patch_count is not None:
+            position_count = sum(len(layout.positions) for layout in estimate.layouts)
+            count = patches_text(position_count)
+            if estimate.patch_count < position_count:
                 count = tr("About {} of {}").format(f"{estimate.patch_count:,}", count)
             lines.insert(0, f"{count}, ≈\u00a0{format_size(estimate.disk_bytes or 0)}")
+        if estimate.has_sites:
+            lines.insert(0, _sites_text(estimate))
         lines += estimate.tile_notes
         if is_aggregated:
             lines.append(tr("Zoom in to see each patch"))
         self.summary.setText("\n".join(lines))
+
+
+def _sites_text(estimate: JobEstimate) -> str:
+    count, crs_count = len(estimate.layouts), len({item.grid.crs for item in estimate.layouts})
+    sites = tr("1 site") if count == 1 else tr("{} sites").format(f"{count:,}")
+    return tr("{} in {} CRSs").format(sites, crs_count) if crs_count > 1 else sites
 
 
 def _length_text(metres: float) -> str:

@@ -35,6 +35,7 @@ from ..widgets.basic import HINT, tool_button, tr
 from ..widgets.form import Form, Group, Rows
 from ..widgets.layer_box import LayerBox, valid_layer_id
 from .layer_defaults import guess_imagery_layer, rendered_bands, rendered_stretch
+from .several_images import SeveralImagesRows
 from .source_types import SourceTypeRows
 from .web_imagery import WebImageryRows
 
@@ -63,6 +64,7 @@ class ImageryGroup(Group):
         self.source_type = SourceTypeRows(form, advanced_rows)
         self._source_hint = rows.add_message()
         form.add(rows, "imagery", tr("Image"), self.box.control, *self._browse_buttons(self.box))
+        self.several = SeveralImagesRows(plugin, form, rows)
         form.add(rows, "date", tr("Date"), _lazy_choice())
         after_buttons = self._browse_buttons(self.after_box)
         form.add(rows, "imagery_after", tr("After"), self.after_box.control, *after_buttons)
@@ -98,13 +100,13 @@ class ImageryGroup(Group):
     @property
     def source_id(self) -> str:
         """An identifier of the chosen imagery, for remembering its output folder."""
-        return self.source_type.type_name or self.folder or str(self._form["imagery"])
+        suffix = " and similar" if self._form.value_if_shown("similar_images") else ""
+        return self.source_type.type_name or self.folder or f"{self._form['imagery']}{suffix}"
 
     @property
     def layers(self) -> list[Any]:
-        """The chosen layer or the group's checked layers, then the "after" layer, if any."""
-        group = layer_groups(self._plugin.project).get(self.group or "")
-        main_layers = list(checked_layers(group)) if group is not None else [self.layer]
+        """The chosen layers or the group's checked layers, then the "after" layer, if any."""
+        main_layers = self.several.layers or self._group_layers or [self.layer]
         after = self.after_box.layer if self._form.is_shown("imagery_after") else None
         return [layer for layer in (*main_layers, after) if layer is not None]
 
@@ -127,11 +129,22 @@ class ImageryGroup(Group):
         if self.source_type.type_name:
             return self.source_type.type_name
         path = self._folder_path or self.group
+        if self.several.layers and not path:
+            path = str(Path(self.layer.source().partition("?")[0]).parent)
         return Path(path).name if path else safe_name(self.layer) if self.layer else ""
+
+    @property
+    def _group_layers(self) -> list[Any]:
+        group = layer_groups(self._plugin.project).get(self.group or "")
+        return [] if group is None else list(checked_layers(group))
 
     @property
     def _folder_path(self) -> str | None:
         return self.archive.folder if self.archive else self.folder
+
+    @property
+    def is_folder_of_files(self) -> bool:
+        return bool(self.folder and Path(self.folder).is_dir() and not _find_archive(self.folder))
 
     @property
     def is_stretched_by_percentiles(self) -> bool:
@@ -175,7 +188,10 @@ class ImageryGroup(Group):
                 has_two_images=has_two_images,
                 reset_selection=changed in ("imagery", "task"),
             )
-        self.web.refresh(self.layers, is_group=bool(self.group))
+        is_plain_file = is_file and not (archive or has_two_images)
+        self.several.refresh_layers(layer if is_plain_file else None, self._group_layers, changed)
+        is_rendered_group = bool(self.group and not self.several.layers)
+        self.web.refresh([] if self.several.layers else self.layers, is_group=is_rendered_group)
         has_raw_bands = not self.web.is_rgb_only and (is_file or layer is None)
         for name in ("bands", "band_list", "stretch"):
             form.show(name, has_raw_bands)
@@ -210,22 +226,9 @@ class ImageryGroup(Group):
             controls.show_automatic(self._form.widget("format"), self._format_titles[image_format])
 
     def fill_job(self, job: AlgorithmJob) -> None:
-        form, layer = self._form, self.layer
+        form = self._form
         with error_subject("imagery"):
-            if self.source_type.type_name:
-                self.source_type.fill_job(job)
-            elif self._folder_path:
-                job.set_parameters(IMAGERY_PATH=self._folder_path)
-            elif self.group:
-                job.set_parameters(IMAGERY_GROUP=self.group)
-            elif layer is not None:
-                job.set_parameters(IMAGERY=valid_layer_id(layer))
-            elif "imagery" not in job.settings:
-                message = tr(
-                    "Add imagery to the map, or fetch some in the Scenes tab. Or choose online "
-                    "labels below, which come with imagery."
-                )
-                raise IncompleteFormError(message)
+            self._set_source(job)
             if form.is_shown("imagery_after") and self.is_chosen:
                 after = self.after_box
                 if after.layer is None and not after.folder:
@@ -233,6 +236,7 @@ class ImageryGroup(Group):
                 job.set_parameters(IMAGERY_AFTER=after.folder or valid_layer_id(after.layer))
         job.set_parameters(**form.parameters("date", "date_after"))
         self.web.fill_job(job)
+        self.several.fill_job(job)
         if form.is_shown("bands"):
             job.set_parameters(BANDS=",".join(map(str, self._chosen_bands())))
         job.set_parameters(IMAGE_FORMAT=None if form["format"] == "auto" else form["format"])
@@ -240,6 +244,24 @@ class ImageryGroup(Group):
             job.set(
                 "imagery.stretch", self._renderer_stretch() if form["stretch"] == AS_ON_MAP else {}
             )
+
+    def _set_source(self, job: AlgorithmJob) -> None:
+        if self.source_type.type_name:
+            self.source_type.fill_job(job)
+        elif self._folder_path:
+            job.set_parameters(IMAGERY_PATH=self._folder_path)
+        elif self.several.layers:
+            job.set_parameters(IMAGERY_LAYERS=list(map(valid_layer_id, self.several.layers)))
+        elif self.group:
+            job.set_parameters(IMAGERY_GROUP=self.group)
+        elif self.layer is not None:
+            job.set_parameters(IMAGERY=valid_layer_id(self.layer))
+        elif "imagery" not in job.settings:
+            message = tr(
+                "Add imagery to the map, or fetch some in the Scenes tab. Or choose online "
+                "labels below, which come with imagery."
+            )
+            raise IncompleteFormError(message)
 
     def _displayed_bands(self) -> list[Any]:
         if self.archive:
@@ -299,7 +321,7 @@ class ImageryGroup(Group):
                 form["date"] = dates[0]
 
     def _browse_buttons(self, box: LayerBox) -> list[QToolButton]:
-        folder = tr("Use a folder: a downloaded product, tiles, bands or a scene archive")
+        folder = tr("Use a folder: images, tiles, bands, a downloaded product or a scene archive")
         packed = tr("Use a downloaded product's zip or tar")
         return [
             tool_button("mActionFileOpen", folder, lambda: self._browse_folder(box)),
@@ -307,7 +329,7 @@ class ImageryGroup(Group):
         ]
 
     def _browse_folder(self, box: LayerBox) -> None:
-        title = tr("A downloaded product, tiles, bands or a scene archive")
+        title = tr("Images, tiles, bands, a downloaded product or a scene archive")
         if folder := QFileDialog.getExistingDirectory(self, title, str(self._plugin.home)):
             box.choose_folder(folder)
 

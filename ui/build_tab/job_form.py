@@ -13,6 +13,7 @@ from ...core.dataset.manifest import EXTENSION_FORMAT
 from ...core.errors import InputError, PatchmillError, error_subject
 from ...core.recipe import UPDATE
 from ...core.tasks.registry import TASKS
+from ...processing_provider.parameters.task_inputs import AS_MOSAIC
 from ..area import AreaBox
 from ..context import PluginContext
 from ..jobs import AlgorithmJob, find_algorithm
@@ -69,6 +70,8 @@ class JobForm(QWidget):
         form = state.get("form") or {}
         if "defaults" not in state:  # saved by Patchmill 0.1
             form = without_old_defaults(form)
+        if form:  # before there were sites, several files were always a mosaic
+            form = {"files_as": AS_MOSAIC, **form}
         with self.form.batch():
             self.form.restore(form)
             self.settings.set_algorithm(self.algorithm, keep_values=True)
@@ -135,12 +138,20 @@ class JobForm(QWidget):
             is_new_type = labels.collection.suggest_imagery(imagery, changed)
             imagery.refresh(form["task"], "imagery_type" if is_new_type else changed)
             self.advanced.refresh(algorithm, imagery.layer, labels.box.layer)
+            has_more_layers = form.value_if_shown("more_imagery") and form["combine"] == AS_MOSAIC
+            imagery.several.refresh_choice(
+                has_more_files=bool(imagery.is_folder_of_files or has_more_layers),
+                has_feature_sites=self.area.has_sites,
+            )
             labels.refresh(algorithm, changed)
             self.completeness.refresh(algorithm, changed, labels.kind)
             self.settings.refresh(algorithm, self._settings_blocks_in_use())
             self.manual_split.refresh(changed)
-            inputs = RunInputs(imagery.source_id, form["task"], str(form["labels"] or ""))
-            self.output.refresh(imagery.name, inputs)
+            name, source_id = imagery.name, imagery.source_id
+            if self.area.has_sites:  # a collection needs a folder of its own
+                name += f" {self.area.layer.name()}"
+                source_id += f" at {self.area.layer.id()}"
+            self.output.refresh(name, RunInputs(source_id, form["task"], str(form["labels"] or "")))
 
     def _settings_blocks_in_use(self) -> set[str | None]:
         """Return the keys of settings.BLOCKS that apply to the job, and RADAR if that does."""
@@ -156,7 +167,7 @@ class JobForm(QWidget):
             blocks.add("stretch")
         if self.labels.box.collection:
             blocks.add("collection")
-        if self.area.has_polygons:
+        if self.area.has_polygons and not self.area.has_sites:
             blocks.add("region")
         return blocks
 
@@ -171,7 +182,7 @@ class JobForm(QWidget):
             **dict.fromkeys(("imagery", "grid"), self.imagery.message),
             **dict.fromkeys(("labels", self.form["task"]), self.labels.message),
             **dict.fromkeys(("sampler", "split"), self._patches_message),
-            "region": self.area.message,
+            **dict.fromkeys(("region", "sites"), self.area.message),
             "complete": self.completeness.message,
             "writer": self.output.message,
             None: self.footer.message,

@@ -7,6 +7,7 @@ A recipe is a job's YAML file, and a block is one parsed section of it, such as 
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
@@ -27,12 +28,14 @@ from ...core.sources.geotiff.settings import RasterImagery
 from ...core.sources.rendered.settings import RenderedImagery
 from ...core.sources.settings import TargetGrid
 from ...core.sources.xyz.settings import DEFAULT_TILE_SIZE, XyzImagery
+from ...core.vector.site_settings import FILE_SITES, FeatureSites
 from ...processing_provider.bridge.features import crs_from_string, equivalent_file, layer_uri
 from ...processing_provider.bridge.project import read_project_transforms
 from ...processing_provider.bridge.web_layers import WMS, XYZ
 from ...processing_provider.parameters.layers import raster_input
-from ...processing_provider.parameters.task_inputs import NO_SPLIT
+from ...processing_provider.parameters.task_inputs import AS_MOSAIC, AS_SITES, NO_SPLIT
 from ...processing_provider.rendering.layers import layer_groups
+from ...processing_provider.versions import POINT, POLYGON
 from ..area import LAYER, WHOLE
 from ..context import PluginContext
 from ..widgets.basic import tr
@@ -41,6 +44,7 @@ from ..widgets.layer_box import COLLECTION, GROUP
 from .completeness import EVERYWHERE, IN_ANNOTATED_AREA, SAMPLES
 from .imagery import ALL, LISTED, PERCENTILES, UNSTRETCHED
 from .job_form import JobForm
+from .several_images import similar_layers
 
 
 def load_recipe(tab: JobForm, path: Path) -> None:
@@ -74,6 +78,7 @@ class _RecipeLoader:
         self._load_imagery()
         self._load_labels()
         self._load_area()
+        self._load_sites()
         self._tab.settings.load_blocks(self._settings_blocks)
         form["split.strategy"] = recipe.split.strategy if recipe.split else NO_SPLIT
         if recipe.split and recipe.split.path:
@@ -108,8 +113,10 @@ class _RecipeLoader:
             form["date"] = first.date_
             form["date_after"] = after and after.date_
         else:
-            paths = [*first.path, *(after.path[:1] if after else ())]
-            is_one_each = len(first.path) == 1 and len(after.path if after else first.path) == 1
+            form["similar_images"] = after is None and self._are_similar_layers(first.path)
+            own_paths = first.path[:1] if form["similar_images"] else first.path
+            paths = [*own_paths, *(after.path[:1] if after else ())]
+            is_one_each = len(own_paths) == 1 and len(after.path if after else own_paths) == 1
             if not (is_one_each and all(Path(path).exists() for path in paths)):
                 return False
             for name, path in zip(("imagery", "imagery_after"), paths, strict=False):
@@ -119,6 +126,12 @@ class _RecipeLoader:
         form["band_list"] = ", ".join(map(str, first.bands or ()))
         form["stretch"] = PERCENTILES if first.stretch else UNSTRETCHED
         return True
+
+    def _are_similar_layers(self, paths: Sequence[str]) -> bool:
+        """Return whether the files are a layer of the map, and the images that are like it."""
+        layer = self._find_raster_layer(paths[0])
+        others = [] if layer is None else similar_layers(layer, self._tab.plugin)
+        return bool(others) and {Path(item.source()) for item in others} == {*map(Path, paths[1:])}
 
     def _matching_after_source(self, first: RasterImagery | ArchiveImagery) -> Any:
         """Return the "after" source of a pair, if it differs from `first` only in file or date."""
@@ -209,11 +222,31 @@ class _RecipeLoader:
             box = QgsGeometry.fromRect(QgsRectangle(*region.box))
             area.set_shape(box, crs_from_string(region.crs or "EPSG:4326"))
 
+    def _load_sites(self) -> None:
+        form, sites = self._form, self._recipe.sites
+        form["files_as"] = AS_SITES if sites == FILE_SITES else AS_MOSAIC
+        has_choice = form["similar_images"] or self._tab.imagery.is_folder_of_files
+        if sites == FILE_SITES and not has_choice:
+            self._other_settings["sites"] = sites
+        if isinstance(sites, FeatureSites):
+            layer = self._vector_layer(sites.ref)
+            if layer.geometryType() not in (POINT, POLYGON):  # a file that mixes them
+                self._other_settings["sites"] = self._recipe_yaml["sites"]
+                return
+            details = {"site_name_field": sites.name_field, "site_size": sites.size}
+            area = {"kind": LAYER, "layer": layer.id(), "as_sites": True}
+            self._tab.area.form.restore(area | details)
+            if sites.crs:
+                self._other_settings["sites"] = {"crs": sites.crs}
+
+    def _find_raster_layer(self, path: str) -> Any:
+        rasters = (x for x in self._tab.plugin.input_layers() if isinstance(x, QgsRasterLayer))
+        return next((layer for layer in rasters if Path(layer.source()) == Path(path)), None)
+
     def _raster_layer(self, path: str) -> Any:
         """Return the map's layer for a raster file, adding one if there is none."""
-        for layer in self._tab.plugin.input_layers():
-            if isinstance(layer, QgsRasterLayer) and Path(layer.source()) == Path(path):
-                return layer
+        if (layer := self._find_raster_layer(path)) is not None:
+            return layer
         return self._add_layer(QgsRasterLayer(path, Path(path).stem))
 
     def _vector_layer(self, ref: VectorRef) -> Any:

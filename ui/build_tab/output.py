@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 
 from ...core.cut.folder import RECIPE_NAME
 from ...core.cut.losses import changed_sources
-from ...core.dataset.manifest import MANIFEST_NAME, is_marked_legacy, is_marked_unfinished
+from ...core.dataset.manifest import (
+    MANIFEST_NAME,
+    is_collection,
+    is_marked_legacy,
+    is_marked_unfinished,
+)
 from ...core.errors import RecipeError
 from ...core.recipe import UPDATE, read_recipe
 from ...processing_provider.host import DockFeedback, QgisHost
@@ -44,7 +49,8 @@ class OutputRows(Rows):
 
     @property
     def has_dataset(self) -> bool:
-        return (self.folder / MANIFEST_NAME).is_file()
+        """Whether the folder holds a dataset or a collection."""
+        return (self.folder / MANIFEST_NAME).is_file() or is_collection(self.folder)
 
     @property
     def can_update(self) -> bool:
@@ -107,6 +113,8 @@ class OutputRows(Rows):
             is_other_imagery = past_inputs and past_inputs[0] != self.inputs.imagery
             return ["imagery"] if is_other_imagery else []
         recipe = job.recipe_reader(QgisHost(DockFeedback()))()
+        if previous.has_sites != recipe.has_sites:
+            return []
         if previous.task != recipe.task or bool(previous.label_blocks) != bool(recipe.label_blocks):
             return []
         is_same_label_layer = past_inputs and past_inputs[2:] == [self.inputs.labels]

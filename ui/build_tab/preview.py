@@ -1,7 +1,7 @@
-"""A live estimate of what the form's job will produce, and its patch grid on the map.
+"""A live estimate of what the form's job will produce.
 
 The estimate has two stages: a quick layout of the patch positions, and then a trial that reads the
-labels and cuts a few patches.
+labels and cuts a few patches. A job with sites has only the trial.
 """
 
 from __future__ import annotations
@@ -11,10 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-import shapely
 from qgis.PyQt.QtCore import QObject, pyqtSignal
-from qgis.PyQt.QtGui import QColor
 
 from ...core.cut.estimate import (
     PreviewGrid,
@@ -24,38 +21,41 @@ from ...core.cut.estimate import (
     patch_metres,
     preview_grid,
     preview_positions,
+    tile_counts,
 )
 from ...core.cut.folder import require_usable
-from ...core.cut.plan import make_plan
-from ...core.dataset.footprints import CORNERS
+from ...core.cut.plan import DatasetPlan, make_plan
 from ...core.dataset.manifest import MANIFEST_NAME
 from ...core.errors import PatchmillError, error_subject
 from ...core.grid import Array, Grid
 from ...core.host import Host
 from ...core.labels.value_counts import ValueCounts
 from ...core.recipe import Recipe
+from ...core.sites.estimate import estimate_sites_output
+from ...core.sites.plan import load_listing, plan_sites
 from ...core.vector.settings import Transform
-from ...processing_provider.bridge.features import crs_from_string, to_qgs_geometry
-from ...processing_provider.versions import POLYGON
 from ..context import PluginContext
 from ..jobs import AlgorithmJob
+from ..widgets.basic import tr
 
 TRIAL_DELAY_MS = 350  # after the last change
 DEFAULT_COMPRESSION_RATIO = 0.8  # bytes on disk for each byte of imagery
-MAX_DRAWN_PATCHES = 2500  # with more in view, larger squares that group them are drawn instead
-BLOCKS_ACROSS = 30  # the most such squares in a row or column
-GRID_COLOUR = (255, 235, 59)
+
+
+class PatchLayout(NamedTuple):
+    """Where the patches of a dataset or of one site lie."""
+
+    grid: Grid
+    positions: Array  # each patch's top-left (row, col)
 
 
 @dataclass(frozen=True)
 class JobEstimate:
     """The predicted patches and disk size of a job."""
 
-    grid: Grid
     patch_size: int  # in pixels
-    patch_metres: tuple[float, float]  # width and height on the ground
-    # Each patch's top-left (row, col). None until the trial, if they depend on the labels.
-    positions: Array | None
+    patch_metres: tuple[float, float]  # width and height on the ground, where they are least
+    layouts: list[PatchLayout]  # empty until the trial, if they depend on the labels
     patch_count: int | None
     disk_bytes: float | None
     zoom: int | None = None
@@ -64,6 +64,8 @@ class JobEstimate:
     label_notes: list[str] = field(default_factory=list)
     value_counts: list[ValueCounts] = field(default_factory=list)  # of labels from a catalogue
     warnings: list[str] = field(default_factory=list)
+    has_sites: bool = False
+    largest_side: float = 0  # of a patch in any site, in metres
 
 
 class LayoutResult(NamedTuple):
@@ -71,7 +73,7 @@ class LayoutResult(NamedTuple):
 
     recipe: Recipe
     host: Host
-    estimate: JobEstimate
+    estimate: JobEstimate | None  # None for a job with sites
 
 
 class Preview(QObject):
@@ -83,6 +85,7 @@ class Preview(QObject):
         super().__init__(parent)
         self.estimate: JobEstimate | None = None
         self.error: PatchmillError | None = None
+        self.has_sites = False
         self._layout_worker = plugin.create_worker()
         self._trial_worker = plugin.create_worker()
         self._trial_timer = plugin.timer(self, TRIAL_DELAY_MS, self._start_trial)
@@ -116,6 +119,8 @@ class Preview(QObject):
         self, reader: Callable[[], Recipe], host: Host, revision: Any
     ) -> LayoutResult:
         recipe = reader()
+        if recipe.has_sites:
+            return LayoutResult(recipe, host, None)
         imagery_grid = self._preview_grid(recipe, host, revision)
         size = recipe.sampler.patch_size
         positions = preview_positions(imagery_grid, recipe.sampler, host)
@@ -123,10 +128,9 @@ class Preview(QObject):
         if measured_key != _compression_key(recipe):
             bytes_per_pixel = imagery_grid.pixel_bytes * DEFAULT_COMPRESSION_RATIO
         estimate = JobEstimate(
-            grid=imagery_grid.grid,
             patch_size=size,
             patch_metres=patch_metres(imagery_grid.grid, size),
-            positions=positions,
+            layouts=[] if positions is None else [PatchLayout(imagery_grid.grid, positions)],
             patch_count=None if positions is None else len(positions),
             disk_bytes=None if positions is None else len(positions) * size**2 * bytes_per_pixel,
             zoom=imagery_grid.tiles[0][0] if imagery_grid.tiles else None,
@@ -147,6 +151,7 @@ class Preview(QObject):
 
     def _on_layout(self, layout: LayoutResult) -> None:
         self._layout, self.estimate, self.error = layout, layout.estimate, None
+        self.has_sites = layout.recipe.has_sites
         self._trial_timer.start()
         self.changed.emit()
 
@@ -155,12 +160,18 @@ class Preview(QObject):
             work = partial(self._run_trial, *self._layout)
             self._trial_worker.submit(work, self._on_trial, self._on_trial_error)
 
-    def _run_trial(self, recipe: Recipe, host: Host, estimate: JobEstimate) -> JobEstimate:
+    def _run_trial(self, recipe: Recipe, host: Host, estimate: JobEstimate | None) -> JobEstimate:
         with error_subject("writer"):
-            require_usable(recipe.folder)
-        if recipe.transform is None and (recipe.folder / MANIFEST_NAME).exists():
+            has_collection = recipe.has_sites and load_listing(recipe)
+            if not has_collection:
+                require_usable(recipe.folder)
+        if recipe.transform is None and (
+            has_collection or (recipe.folder / MANIFEST_NAME).exists()
+        ):
             # An existing dataset keeps its coordinate operations, so do not ask about them.
             recipe = replace(recipe, transform=Transform(project_crs=host.project_transforms().crs))
+        if estimate is None:
+            return _estimate_sites(recipe, host)
         plan = make_plan(recipe, host)
         patch_count, disk_bytes = estimate_output(plan, host)
         if patch_count:
@@ -168,12 +179,12 @@ class Preview(QObject):
             self._measured_size = _compression_key(recipe), bytes_per_pixel
         return replace(
             estimate,
-            positions=plan.positions,
+            layouts=[PatchLayout(plan.grid, plan.positions)],
             patch_count=patch_count,
             disk_bytes=disk_bytes,
             image_format=plan.writer.image_format,
             label_notes=plan.report.lines("features", examples=False),
-            value_counts=[item.value_counts for item in plan.labels.values() if item.value_counts],
+            value_counts=_value_counts([plan]),
             warnings=[*plan.report.warnings, *disk_space_warnings(recipe.folder, disk_bytes)],
         )
 
@@ -182,7 +193,7 @@ class Preview(QObject):
         self.changed.emit()
 
     def _on_layout_error(self, error: PatchmillError) -> None:
-        self.estimate, self.error = None, error
+        self.estimate, self.error, self.has_sites = None, error, False
         self.changed.emit()
 
     def _on_trial_error(self, error: PatchmillError) -> None:
@@ -190,70 +201,33 @@ class Preview(QObject):
         self.changed.emit()
 
 
-class PatchGrid(QObject):
-    """Draws the patches in view. One is filled, to show the size where patches overlap."""
-
-    redrawn = pyqtSignal()
-
-    def __init__(self, plugin: PluginContext, parent: QObject) -> None:
-        super().__init__(parent)
-        self._plugin = plugin
-        self._estimate: JobEstimate | None = None
-        self.outlines = plugin.rubber_band(QColor(*GRID_COLOUR), width=1)
-        self.highlight = plugin.rubber_band(QColor(*GRID_COLOUR), fill=60)
-        self.is_aggregated = False
-        redraw = plugin.timer(self, 30, self._draw)
-        plugin.connect(plugin.canvas.extentsChanged, redraw.start)
-        plugin.connect(plugin.canvas.destinationCrsChanged, redraw.start)
-
-    def show(self, estimate: JobEstimate | None) -> None:
-        self._estimate = estimate
-        self._draw()
-
-    def _draw(self) -> None:
-        self.outlines.reset(POLYGON)
-        self.highlight.reset(POLYGON)
-        estimate, self.is_aggregated = self._estimate, False
-        if estimate and estimate.positions is not None:
-            size = estimate.patch_size
-            rows, cols = self._in_view(estimate, *estimate.positions.T)
-            self.is_aggregated = len(rows) > MAX_DRAWN_PATCHES
-            if self.is_aggregated:
-                rows, cols, size = _aggregate(rows, cols, size)
-            elif len(rows):
-                centre = [(abs(rows - rows.mean()) + abs(cols - cols.mean())).argmin()]
-                self._set_squares(self.highlight, estimate.grid, rows[centre], cols[centre], size)
-            if len(rows):
-                self._set_squares(self.outlines, estimate.grid, rows, cols, size)
-        self.redrawn.emit()
-
-    def _in_view(self, estimate: JobEstimate, rows: Array, cols: Array) -> tuple[Array, Array]:
-        view = self._plugin.view_extent(crs_from_string(estimate.grid.crs))
-        edges = view.xMinimum(), view.yMinimum(), view.xMaximum(), view.yMaximum()
-        if view.isEmpty() or not np.isfinite(edges).all():
-            return rows, cols
-        window = estimate.grid.window_covering(edges)
-        is_visible = (rows > window.row - estimate.patch_size) & (rows < window.bottom)
-        is_visible &= (cols > window.col - estimate.patch_size) & (cols < window.right)
-        return rows[is_visible], cols[is_visible]
-
-    def _set_squares(self, band: Any, grid: Grid, rows: Array, cols: Array, size: int) -> None:
-        """Draw squares of `size` pixels, with these top-left corners, in a rubber band."""
-        pixels = np.column_stack([cols, rows])[:, None] + CORNERS * size
-        rings = grid.to_world(pixels.reshape(-1, 2)).reshape(-1, 5, 2)
-        geometry = to_qgs_geometry(shapely.multipolygons(shapely.polygons(rings)))
-        crs = crs_from_string(grid.crs)
-        band.setToGeometry(self._plugin.transformed(geometry, crs, self._plugin.crs), None)
+def _estimate_sites(recipe: Recipe, host: Host) -> JobEstimate:
+    job = plan_sites(recipe, host, None)
+    plans, size = job.site_plans, recipe.sampler.patch_size
+    patch_count, disk_bytes = estimate_sites_output(job)
+    sides = [patch_metres(plan.grid, size) for plan in plans]
+    tiles = [tile for plan in plans for tile in tile_counts(plan.imagery)]
+    tile_note = tr("At most {} tiles").format(f"{sum(count for _, count in tiles):,}")
+    return JobEstimate(
+        patch_size=size,
+        patch_metres=min(sides),
+        layouts=[PatchLayout(plan.grid, plan.positions) for plan in plans],
+        patch_count=patch_count,
+        disk_bytes=disk_bytes,
+        zoom=tiles[0][0] if tiles else None,
+        tile_notes=[tile_note] if tiles else [],
+        image_format=plans[0].writer.image_format,
+        label_notes=job.report.lines("features", examples=False),
+        value_counts=_value_counts(plans),
+        warnings=[*job.report.warnings, *disk_space_warnings(recipe.folder, disk_bytes)],
+        has_sites=True,
+        largest_side=max(map(max, sides)),
+    )
 
 
-def _aggregate(rows: Array, cols: Array, size: int) -> tuple[Array, Array, int]:
-    """Return the rows, columns and size of a few larger squares that cover the patch origins."""
-    top, left = rows.min(), cols.min()
-    side = (int(max(rows.max() - top, cols.max() - left)) // (BLOCKS_ACROSS * size) + 1) * size
-    occupied = np.zeros((BLOCKS_ACROSS, BLOCKS_ACROSS), bool)
-    occupied[(rows - top) // side, (cols - left) // side] = True
-    block_rows, block_cols = np.nonzero(occupied)
-    return top + block_rows * side, left + block_cols * side, side
+def _value_counts(plans: list[DatasetPlan]) -> list[ValueCounts]:
+    label_sets = (labels for plan in plans for labels in plan.labels.values())
+    return [labels.value_counts for labels in label_sets if labels.value_counts]
 
 
 def _compression_key(recipe: Recipe) -> Any:

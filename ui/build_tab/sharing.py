@@ -63,7 +63,7 @@ def _uses_project_layers(job: AlgorithmJob) -> bool:
     values = job.checked_values()
     names = "IMAGERY", "IMAGERY_AFTER", "LABEL_RASTER", "LABEL_RASTER_AFTER"
     layers = [values.read("RasterLayer", name) for name in names if values.has(name)]
-    layers += values.read("LayerList", "MORE_IMAGERY") if values.has("MORE_IMAGERY") else []
+    layers += values.layers("IMAGERY_LAYERS") + values.layers("MORE_IMAGERY")
     needs_project = any(portable.stays_in_project(layer, values) for layer in layers)
     return needs_project or values.has("IMAGERY_GROUP")
 

@@ -12,7 +12,7 @@ from qgis.PyQt.QtWidgets import QApplication, QFileDialog
 
 from ...core.cut.losses import DataLossError, describe_overwrite_loss
 from ...core.cut.splitting import SPLIT_KEPT_WARNING
-from ...core.dataset.manifest import Manifest
+from ...core.dataset.manifest import Manifest, is_collection
 from ...core.errors import PatchmillError
 from ...core.recipe import OVERWRITE, RESUME
 from ...core.review.colours import Colour
@@ -26,7 +26,8 @@ from . import sharing
 from .job_form import JobForm
 from .load_recipe import load_recipe
 from .output import RunInputs
-from .preview import PatchGrid, Preview
+from .patch_grid import PatchGrid
+from .preview import Preview
 
 RECIPE_FILTER = "YAML (*.yaml *.yml *.YAML *.YML)"
 PREVIEW_DELAY_MS = 40  # after the last keystroke
@@ -114,6 +115,8 @@ class BuildTab(JobForm):
             messages[self.labels.message] = estimate.label_notes, HINT
             messages[self._patches_message] = estimate.warnings, WARNING
             self.imagery.show_automatic_choices(estimate.zoom, estimate.image_format)
+        if estimate or self.preview.has_sites:
+            self.imagery.several.show_automatic_choice(has_sites=self.preview.has_sites)
         if error and not self.transform_choice.ask_if_needed(error):
             level = HINT if isinstance(error, IncompleteFormError) else ERROR
             messages[message_labels.get(error.subject, self.footer.message)] = error, level
@@ -123,7 +126,10 @@ class BuildTab(JobForm):
         self.labels.show_collection_counts(estimate.value_counts if estimate else [])
 
     def _show_summary(self) -> None:
-        self.footer.show_summary(self.preview.estimate, is_aggregated=self.grid.is_aggregated)
+        preview = self.preview
+        self.footer.show_summary(preview.estimate, is_aggregated=self.grid.is_aggregated)
+        if preview.has_sites and not (preview.estimate or preview.error):
+            self.footer.summary.setText(tr("Opening the sites…"))
 
     def _try_action(self, action: Callable[[], Any]) -> None:
         """Call `action`, and show its error beside the control that it concerns."""
@@ -154,7 +160,14 @@ class BuildTab(JobForm):
         if not self.output.has_dataset:
             self._start(job)
             return
-        loss = describe_overwrite_loss(Manifest.load(folder))
+        if is_collection(folder):
+            loss = tr(
+                "Replacing it discards the patches of all its sites, with their names, splits and "
+                "class IDs. Review decisions will apply again only where a patch is cut at exactly "
+                "the same position."
+            )
+        else:
+            loss = describe_overwrite_loss(Manifest.load(folder))
         self._confirm(Confirmation(tr("{} holds a dataset.").format(folder), loss, OVERWRITE), job)
 
     def _confirm(self, confirmation: Confirmation | DataLossError, job: AlgorithmJob) -> None:

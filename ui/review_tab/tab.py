@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from qgis.PyQt.QtCore import QTimer
-from qgis.PyQt.QtWidgets import QTabWidget, QToolButton, QWidget
+from qgis.PyQt.QtWidgets import QLabel, QTabWidget, QToolButton, QWidget
 
 from ...core.errors import PatchmillError
 from ...core.grid import Array
@@ -18,6 +18,7 @@ from ...core.review.colours import Colour
 from ...core.review.stamps import dataset_stamp
 from ...core.review.table import PatchTable
 from ...core.review.thumbnails import Thumbnails
+from ...core.sites.summary import NO_PATCHES
 from ..area import AreaBox
 from ..build_tab.tab import BuildTab
 from ..context import PluginContext
@@ -162,7 +163,7 @@ class ReviewTab(QWidget):
         images = form.register("images", controls.checkbox(tr("Images")))
         images.setToolTip(tr("Show the dataset's own images on the map"))
         toolbar.add(None, row(colouring, self.select_button, zoom, map_tips))
-        toolbar.add(None, row(PlainLabel(tr("On the map:")), images, targets, None))
+        toolbar.add(None, row(QLabel(tr("On the map:")), images, targets, None))
 
         self.chart, self.summary = SplitChart(), PlainLabel()
         overlay = form.register("overlay", controls.checkbox(tr("Labels"), default=True))
@@ -238,7 +239,7 @@ class ReviewTab(QWidget):
             self.form["bands"] = ", ".join(map(str, thumbnails.bands))
         self._bands_edit.setVisible(len(thumbnails.band_names) not in (1, 3))
         self.summary.setText(_dataset_summary(table, result))
-        self._result_message = _run_summary(result) if result else _failure_summary(table)
+        self._result_message = _run_summary(result, table) if result else _failure_summary(table)
         self.message.set_message(*self._result_message)
         self.audit.set_dataset(table.folder)
         self.export.set_dataset(table)
@@ -333,16 +334,20 @@ def _failure_summary(table: PatchTable) -> tuple[list[str], str]:
     return [text.format(f"{len(table.failed_sites):,}")] if table.failed_sites else [], WARNING
 
 
-def _run_summary(result: JobResult) -> tuple[list[str], str]:
+def _run_summary(result: JobResult, table: PatchTable) -> tuple[list[str], str]:
     """Return a short summary of a run, as lines and a message level."""
     update_summary = result.log.update_summary
-    headline = update_summary or f"{patches_text(result.outputs['PATCH_COUNT'])}."
+    size, site_count = patches_text(result.outputs["PATCH_COUNT"]), result.outputs["SITE_COUNT"]
+    if site_count > 1:
+        size = tr("{} from {} sites").format(size, f"{site_count:,}")
+    headline = update_summary or f"{size}."
     skipped = [
         f"{Reason[key.upper()].value.capitalize()}: {count:,}"
         for key, count in result.outputs["SKIPPED"].items()
         # An update recuts only some patches, so its counts of skipped patches are partial.
         if key.startswith("features") or not update_summary
     ]
-    notes = [*result.log.warnings, *skipped]
+    warnings = (text for text in result.log.warnings if f" {NO_PATCHES}:" not in text)
+    notes = [*_failure_summary(table)[0], *warnings, *skipped]
     more = [tr("… and more under Summary.")] if len(notes) > MAX_SUMMARY_LINES else []
     return [headline, *notes[:MAX_SUMMARY_LINES], *more], WARNING if result.log.warnings else HINT
