@@ -9,7 +9,7 @@ satellite scenes into a folder, called an archive.
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from .cut.generate import Outcome
     from .importing.run import Imported
     from .inspect.limbo import LimboDataset
+    from .prediction.other_imagery import ImageryChoice
+    from .prediction.run import AreaChoice, Prediction
     from .recipe import Recipe
 
 __all__ = [
@@ -53,6 +55,7 @@ __all__ = [
     "open_archive",
     "open_dataset",
     "plan",
+    "predict",
 ]
 
 
@@ -110,6 +113,33 @@ def open_dataset(
     collection = Collection.open(Path(folder).absolute())
     statistics = training_totals(collection, split) if normalise else None
     return Dataset(collection, split, time_axis=time_axis, statistics=statistics)
+
+
+def predict(
+    dataset: str | os.PathLike[str],
+    model: str | os.PathLike[str] | Callable[[Any], Any],
+    out: str | os.PathLike[str],
+    imagery: ImageryChoice = None,
+    area: AreaChoice = None,
+    overlap: float = 0.5,
+    *,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+    **options: Any,
+) -> Prediction:
+    """Run an ONNX file, or a function of a batch (N, C, H, W), and write a .tif or a .gpkg file.
+
+    `dataset` is what the model was trained on. `options` are the flags of `patchmill predict`, such
+    as `normalize` and `scores`. Returns `path`, `classes`, `features` and `warnings`.
+    """
+    from .host import Host
+    from .prediction import run
+
+    host, keys = Host(), options | {"overlap": overlap}
+    host.scheduler = scheduler
+    return run.predict(
+        Path(dataset), model, Path(out), keys, host, imagery=imagery, area=area, overwrite=overwrite
+    )
 
 
 def import_annotations(

@@ -12,6 +12,7 @@ import click
 from ..errors import CancelledError, PatchmillError, ignore_library_warnings
 from ..version import version
 from . import datasets, installation, recipes, scoring
+from .prediction import predict
 from .scenes import scenes
 from .terminal import TerminalHost, print_error, quiet_option
 
@@ -39,6 +40,7 @@ for command in (
     *datasets.COMMANDS,
     *scoring.COMMANDS,
     *installation.COMMANDS,
+    predict,
     scenes,
 ):
     cli.add_command(command)

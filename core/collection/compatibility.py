@@ -156,8 +156,8 @@ def require_same_values(manifests: Mapping[str, Manifest]) -> None:
                 f"These sites store '{source}' in different units:{lines}\nMake them again from "
                 "one sensor and, for radar, with the same imagery.backscatter."
             )
-        with_scale = {name: n for name, n in notes.items() if _records_scale(manifests[name], n)}
-        if lines := _difference_lines(with_scale, _scale_text):
+        with_scale = {name: n for name, n in notes.items() if records_scale(manifests[name], n)}
+        if lines := _difference_lines(with_scale, scale_text):
             raise DatasetError(
                 f"These sites store '{source}' with different scales or offsets, so a value means "
                 f"different things in them:{lines}\nMake them again with imagery.values set to "
@@ -176,7 +176,7 @@ def require_same_values(manifests: Mapping[str, Manifest]) -> None:
             )
 
 
-def _records_scale(manifest: Manifest, notes: Mapping[str, Any]) -> bool:
+def records_scale(manifest: Manifest, notes: Mapping[str, Any]) -> bool:
     """Return whether a manifest records its imagery's scale and offset.
 
     Other tools do not, and Patchmill 0.1 did not for stretched imagery.
@@ -201,7 +201,7 @@ def _stretch_text(notes: Mapping[str, Any]) -> str:
     return f"min {_format_numbers(limits['min'])}, max {_format_numbers(limits['max'])}"
 
 
-def _scale_text(notes: Mapping[str, Any]) -> str:
+def scale_text(notes: Mapping[str, Any]) -> str:
     notes = notes.get("stretch", notes)  # a stretch records the scale of its input
     scales, offsets = notes.get("scales", [1]), notes.get("offsets", [0])
     return f"scale {_format_numbers(scales)}, offset {_format_numbers(offsets)}"

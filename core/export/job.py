@@ -26,6 +26,7 @@ from ..labels.classes import BACKGROUND
 from ..parallel.threads import map_with_progress
 from .patches import ExportPatch, SiteView, sources_with_alpha
 from .shapes import Shape, SiteShapes
+from .source import Channels
 
 Result = TypeVar("Result")
 
@@ -77,6 +78,10 @@ class Export:
         # Manifests of version 1 record no patch size.
         self.patch_size = manifests[0].patch_size or _image_size(active_patches[0])
         self.views = self._site_views(listed_patches, blank_unknown=blank_unknown)
+
+        # What a model that is trained on the export sees. A writer may select and stretch bands.
+        alpha_sources = self.views[collection.sites[0]].alpha_sources
+        self.channels = Channels.of_all_bands(manifests[0], alpha_sources)
 
         splits = {name: self._drop_unknown_patches(patches) for name, patches in lists.items()}
         # The non-empty splits, each in the order of its list. An unsplit dataset has only "all".

@@ -28,6 +28,7 @@ from .job import Export
 from .output import write_file
 from .patches import ExportPatch, even_sample
 from .positions import POSITIONS_NAME, Positions
+from .source import Channels
 
 MASK = "mask"
 WORLD_FILE_SUFFIX = "_world"
@@ -208,6 +209,17 @@ class ImageEncoder:
             self._limits = self._compute_stretch(
                 export, folder, [names[n] for n in self._band_indexes]
             )
+        export.channels = self._channels(export)
+
+    def _channels(self, export: Export) -> Channels:
+        """Return the bands that the images hold, one image after the other."""
+        indexes, start = [], 0
+        for role in self._roles:
+            count = len(export.patches[0].band_names(role))
+            own = export.channels.indexes[start : start + count]
+            indexes += [own[n] for n in self._band_indexes if n < count]
+            start += count
+        return Channels(indexes, self._limits * len(self._roles) if indexes else ())
 
     @staticmethod
     def _names(patch: ExportPatch, role: str | None) -> list[str]:

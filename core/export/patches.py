@@ -13,6 +13,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,6 +28,7 @@ from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
 from ..dataset.patch_files import check_not_truncated, read_images, read_mask, valid_mask
 from ..dataset.split_lists import ALL_PATCHES
 from ..errors import DatasetError, RecipeError
+from ..files import safe_path
 from ..formats.geopackage import read_geopackage
 from ..grid import Array, Bools
 from ..labels.classes import BACKGROUND
@@ -297,7 +299,7 @@ class KnownGround:
 
     @cached_property
     def _recipe(self) -> Any:
-        return saved_recipe(self._site.manifest)
+        return saved_recipe(self._site.manifest.folder)
 
     def _load_area(self) -> shapely.STRtree | None:
         """Return the area's polygons in pixel coordinates.
@@ -337,8 +339,8 @@ def _has_sparse_labels(manifest: Manifest) -> bool:
     return True
 
 
-def saved_recipe(manifest: Manifest) -> Any:
+def saved_recipe(folder: Path) -> Any:
     """Return a dataset's parsed recipe.yaml, or {} if it has none."""
     with suppress(RecipeError):  # mapcv saves no recipe
-        return parse_yaml(read_settings_file(manifest.path(RECIPE_NAME), "recipe"), RECIPE_NAME)
+        return parse_yaml(read_settings_file(safe_path(folder, RECIPE_NAME), "recipe"), RECIPE_NAME)
     return {}

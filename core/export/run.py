@@ -26,6 +26,7 @@ from ..settings.kinds import Choice, KeyPath, Kind, ListOf
 from . import output
 from .job import Export
 from .registry import FORMATS, ExportFormat, Targets, formats_for, load_writer
+from .source import write_source
 
 FILE_SUFFIXES = (".yaml", ".yml")
 Stamps = dict[Path, tuple[int, ...]]  # each file's size, modification time and inode
@@ -74,6 +75,7 @@ def export_dataset(
         else:
             with output.atomic_folder(out, export_format.name, host) as draft:
                 load_writer(export_format.writer)(export, draft)
+                write_source(draft, out, collection, export.classes, export.channels)
                 _check_unchanged(folder, stamps)
     except CancelledError:
         raise CancelledError("Cancelled. Nothing was exported.") from None

@@ -7,8 +7,8 @@ files with the time. This writer gives the same bytes for the same features ever
 import errno
 import sqlite3
 import struct
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,16 +71,68 @@ def write_geopackage(
 
     The table is named after the file by default. Table and column names are not quoted.
     """
-    table = table or path.stem
+    fields = {name: sql_type for name, (sql_type, _) in columns.items()}
+    is_large = len(shapes.wkb) >= MANY_FEATURES
+    with new_geopackage(path, crs_name, fields, table or path.stem, is_large=is_large) as writer:
+        writer.append(shapes, [values for _, values in columns.values()])
+
+
+class GeoPackageWriter:
+    """Appends features to the table of `new_geopackage`."""
+
+    def __init__(
+        self, database: sqlite3.Connection, table: str, srs_id: int, names: list[str]
+    ) -> None:
+        self._database, self._names = database, ["geom", *names]
+        self._insert = f"INSERT INTO {table} ({', '.join(self._names)}) VALUES "  # nosec B608
+        self._header = struct.pack("<2sBBi", b"GP", 0, LITTLE_ENDIAN_NO_ENVELOPE, srs_id)
+        self.bounds: Array = np.full(4, np.nan)
+
+    def append(self, shapes: Geometries, columns: Sequence[Sequence[Any]]) -> None:
+        bounds = np.vstack([self.bounds, shapes.bounds])
+        self.bounds = np.hstack([np.fmin.reduce(bounds[:, :2]), np.fmax.reduce(bounds[:, 2:])])
+        placeholders = f"({', '.join('?' * len(self._names))})"
+        rows = zip((self._header + item for item in shapes.wkb), *columns, strict=True)
+        # `executemany` releases the GIL for every row, which is slow while other threads are busy.
+        while batch := list(islice(rows, MAX_VARIABLES // len(self._names))):
+            statement = self._insert + ", ".join([placeholders] * len(batch))
+            self._database.execute(statement, [*chain(*batch)])
+
+
+@contextmanager
+def new_geopackage(
+    path: Path,
+    crs_name: str,
+    fields: Mapping[str, str],
+    table: str,
+    geometry_type: str = "GEOMETRY",
+    *,
+    is_large: bool = False,
+) -> Iterator[GeoPackageWriter]:
+    """Yield the writer of a file that replaces `path` if the block succeeds.
+
+    `fields` has the SQL type of each column, by name.
+    """
     try:
         with atomic_path(path) as temporary, closing(sqlite3.connect(temporary)) as database:
-            if len(shapes.wkb) >= MANY_FEATURES:
+            if is_large:
                 database.execute(f"PRAGMA page_size = {LARGE_PAGE_BYTES}")
             database.executescript(SCHEMA)
             _add_crs(database, crs.WGS84)
             srs_id = _add_crs(database, crs_name)
-            _create_table(database, table, srs_id, shapes.bounds, columns)
-            _insert(database, table, srs_id, shapes.wkb, columns)
+            columns = "".join(f", {name} {sql_type}" for name, sql_type in fields.items())
+            database.execute(
+                f"CREATE TABLE {table} (fid INTEGER PRIMARY KEY, geom {geometry_type}{columns})"
+            )
+            yield (writer := GeoPackageWriter(database, table, srs_id, list(fields)))
+            database.execute(
+                "INSERT INTO gpkg_contents VALUES (?, 'features', ?, '', ?, ?, ?, ?, ?, ?)",
+                (table, table, FIXED_DATE, *writer.bounds, srs_id),
+            )
+            database.execute(
+                "INSERT INTO gpkg_geometry_columns VALUES (?, 'geom', ?, ?, 0, 0)",
+                (table, geometry_type, srs_id),
+            )
             database.commit()
     except sqlite3.OperationalError as error:
         code = errno.ENOSPC if "full" in str(error) else errno.EIO
@@ -125,41 +177,3 @@ def _add_crs(database: sqlite3.Connection, crs_name: str) -> int:
         (parsed.name, srs_id, "EPSG" if has_code else "NONE", srs_id, crs.wkt(name)),
     )
     return srs_id
-
-
-def _create_table(
-    database: sqlite3.Connection,
-    table: str,
-    srs_id: int,
-    bounds: Floats,
-    columns: dict[str, Column],
-) -> None:
-    minimums = np.fmin.reduce(bounds[:, :2], initial=np.nan)
-    maximums = np.fmax.reduce(bounds[:, 2:], initial=np.nan)
-    database.execute(
-        "INSERT INTO gpkg_contents VALUES (?, 'features', ?, '', ?, ?, ?, ?, ?, ?)",
-        (table, table, FIXED_DATE, *minimums, *maximums, srs_id),
-    )
-    database.execute(
-        "INSERT INTO gpkg_geometry_columns VALUES (?, 'geom', 'GEOMETRY', ?, 0, 0)", (table, srs_id)
-    )
-    fields = "".join(f", {name} {sql_type}" for name, (sql_type, _) in columns.items())
-    database.execute(f"CREATE TABLE {table} (fid INTEGER PRIMARY KEY, geom GEOMETRY{fields})")
-
-
-def _insert(
-    database: sqlite3.Connection,
-    table: str,
-    srs_id: int,
-    wkb: Sequence[bytes],
-    columns: dict[str, Column],
-) -> None:
-    header = struct.pack("<2sBBi", b"GP", 0, LITTLE_ENDIAN_NO_ENVELOPE, srs_id)
-    names = ["geom", *columns]
-    insert = f"INSERT INTO {table} ({', '.join(names)}) VALUES "  # nosec B608
-    placeholders = f"({', '.join('?' * len(names))})"
-    blobs = (header + item for item in wkb)
-    rows = zip(blobs, *(values for _, values in columns.values()), strict=True)
-    # `executemany` releases the GIL for every row, which is slow while other threads are busy.
-    while batch := list(islice(rows, MAX_VARIABLES // len(names))):
-        database.execute(insert + ", ".join([placeholders] * len(batch)), [*chain(*batch)])

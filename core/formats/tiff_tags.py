@@ -16,8 +16,9 @@ WIDTH, HEIGHT, SAMPLES, SUBFILE_TYPE = 256, 257, 277, 254
 STRIP_OFFSETS, STRIP_ROWS, STRIP_BYTE_COUNTS = 273, 278, 279
 TILE_WIDTH, TILE_HEIGHT, TILE_OFFSETS, TILE_BYTE_COUNTS = 322, 323, 324, 325
 PIXEL_SCALE, TIE_POINT, TRANSFORMATION = 33550, 33922, 34264
-GDAL_METADATA = 42112
-LONG, DOUBLE, LONG8 = 4, 12, 16  # field types
+PHOTOMETRIC, COLOUR_MAP, GDAL_METADATA = 262, 320, 42112
+GEO_KEYS = 34735, 34736, 34737
+SHORT, LONG, DOUBLE, LONG8 = 3, 4, 12, 16  # field types
 TYPE_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 16: 8}
 CLASSIC, BIG = b"II*\0", b"II+\0"  # little-endian signatures of TIFF and BigTIFF
 BIG_ENDIAN = b"MM\0*", b"MM\0+"
@@ -83,8 +84,8 @@ def encode_header(start: int, *, is_big: bool = False) -> bytes:
     return BIG + struct.pack("<HHQ", 8, 0, start) if is_big else CLASSIC + struct.pack("<I", start)
 
 
-def encode_directory(tags: Tags, start: int, *, is_big: bool = False) -> bytes:
-    """Return the bytes of a file's last directory, to be written at `start`."""
+def encode_directory(tags: Tags, start: int, *, is_big: bool = False, following: int = 0) -> bytes:
+    """Return the bytes of a directory at `start`. `following` is the start of the next, if any."""
     count_format, offset_format = _formats(is_big=is_big)
     entry = struct.Struct(f"<HH{offset_format.format[1]}{offset_format.size}s")
     entries, overflow = [count_format.pack(len(tags))], b""
@@ -95,7 +96,7 @@ def encode_directory(tags: Tags, start: int, *, is_big: bool = False) -> bytes:
             value = offset_format.pack(overflow_start + len(overflow))
             overflow += data + bytes(len(data) % 2)
         entries.append(entry.pack(number, kind, len(data) // TYPE_SIZES[kind], value))
-    return b"".join([*entries, bytes(offset_format.size), overflow])
+    return b"".join([*entries, offset_format.pack(following), overflow])
 
 
 def encode_file(

@@ -25,6 +25,7 @@ REQUIRED = {
 OPTIONAL = {
     "ee": "is the package earthengine-api, for Earth Engine",
     "isal": "writes patches faster",
+    "onnxruntime": "runs ONNX models",
     "pyogrio": "reads vector files outside QGIS",
     "tensorstore": "reads EOPF Zarr products",
 }
@@ -110,6 +111,9 @@ def _native_libraries() -> dict[str, str]:
 
 def _version_of(module: str) -> str | None:
     try:
+        if module == "onnxruntime":  # importing it beside Qt can crash, and its builds' names vary
+            builds = (item for item in metadata.distributions() if module in (item.name or ""))
+            return next((build.version for build in builds), None)
         return str(getattr(import_module(module), "__version__", None) or metadata.version(module))
     except ImportError:
         return None

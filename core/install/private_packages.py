@@ -30,6 +30,8 @@ RASTERIO_DEPENDENCIES = {
     "affine": "affine<3",  # version 3 fails with an old attrs, which QGIS may have
     **{name: name for name in ("attrs", "certifi", "click", "pyparsing")},
 }
+# By optional feature: the pip requirement of each module that it imports.
+EXTRAS = {"predict": {"onnxruntime": "onnxruntime>=1.17"}}
 PIP = ("-m", "pip", "install", "--no-deps", "--only-binary", ":all:", "--no-input", "--quiet")
 WHEELS_WITH_LIBRARIES = ("shapely", "rasterio", "pyproj")
 POLL_SECONDS, MAX_ERROR_LINES = 0.1, 3
@@ -45,6 +47,11 @@ def requirements() -> list[str]:
     if "rasterio" in missing:
         specs += [spec for module, spec in RASTERIO_DEPENDENCIES.items() if not find_spec(module)]
     return specs
+
+
+def extra_requirements(extra: str) -> list[str]:
+    """Return the pip requirements for what is missing of an optional feature in EXTRAS."""
+    return [spec for module, spec in EXTRAS[extra].items() if not find_spec(module)]
 
 
 def install(specs: Sequence[str], folder: Path, network: NetworkSettings, host: Host) -> None:
@@ -114,7 +121,7 @@ def _pip_environment(network: NetworkSettings, bundle: Path) -> dict[str, str]:
 
 def _run_pip(arguments: list[str], environment: dict[str, str], host: Host) -> None:
     with subprocess.Popen(  # nosec B603
-        [_python(), *arguments],
+        [python_executable(), *arguments],
         env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -136,8 +143,10 @@ def _run_pip(arguments: list[str], environment: dict[str, str], host: Host) -> N
         raise PatchmillError(f"Nothing was installed. pip says:\n{last_lines}")
 
 
-def _python() -> str:
+def python_executable() -> str:
     """Return the Python interpreter. Inside QGIS, `sys.executable` is often QGIS itself."""
+    if Path(sys.executable).name.lower().startswith("python"):
+        return sys.executable
     prefix, name = Path(sys.prefix), f"python{sys.version_info[0]}.{sys.version_info[1]}"
     candidates = prefix / "python.exe", prefix / "bin" / name, Path(sys.executable).with_name(name)
     return str(next((path for path in candidates if path.is_file()), name))

@@ -26,6 +26,11 @@ def geometry_mask(*args: Any, **options: Any) -> Bools:
         return np.asarray(features.geometry_mask(*args, **options))
 
 
+def sieve(*args: Any, **options: Any) -> Array:
+    with _lock:
+        return np.asarray(features.sieve(*args, **options))
+
+
 def shapes(*args: Any, **options: Any) -> list[tuple[dict[str, Any], float]]:
     with _lock:
         return list(features.shapes(*args, **options))

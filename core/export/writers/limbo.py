@@ -172,7 +172,7 @@ def _parameters(manifest: Manifest) -> dict[str, Any]:
         "writer": manifest.writer.data,
     }
     settings = dict(_flatten(redact_locations(manifest_settings)))
-    settings |= _flatten(redact_locations(saved_recipe(manifest)))
+    settings |= _flatten(redact_locations(saved_recipe(manifest.folder)))
     # JSON has no dates and no NaN.
     return dict(json.loads(json.dumps(settings, default=str), parse_constant=str))
 

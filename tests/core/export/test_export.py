@@ -93,7 +93,7 @@ def test_cancel_or_full_disk_keeps_previous_export(source, here, monkeypatch, wh
     assert all_bytes(out) == before
     export(source, "voc")
     assert {Path(name).stem for name in before.keys() - all_bytes(out)} == {"patch_0000000"}
-    assert (hidden(here), hidden(out)) == ([], [".patchmill-export"])
+    assert (hidden(here), hidden(out)) == ([], [".patchmill-export", ".patchmill-source"])
     assert Path.cwd().exists()
 
 

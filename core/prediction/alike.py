@@ -1,0 +1,222 @@
+"""Making imagery like a dataset's patches, or saying how it differs from them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from .. import crs
+from ..catalog.indices import INDEX_BANDS
+from ..catalog.sensors import BANDS
+from ..collection.bands import source_nodata
+from ..collection.compatibility import records_scale, scale_text
+from ..cut.layout import source_notes
+from ..dataset.header import SourceRecord
+from ..dataset.manifest import Manifest
+from ..dataset.patch_files import read_images
+from ..errors import DatasetError, EmptyError, InputError, RecipeError, join_names, pluralize
+from ..formats.encoders import PICTURE_FORMATS
+from ..grid import Array, Grid
+from ..host import Host
+from ..raster.raster_file import has_data
+from ..raster.sampling import spread_order
+from ..raster.source import Profile
+from ..raster.stretch import sample_values
+from ..report import Report
+from ..sources.aligned import AlignedSource
+from ..sources.area import Area
+from ..sources.base import Imagery
+from ..sources.geotiff.settings import band_key
+from ..sources.settings import TargetGrid
+from ..sources.target_grid import RESOLUTION_TOLERANCE, extent_in_area
+
+UNNAMED_BAND = re.compile(r"b\d+")
+COARSE_RATIO, MAX_COARSE_RATIO = 1.5, 4.0  # of the imagery's pixel size to the patches'
+MAX_VALUE_RATIO = 200  # brighter or darker than this, imagery is in another unit
+SAMPLED_WINDOWS = 4
+
+
+def target_grid(
+    profile: Profile, area: Area | None, manifests: Sequence[Manifest], report: Report
+) -> TargetGrid | None:
+    """Return the grid that gives imagery the patches' pixel size, or None if it has it."""
+    known = [_pixel_metres(manifest.grid) for manifest in manifests if manifest.grid]
+    if not known:
+        return None
+    wanted = median(math.sqrt(width * height) for width, height in known)
+    if not profile.has_resolution:
+        return TargetGrid(resolution=wanted)
+    own = _pixel_metres(profile.grid, extent_in_area(area, profile.grid))
+    if any(np.allclose(own, size, RESOLUTION_TOLERANCE, 0) for size in known):
+        return None
+    size = math.sqrt(math.prod(own))
+    difference = f"{profile.product_id} has pixels of {size:.3g} m, and the patches {wanted:.3g} m"
+    if size > MAX_COARSE_RATIO * wanted:
+        raise InputError(
+            f"{difference}, so it lacks the detail that the model knows. Use finer imagery, or "
+            "train on a dataset with this pixel size."
+        )
+    loss = ", but stays blurrier than what the model knows" if size > COARSE_RATIO * wanted else ""
+    report.warn(f"{difference}. It is resampled{loss}.")
+    return TargetGrid(resolution=wanted)
+
+
+def _pixel_metres(grid: Grid, part: Grid | None = None) -> tuple[float, float]:
+    """Return the ground size of the pixel in the middle of a grid, or of a part of it."""
+    left, bottom, right, top = (part or grid).bounds
+    col, row = grid.to_pixels(np.array([((left + right) / 2, (bottom + top) / 2)]))[0].tolist()
+    return crs.pixel_metres(grid, (col, row))
+
+
+def with_same_bands(
+    blocks: Sequence[Imagery],
+    open_blocks: Callable[[Sequence[Imagery]], list[AlignedSource]],
+    manifest: Manifest,
+) -> list[AlignedSource]:
+    """Open imagery with the patches' bands. If its own differ, they are selected by name."""
+    imagery = open_blocks(blocks)
+    differences = _band_differences(blocks, imagery, manifest)
+    if not any(differences):
+        return imagery
+    by_name = [
+        _selecting(block, _recorded_bands(manifest, record)) if difference else block
+        for block, record, difference in zip(blocks, manifest.sources, differences, strict=True)
+    ]
+    with suppress(RecipeError, InputError):  # it lacks a band, which the first difference shows
+        imagery = open_blocks(by_name)
+        if not any(_band_differences(by_name, imagery, manifest)):
+            return imagery
+    raise InputError(next(filter(None, differences)))
+
+
+def are_named(bands: Iterable[str]) -> bool:
+    return not any(map(UNNAMED_BAND.fullmatch, bands))
+
+
+def _selecting(block: Any, bands: list[str]) -> Imagery:
+    can_select = hasattr(block, "bands") and are_named(bands)
+    selecting: Imagery = replace(block, bands=tuple(bands)) if can_select else block
+    return selecting
+
+
+def _recorded_bands(manifest: Manifest, record: SourceRecord) -> list[str]:
+    """Return a source's band names: of one step in a time stack, and once for a grey picture."""
+    if stack := manifest.source_notes(record.name).get("time_stack"):
+        return list(stack["bands"])
+    is_grey = manifest.writer.image_format in PICTURE_FORMATS and len(set(record.bands)) == 1
+    return record.bands[:1] if is_grey else record.bands
+
+
+def _band_differences(
+    blocks: Sequence[Imagery], imagery: Sequence[AlignedSource], manifest: Manifest
+) -> list[str | None]:
+    triples = zip(blocks, imagery, manifest.sources, strict=True)
+    return [_band_difference(b, item.source.profile, manifest, r) for b, item, r in triples]
+
+
+def _band_difference(
+    block: Imagery, profile: Profile, manifest: Manifest, record: SourceRecord
+) -> str | None:
+    stack, wanted = profile.notes.get("time_stack"), _recorded_bands(manifest, record)
+    names = list(stack["bands"]) if stack else [band.name for band in profile.bands]
+    own_keys, wanted_keys = list(map(band_key, names)), list(map(band_key, wanted))
+    # Names count only if both sides use one vocabulary. "Band 1" may well be red.
+    is_comparable = {*own_keys} & {*wanted_keys} or {*own_keys, *wanted_keys} <= {
+        *BANDS,
+        *INDEX_BANDS,
+    }
+    by_name = getattr(block, "match_bands", "name") == "name" and are_named([*names, *wanted])
+    is_stacked = "time_stack" in manifest.source_notes(record.name)
+    if is_stacked and not stack and len(names) == len(record.bands):
+        return None  # a file that holds all steps
+    if len(names) != len(wanted) or (by_name and is_comparable and own_keys != wanted_keys):
+        return (
+            f"{profile.product_id} has {pluralize(len(names), 'band')} ({join_names(names, 12)}), "
+            f"but the patches have {len(wanted)} ({join_names(wanted, 12)})."
+        )
+    steps = len(profile.bands) // len(names)
+    wanted_steps = len(record.bands) // len(wanted) if is_stacked else 1
+    if steps != wanted_steps:
+        return (
+            f"{profile.product_id} gives {pluralize(steps, 'time step')}, but the patches have "
+            f"{wanted_steps}. Choose its dates with start and end, in a YAML file as the imagery."
+        )
+    return None
+
+
+def require_same_values(
+    imagery: Sequence[AlignedSource], manifest: Manifest, area: Array | None, host: Host
+) -> None:
+    """Raise unless a value of the unstretched imagery means what it did for the patches."""
+    for item, record in zip(imagery, manifest.sources, strict=True):
+        profile, recorded = item.source.profile, manifest.source_notes(record.name)
+        notes, name = source_notes(profile), profile.product_id
+        units = _unit(notes), _unit(recorded)
+        if all(units) and units[0] != units[1]:
+            raise InputError(f"{name} holds {units[0]}, but the patches hold {units[1]}.")
+        if records_scale(manifest, recorded) and scale_text(notes) != scale_text(recorded):
+            raise InputError(
+                f"{name} is stored with {scale_text(notes)}, but the patches' imagery with "
+                f"{scale_text(recorded)}."
+            )
+        high = max(map(abs, recorded.get("stretch", {}).get("max", ())), default=0)
+        if profile.dtype == "uint8" and high > np.iinfo(np.uint8).max:
+            raise InputError(
+                f"{name} has 8 bits, but the patches were stretched from values up to {high:g}. "
+                "Use the imagery in its original values."
+            )
+        if profile.fingerprint != record.fingerprint and profile.dtype != "uint8":
+            _require_same_magnitude(item, high or _patch_magnitude(manifest, record), area, host)
+
+
+def _unit(notes: Mapping[str, Any]) -> str | None:
+    unit: str | None = notes.get("archive", notes).get("unit")
+    return unit
+
+
+def _require_same_magnitude(
+    item: AlignedSource, expected: float, area: Array | None, host: Host
+) -> None:
+    """Raise for a unit that no metadata shows, such as reflectance times 10,000."""
+    with suppress(EmptyError):  # the run reports that
+        samples = sample_values([item.source], area, host, SAMPLED_WINDOWS)
+        own = _magnitude([values for band in samples for values in band])
+        if own and expected and not 1 / MAX_VALUE_RATIO < own / expected < MAX_VALUE_RATIO:
+            raise InputError(
+                f"The values of {item.source.profile.product_id} reach about {own:.3g}, but those "
+                f"of the patches' imagery {expected:.3g}, so they are in different units. Give "
+                "its path with a scale, in a YAML file as the imagery."
+            )
+
+
+def _patch_magnitude(manifest: Manifest, record: SourceRecord) -> float:
+    """Return the magnitude of a source's values in a few patches, or 0 if there are none."""
+    samples, nodata = [], source_nodata(manifest, record)
+    for index in spread_order(len(manifest.entries))[:SAMPLED_WINDOWS].tolist():
+        with suppress(DatasetError):  # a prediction does not need the patches
+            values = read_images(manifest, manifest.entries[index])[record.name]
+            samples.append(values[has_data(values, nodata)])
+    return _magnitude(samples)
+
+
+def _magnitude(samples: Sequence[Array]) -> float:
+    highs = (np.percentile(np.abs(values, dtype=float), 98) for values in samples if values.size)
+    return float(max(highs, default=0))
+
+
+def require_same_types(imagery: Sequence[AlignedSource], manifest: Manifest) -> None:
+    for item, record in zip(imagery, manifest.sources, strict=True):
+        profile = item.source.profile
+        if record.dtype and profile.dtype != record.dtype:
+            raise InputError(
+                f"{profile.product_id} holds {profile.dtype}, but the patches hold "
+                f"{record.dtype}, so the same ground has other values. Convert the imagery to "
+                "the patches' type and range."
+            )
