@@ -16,6 +16,7 @@ from qgis.core import (
 from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtGui import QColor
 
+from ..core.crs import WGS84, metres_per_unit
 from ..core.errors import error_subject
 from ..processing_provider.bridge.features import crs_from_string, crs_to_string
 from ..processing_provider.versions import FEATURE_LAYERS, POINT, POLYGON, RASTER_LAYERS
@@ -135,7 +136,7 @@ class AreaBox(Rows):
                 job.set_parameters(AOI=self._feature_source())
             elif layer is not None:
                 box = layer.boundingBoxOfSelected() if is_selection else layer.extent()
-                job.set_parameters(EXTENT=extent_parameter(box, layer.crs()))
+                job.set_parameters(EXTENT=self._extent_with_squares(box, layer.crs()))
 
     def shape_in(self, crs: Any) -> QgsGeometry:
         """Return the area in `crs`, or an empty geometry for the whole image."""
@@ -160,6 +161,15 @@ class AreaBox(Rows):
         if not is_active:
             self.rectangle.stop()
             self.polygon.stop()
+
+    def _extent_with_squares(self, box: QgsRectangle, box_crs: Any) -> str:
+        """Return an extent parameter for a box. Around point sites, it includes their squares."""
+        if not (size := self.form.value_if_shown("site_size")):
+            return extent_parameter(box, box_crs)
+        wgs84 = crs_from_string(WGS84)
+        box = self._plugin.transformed(QgsGeometry.fromRect(box), box_crs, wgs84).boundingBox()
+        latitude = max(abs(box.yMinimum()), abs(box.yMaximum()))
+        return extent_parameter(box.buffered(size / min(metres_per_unit(WGS84, latitude))), wgs84)
 
     def _feature_source(self) -> Any:
         is_selection, layer_id = self.form["kind"] == SELECTION, self.layer.id()

@@ -89,6 +89,11 @@ class ImageryGroup(Group):
         return None if self.source_type.type_name else self.box.layer
 
     @property
+    def only_layer(self) -> Any:
+        """The chosen layer, unless it is one of several images."""
+        return None if self.several.layers else self.layer
+
+    @property
     def folder(self) -> str | None:
         return None if self.source_type.type_name else self.box.folder
 

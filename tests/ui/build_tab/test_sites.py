@@ -1,16 +1,20 @@
 """Jobs with sites, from the Build tab to Review."""
 
+import shlex
 import shutil
 
 import numpy as np
 import pytest
+import shapely
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtWidgets import QFileDialog
 
 from patchmill import core
+from patchmill.ui.build_tab import sharing
+from patchmill.ui.jobs import AlgorithmJob
 from support.analyst import CONTROL, until
 from support.comparing import pixels
-from support.inputs import box, write_vectors
+from support.inputs import box, in_crs, write_vectors
 from support.running import all_bytes
 from support.sites import boxes_by_site, site_names, splits_of, write_images, zones_of
 
@@ -209,6 +213,25 @@ def test_sites_survive_a_recipe_and_a_project(scattered, here, monkeypatch, give
     assert analyst.project.read(str(here / "project.qgs"))
     analyst.run()
     assert contents(folder) == expected
+
+
+def test_the_copied_command_names_each_layers_file(scattered, here):
+    scattered.click(scattered.build.form.widget("similar_images"))
+    words = shlex.split(sharing.command_line(scattered.build.job()))
+    assert {f"IMAGERY_LAYERS={here}/images/{name}.tif" for name in NAMES} < set(words)
+    assert "FILES_AS=auto" in words
+
+
+@pytest.mark.parametrize("ids", [[1], [1, 2]])
+def test_labels_are_fetched_for_the_whole_square_of_each_point(ready, here, ids):
+    centres = [box(x, 0, x + 100, 100).centroid for x in (0, 300)]
+    (plots,) = ready.add(write_vectors(here / "plots.gpkg", centres))
+    plots.selectByIds(ids)
+    ready.set(ready.area.form, kind="selection", layer=plots, as_sites=True, site_size=100)
+    ready.area.fill_job(job := AlgorithmJob("osmlabels", ready.dock.plugin.processing_context()))
+    west, east, south, north = map(float, job.parameters["EXTENT"].split()[0].split(","))
+    squares = in_crs(box(0, 0, 300 * len(ids) - 200, 100), "EPSG:4326")
+    assert shapely.box(west, south, east, north).contains(squares)
 
 
 def test_a_project_from_before_sites_keeps_its_mosaic(analyst, here):
