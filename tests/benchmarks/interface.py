@@ -56,6 +56,22 @@ def longest_block(results):
     results.append(max(later - earlier for earlier, later in zip(ticks, ticks[1:], strict=False)))  # noqa: RUF007
 
 
+def time_opening(analyst, dataset, in_gallery, on_map):
+    """Open a dataset in Review, and append the times until the gallery and the map show it."""
+    from support.analyst import until
+
+    review = analyst.review
+    review.close_dataset()
+    analyst.canvas.waitWhileRendering()
+    started = time.perf_counter()
+    review.open(dataset)
+    until(lambda: review.table is not None and review.browser.gallery.thumbnail(0) is not None)
+    in_gallery.append(time.perf_counter() - started)
+    until(lambda: review.map_layers.footprints is not None)
+    on_map.append(time.perf_counter() - started)
+    analyst.settle(seconds=300)  # Review goes on to look for changed inputs
+
+
 def measure(analyst, folder, inputs, rounds):
     from qgis.core import QgsGeometry, QgsRasterLayer
 
@@ -81,15 +97,7 @@ def measure(analyst, folder, inputs, rounds):
     bar = review.browser.gallery.verticalScrollBar()
     dataset = review.table.folder
     for _ in rounds:
-        review.close_dataset()
-        analyst.canvas.waitWhileRendering()
-        started = time.perf_counter()
-        review.open(dataset)
-        until(lambda: review.table is not None and review.browser.gallery.thumbnail(0) is not None)
-        opening.append(time.perf_counter() - started)
-        until(lambda: review.map_layers.footprints is not None)
-        on_map.append(time.perf_counter() - started)
-        analyst.settle()
+        time_opening(analyst, dataset, opening, on_map)
         with longest_block(scrolling):
             for step in range(200):  # mouse wheel steps, then scroll bar drags
                 bar.setValue(bar.value() + 100 if step < 100 else bar.maximum() * step // 200)

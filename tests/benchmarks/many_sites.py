@@ -9,7 +9,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 WORKLOADS = ("sites",)
@@ -59,26 +58,18 @@ def time_review(collection, rounds):
     from support.desktop import in_desktop
 
     with tempfile.TemporaryDirectory() as folder:
-        return in_desktop(__file__, "open_review", Path(folder), collection, rounds, seconds=600)
+        return in_desktop(__file__, "open_review", Path(folder), collection, rounds, seconds=1200)
 
 
 def open_review(analyst, _folder, collection, rounds):
     """Runs inside QGIS Desktop."""
-    from support.analyst import until
+    from benchmarks.interface import time_opening
 
     analyst.open_dock()
-    analyst.go_to(review := analyst.review)
+    analyst.go_to(analyst.review)
     in_gallery, on_map = [], []
     for _ in range(int(rounds.name)):
-        started = time.perf_counter()
-        review.open(collection)
-        until(lambda: review.table is not None and review.browser.gallery.thumbnail(0) is not None)
-        in_gallery.append(time.perf_counter() - started)
-        until(lambda: review.map_layers.footprints is not None)
-        on_map.append(time.perf_counter() - started)
-        analyst.settle()
-        review.close_dataset()
-        analyst.canvas.waitWhileRendering()
+        time_opening(analyst, collection, in_gallery, on_map)
     return {"The gallery shows them": in_gallery, "Their footprints are on the map too": on_map}
 
 
