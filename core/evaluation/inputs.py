@@ -76,7 +76,7 @@ def _open_annotations(
     images = (
         images
         if images.positions.task
-        else Images(images.folder, replace(positions, grids={}, coco_names={}))
+        else Images(images.folder, replace(positions, grids={}, coco_names={}, pieces={}))
     )
     classes = read_class_list(given.classes) if given.classes else None
     found, masks = read_annotations(path, images, classes, host)

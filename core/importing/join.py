@@ -8,26 +8,26 @@ image, so neighbours that merely touch stay apart.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
+from shapely.affinity import rotate
 
 from .. import crs
-from ..grid import Array, Floats, Grid
+from ..grid import Array, Grid
 from ..host import Host
 from ..review.locations import project_parts
 from ..vector.geometry import keep_polygons, object_array, repair
+from .agreement import EXACT_REACH, REACH, SharedGround, regions_meet
 from .values import Annotation
 
-REACH = 1.5  # pixels; a piece that ends this near an edge may be cut by it
-EXACT_REACH = 0.05  # the same for outlines that were clipped exactly
 PRECISION = 1 / 256  # pixels; joined outlines are rounded to this, which closes hairline gaps
-MIN_AGREEMENT = 0.5  # the least IoU of two pieces on their shared ground
-MIN_DRAWN_AGREEMENT = 0.8  # the same along a seam, for outlines that no model has predicted
-MIN_CONTAINED = 0.9  # the share of a tip's contact that must lie within that of the rest
-TIP_DEPTH = 3  # pixels; a piece that reaches no further from the seam is the tip of an object
-RECTANGLE_TOLERANCE = 0.01
+RECTANGLE_TOLERANCE, MIN_RECTANGLES = 0.01, 0.9  # of a box's area, and of all shapes
+MIN_EXACT = 0.8  # of the pieces near an edge; the others are whole objects that lie there
+ANGLE_TOLERANCE = 1  # degrees
+MIN_COVERED = 0.45  # a triangle fills half of its box
 
 Tile = tuple[Grid, Sequence[Annotation]]  # an image, and the annotations in its pixels
 
@@ -106,11 +106,20 @@ class _Pieces:
         self._labels = np.array([item.label for item in items])
         self._are_oriented = not are_regions and _are_oriented_boxes(self._shapes)
         self._is_box = np.array([item.is_box or self._are_oriented for item in items], bool)
-        has_scores = any(item.score is not None for item in items)
-        self._min_seam_agreement = MIN_AGREEMENT if has_scores else MIN_DRAWN_AGREEMENT
+        self._are_exact = self._are_clipped_exactly()
         # Many tools write "not truncated" for every object, which then says nothing.
         has_flags = any(item.is_truncated for item in items)
         self._is_whole = np.array([has_flags and i.is_truncated is False for i in items], bool)
+
+    def _are_clipped_exactly(self) -> bool:
+        """Return whether no model made the pieces, and those near an edge mostly end on it."""
+        sizes = np.array([(grid.width, grid.height) for grid in self._grids])[self.tiles]
+        bounds = shapely.bounds(self._shapes)
+        gaps = np.hstack([bounds[:, :2], sizes - bounds[:, 2:]]).min(axis=1)
+        has_scores = any(item.score is not None for item in self.annotations)
+        return not has_scores and bool(
+            (gaps < EXACT_REACH).sum() >= MIN_EXACT * (gaps < REACH).sum()
+        )
 
     def links(self, first: int, second: int) -> Iterator[tuple[float, int, int]]:
         """Yield the agreement and the numbers of pieces in two tiles that can be one object."""
@@ -125,95 +134,76 @@ class _Pieces:
         reach = shapely.box(*np.add((left, top), -2 * REACH), *np.add((right, bottom), 2 * REACH))
         near, other_near = shapely.STRtree(reach).query(self._shapes[own])
         is_alike = self._labels[own[near]] == self._labels[others[other_near]]
-        overlap = frame(grid) & other_frame
-        is_seam = overlap.buffer(-REACH).is_empty
+        shared = SharedGround(frame(grid), other_frame)
         for piece, index in zip(own[near][is_alike], other_near[is_alike], strict=True):
             other = others[index]
             shape, other_shape = self._shapes[piece], repair(moved[[index]])[0]
             is_box = self._is_box[piece] or self._is_box[other]
             if self._are_regions:
-                agreement = float(_regions_meet(shape, other_shape))
-            elif not is_seam:
-                agreement = _agreement_in_overlap(shape, other_shape, overlap, is_box=is_box)
+                agreement = float(regions_meet(shape, other_shape))
+            elif all(features := [self.annotations[n].feature for n in (piece, other)]):
+                agreement = float(features[0] == features[1])
+            elif not shared.is_seam:
+                agreement = shared.in_overlap(shape, other_shape, is_box=is_box)
             elif self._is_whole[piece] or self._is_whole[other]:
                 agreement = 0
             else:
-                clipped = shape & frame(grid), other_shape & other_frame
-                agreement = self._agreement_on_seam(clipped, grid, other_frame, is_box=is_box)
+                agreement = shared.on_seam(
+                    shape, other_shape, is_box=is_box, is_exact=self._are_exact
+                )
             if agreement:
                 yield agreement, piece, other
-
-    def _agreement_on_seam(
-        self, shapes: tuple[Any, Any], grid: Grid, other_frame: Any, *, is_box: bool
-    ) -> float:
-        """Return the IoU of the stretches of the seam that two pieces touch, or 0 if too low."""
-        seam = np.reshape((frame(grid, REACH) & other_frame).bounds, (2, 2))
-        along = int(np.diff(seam, axis=0).argmax())  # the axis that the seam follows
-        best = 0.0
-        for reach in (REACH,) if is_box else (EXACT_REACH, REACH):
-            strips = other_frame.buffer(reach, join_style="mitre"), frame(grid, reach)
-            contacts = [_extent(s & strip, along) for s, strip in zip(shapes, strips, strict=True)]
-            if not (shared := shapely.intersection(*contacts).length):
-                continue
-            iou = shared / shapely.union(*contacts).length
-            shorter = int(contacts[1].length < contacts[0].length)
-            contained = shared / contacts[shorter].length
-            is_tip = _extent(shapes[shorter], 1 - along).length <= TIP_DEPTH
-            # A box also covers the parts of its object that are away from the seam.
-            is_enough = contained >= MIN_AGREEMENT if is_box else iou >= self._min_seam_agreement
-            if is_enough or (is_tip and contained >= MIN_CONTAINED):
-                best = max(best, iou)
-        return best
 
     def join(self, group: Sequence[int], target_crs: str) -> JoinedObject:
         tiles = self.tiles[group].tolist()
         grid, shape = self._grids[tiles[0]], self._shapes[group[0]]
         if len(group) > 1:
-            parts = [
-                between_grids(
-                    self._shapes[piece] & frame(self._grids[tile]), self._grids[tile], grid
-                )
-                for piece, tile in zip(group, tiles, strict=True)
-            ]
-            shape = self._merge(
-                repair(keep_polygons(object_array(parts))), all(self._is_box[group])
+            grids = [self._grids[tile] for tile in tiles]
+            pairs = [(self._shapes[n], frame(own)) for n, own in zip(group, grids, strict=True)]
+            moved = np.array(
+                list(map(between_grids, map(object_array, pairs), grids, repeat(grid)))
             )
+            wholes = repair(moved[:, 0])
+            parts = keep_polygons(shapely.intersection(wholes, moved[:, 1]))
+            if self._are_oriented:
+                shape = _join_oriented_boxes(wholes, parts)
+            elif all(self._is_box[group]):
+                shape = shapely.box(*shapely.total_bounds(wholes))
+            else:
+                shape = _join_outlines(parts)
         best = max((self.annotations[piece] for piece in group), key=lambda item: item.score or 0)
         return JoinedObject(best._replace(shape=to_map(shape, grid, target_crs)), tiles)
 
-    def _merge(self, parts: Array, is_box: bool) -> Any:
-        shape = shapely.union_all(parts, grid_size=PRECISION)
-        if is_box:
-            return shape.minimum_rotated_rectangle if self._are_oriented else shape.envelope
-        shape = keep_polygons(object_array([shape]))[0]
-        if (part_count := shapely.get_num_geometries(shape)) > 1:  # they stop short of the seam
-            closed = shape.buffer(REACH, join_style="mitre").buffer(-REACH, join_style="mitre")
-            shape = closed if 0 < shapely.get_num_geometries(closed) < part_count else shape
-        return shape.simplify(PRECISION)
+
+def _join_outlines(parts: Array) -> Any:
+    shape = keep_polygons(object_array([shapely.union_all(parts, grid_size=PRECISION)]))[0]
+    if (part_count := shapely.get_num_geometries(shape)) > 1:  # they stop short of the seam
+        closed = shape.buffer(REACH, join_style="mitre").buffer(-REACH, join_style="mitre")
+        shape = closed if 0 < shapely.get_num_geometries(closed) < part_count else shape
+    return shape.simplify(PRECISION)
 
 
-def _regions_meet(shape: Any, other: Any) -> bool:
-    """Return whether two regions share an edge or an area, and not only a corner."""
-    return bool((shape.buffer(0.25, join_style="mitre") & other).area > 0.2)
+def _join_oriented_boxes(boxes: Array, visible_parts: Array) -> Any:
+    """Extend the box of the largest piece over the others.
 
-
-def _agreement_in_overlap(shape: Any, other: Any, overlap: Any, *, is_box: bool) -> float:
-    """Return the IoU of two pieces within the overlap of their images, or 0 if it is too low."""
-    first, second = shape & overlap, other & overlap
-    if not (shared := (first & second).area):
-        return 0
-    iou: float = shared / (first.area + second.area - shared)
-    # The box of an object's tip is smaller than the part of the whole box that is in the overlap.
-    smaller = min(first, second, key=lambda part: part.area)
-    is_tip = is_box and smaller.distance(overlap.boundary) <= REACH
-    return iou if iou >= MIN_AGREEMENT or (is_tip and shared >= MIN_CONTAINED * smaller.area) else 0
-
-
-def _extent(shape: Any, axis: int) -> Any:
-    """Return a shape's projection onto an axis, as lines."""
-    parts = shapely.get_parts(shape)
-    ranges: Floats = shapely.bounds(parts[shapely.area(parts) > 0])[:, axis::2]
-    return shapely.union_all(shapely.linestrings(np.stack([ranges, 0 * ranges], axis=-1)))
+    A corner that an edge cuts off is a triangle, whose box can have any of three directions. It is
+    left out, since the box of the rest already covers that corner.
+    """
+    corners = (shapely.get_coordinates(box) for box in shapely.oriented_envelope(boxes))
+    angles = [np.degrees(np.arctan2(*(xy[1] - xy[0])[::-1])) for xy in corners]
+    first, *others = np.argsort(-shapely.area(boxes), kind="stable")
+    turned, parts = (
+        object_array([rotate(s, -angles[first], (0, 0)) for s in shapes])
+        for shapes in (boxes, visible_parts)
+    )
+    joined = turned[first].envelope
+    for other in others:
+        is_askew = abs((angles[other] - angles[first] + 45) % 90 - 45) > ANGLE_TOLERANCE
+        if not is_askew:
+            joined = shapely.box(*shapely.total_bounds([joined, turned[other]]))
+        elif (parts[other] & joined).area < MIN_COVERED * parts[other].area:
+            joined = shapely.box(*shapely.total_bounds([joined, parts[other]]))
+    return rotate(joined, angles[first], (0, 0))
 
 
 def _are_oriented_boxes(shapes: Array) -> bool:
@@ -223,4 +213,4 @@ def _are_oriented_boxes(shapes: Array) -> bool:
     areas = shapely.area(shapes) * (1 + RECTANGLE_TOLERANCE)
     is_rectangle = shapely.area(shapely.oriented_envelope(shapes)) <= areas
     is_upright = shapely.area(shapely.envelope(shapes)) <= areas
-    return bool(is_rectangle.mean() >= MIN_CONTAINED and (is_rectangle & ~is_upright).any())
+    return bool(is_rectangle.mean() >= MIN_RECTANGLES and (is_rectangle & ~is_upright).any())

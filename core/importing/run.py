@@ -54,6 +54,7 @@ def import_annotations(
         class_list = read_class_list(classes) if classes else None
         folder = Images.open(images or (path if path.is_dir() else path.parent), host)
         found, masks = read_annotations(path, folder, class_list, host)
+        found.link_features()
         _trace(masks, class_list, found, host)
         for items in found.by_image.values():
             items[:] = [item for item in items if item.score is None or item.score >= min_score]

@@ -27,6 +27,7 @@ class Annotation(NamedTuple):
     score: float | None = None
     is_box: bool = False  # the shape is only an upright box around the object
     is_truncated: bool | None = None  # whether the image's edge cuts it; None if not recorded
+    feature: int | None = None  # the label feature that it is a piece of, if that is known
 
 
 @dataclass
@@ -60,6 +61,17 @@ class Annotations:
         self.has_image_classes = True
         whole_image = shapely.box(0, 0, image.grid.width, image.grid.height)
         self.add(image, Annotation(label, whole_image, score, is_box=True))
+
+    def link_features(self) -> None:
+        """Give each annotation its feature, in the patches whose labels are still the dataset's."""
+        for image, items in self.by_image.items():
+            pieces = self.images.positions.pieces.get(image.name, ())
+            pairs = list(zip(items, pieces, strict=False))
+            if len(items) == len(pieces) and all(
+                item.score is None and shapely.intersects_xy(item.shape.envelope, x, y)
+                for item, (_, x, y) in pairs
+            ):
+                items[:] = [item._replace(feature=feature) for item, (feature, _, _) in pairs]
 
     @property
     def warnings(self) -> list[str]:
