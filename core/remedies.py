@@ -9,7 +9,7 @@ An f-string returns a plain string, which has only the wording for the Python AP
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
 
 
@@ -114,6 +114,17 @@ def map_message(function: Callable[[str], str], text: str) -> str:
     if not isinstance(text, Message):
         return function(text)
     return _message(lambda front_end: function(text_for(text, front_end)))
+
+
+def other_wordings(text: str) -> dict[str, str]:
+    """Return the wordings that differ from a message's plain text, by front end, for storing."""
+    wordings = {front_end.name.lower(): text_for(text, front_end) for front_end in FrontEnd}
+    return {name: wording for name, wording in wordings.items() if wording != text}
+
+
+def with_wordings(text: str, wordings: Mapping[str, str]) -> str:
+    """Rebuild a message from its plain text and its `other_wordings`."""
+    return _message(lambda front_end: wordings.get(front_end.name.lower(), text))
 
 
 def _message(wording_for: Callable[[FrontEnd], str]) -> str:

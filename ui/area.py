@@ -7,7 +7,6 @@ from typing import Any
 
 from qgis.core import (
     QgsCoordinateReferenceSystem,
-    QgsFeature,
     QgsGeometry,
     QgsProcessingFeatureSourceDefinition,
     QgsRectangle,
@@ -16,7 +15,6 @@ from qgis.core import (
 from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtGui import QColor
 
-from ..core.crs import WGS84, metres_per_unit
 from ..core.errors import error_subject
 from ..processing_provider.bridge.features import crs_from_string, crs_to_string
 from ..processing_provider.versions import FEATURE_LAYERS, POINT, POLYGON, RASTER_LAYERS
@@ -136,7 +134,7 @@ class AreaBox(Rows):
                 job.set_parameters(AOI=self._feature_source())
             elif layer is not None:
                 box = layer.boundingBoxOfSelected() if is_selection else layer.extent()
-                job.set_parameters(EXTENT=self._extent_with_squares(box, layer.crs()))
+                job.set_parameters(EXTENT=extent_parameter(box, layer.crs()))
 
     def shape_in(self, crs: Any) -> QgsGeometry:
         """Return the area in `crs`, or an empty geometry for the whole image."""
@@ -162,15 +160,6 @@ class AreaBox(Rows):
             self.rectangle.stop()
             self.polygon.stop()
 
-    def _extent_with_squares(self, box: QgsRectangle, box_crs: Any) -> str:
-        """Return an extent parameter for a box. Around point sites, it includes their squares."""
-        if not (size := self.form.value_if_shown("site_size")):
-            return extent_parameter(box, box_crs)
-        wgs84 = crs_from_string(WGS84)
-        box = self._plugin.transformed(QgsGeometry.fromRect(box), box_crs, wgs84).boundingBox()
-        latitude = max(abs(box.yMinimum()), abs(box.yMaximum()))
-        return extent_parameter(box.buffered(size / min(metres_per_unit(WGS84, latitude))), wgs84)
-
     def _feature_source(self) -> Any:
         is_selection, layer_id = self.form["kind"] == SELECTION, self.layer.id()
         return QgsProcessingFeatureSourceDefinition(layer_id, True) if is_selection else layer_id
@@ -187,14 +176,8 @@ class AreaBox(Rows):
         box = self._shape.boundingBox()
         if self._shape.isGeosEqual(QgsGeometry.fromRect(box)):
             job.set_parameters(EXTENT=extent_parameter(box, self._crs))
-            return
-        layer: Any = QgsVectorLayer("Polygon", tr("drawn area"), "memory")
-        layer.setCrs(self._crs)
-        feature = QgsFeature()
-        feature.setGeometry(self._shape)
-        layer.dataProvider().addFeature(feature)
-        store: Any = job.context.temporaryLayerStore()
-        job.set_parameters(AOI=store.addMapLayer(layer).id())
+        else:
+            job.set_area([self._shape], self._crs)
 
     def _set_canvas_shape(self, shape: QgsGeometry) -> None:
         self.set_shape(shape, self._plugin.crs)

@@ -5,12 +5,19 @@ A recipe is the description of a dataset job, as saved in a YAML file.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from json import dumps
 from typing import Any, NamedTuple
 
-from qgis.core import QgsApplication, QgsProcessingAlgRunnerTask, QgsProcessingContext
+from qgis.core import (
+    QgsApplication,
+    QgsFeature,
+    QgsGeometry,
+    QgsProcessingAlgRunnerTask,
+    QgsProcessingContext,
+    QgsVectorLayer,
+)
 from qgis.PyQt.QtCore import QCoreApplication, QEventLoop, QThread, pyqtSignal
 from qgis.PyQt.QtWidgets import QProgressBar, QWidget
 
@@ -46,6 +53,17 @@ class AlgorithmJob:
     def set_parameters(self, **parameters: Any) -> None:
         """Set parameters, skipping empty values."""
         self.parameters |= {k: v for k, v in parameters.items() if v not in (None, "", [])}
+
+    def set_area(self, polygons: Iterable[QgsGeometry], crs: Any) -> None:
+        """Set AOI to a layer of these polygons, which lasts as long as the job."""
+        layer: Any = QgsVectorLayer("Polygon", tr("drawn area"), "memory")
+        layer.setCrs(crs)
+        for polygon in polygons:
+            feature = QgsFeature()
+            feature.setGeometry(polygon)
+            layer.dataProvider().addFeature(feature)
+        store: Any = self.context.temporaryLayerStore()
+        self.set_parameters(AOI=store.addMapLayer(layer).id())
 
     def set(self, dotted_key: str, value: Any) -> None:
         """Set a recipe key, such as `sampler.stride`."""

@@ -34,6 +34,7 @@ from ..formats.json_schema import (
     optional,
     read_json,
 )
+from ..remedies import other_wordings, with_wordings
 from .manifest import COLLECTION_NAME
 from .split_lists import DEFAULT_LABELED_RATIOS, SPLITS
 
@@ -70,6 +71,7 @@ SITE_RULES: dict[str, Rule] = {
 FAILED_RULES: dict[str, Rule] = {
     "name": SITE_RULES["name"],
     "reason": TEXT,
+    "wordings": optional(map_of(TEXT)),
     "outline": optional(list_of(list_of(NUMBER, 2))),
 }
 STRETCH = object_with(dict.fromkeys(("percentiles", "min", "max"), list_of(NUMBER)))
@@ -98,8 +100,16 @@ class FailedSite:
     """A site of a recipe that gave no patches, and so has no dataset."""
 
     name: str
-    reason: str
+    reason: str  # its advice may have a wording for each front end
     outline: list[list[float]] | None = None  # a closed ring of longitudes and latitudes, if known
+
+    @classmethod
+    def from_json(cls, name: str, reason: str, wordings: Any, outline: Any) -> FailedSite:
+        return cls(name, with_wordings(reason, wordings or {}), outline)
+
+    def to_json(self) -> dict[str, Any]:
+        wordings = other_wordings(self.reason)
+        return asdict(self) | ({"wordings": wordings} if wordings else {})
 
 
 @dataclass(frozen=True)
@@ -147,7 +157,7 @@ class CollectionManifest:
         if values["ignore_index"] in values["classes"].values():
             raise DatasetError(f"{path} is damaged: its ignore_index is the ID of a class.")
         values["failed"] = [
-            FailedSite(**read_fields(site, FAILED_RULES, f"failed[{index}]."))
+            FailedSite.from_json(**read_fields(site, FAILED_RULES, f"failed[{index}]."))
             for index, site in enumerate(values["failed"] or ())
         ]
         if values["job"] is not None:
@@ -177,6 +187,7 @@ class CollectionManifest:
         for site in document["sites"]:
             if site["fold"] is None:
                 del site["fold"]
+        document["failed"] = [site.to_json() for site in self.failed]
         if self.job is None:
             del document["failed"], document["job"]
         text = json.dumps(document, indent=2, ensure_ascii=False)

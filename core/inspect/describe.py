@@ -36,7 +36,7 @@ def info_lines(folder: Path, host: Host | None = None) -> list[str]:
             tables.site_table(collection, patches),
             tables.collection_balance(collection, patches),
         )
-        failed = [f"  {site.name}: {site.reason}" for site in collection.listing.failed]
+        failed = [f"  {site.name}: " + site.reason for site in collection.listing.failed]
         return [*lines, "", "Sites without patches:", *failed] if failed else lines
     manifest, split = Manifest.load(folder), read_split(folder)
     rows = [*tables.dataset_facts(manifest), ("Splits", split.counts_text() if split else "none")]

@@ -57,7 +57,7 @@ class OsmLabelSet(VectorLabelSet):
 
     def _read_layers(self) -> list[ProjectedLayer]:
         context, report = self.context, self.context.report
-        features = fetch_features(self._osm, self._box, context.host, report)
+        features = fetch_features(self._osm, [self._box], context.host, report)
         layer, unknown_names = self.settings.layers[0], set[str]()
         if not (context.requirements.needs_objects or self._osm.value_tag):
             features = _in_drawing_order(features, self._osm)

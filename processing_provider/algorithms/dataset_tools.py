@@ -90,10 +90,10 @@ class LoadDataset(DatasetTool):
             host.show(info_lines(folder))
             collection = Collection.open(folder, host)
             results = collection_results(collection, len(collection.patches()), host)
-            return results | site_results(folder)
+            return results | site_results(folder, host)
         manifest = Manifest.load(folder)
         host.show(info_lines(folder))
-        results = dataset_results(folder, len(manifest.entries)) | site_results(folder)
+        results = dataset_results(folder, len(manifest.entries)) | site_results(folder, host)
         if results["FOOTPRINTS"]:
             return results
         if not can_have_footprints(manifest):

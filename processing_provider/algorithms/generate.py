@@ -98,7 +98,7 @@ class DatasetAlgorithm(Algorithm):
                 )
             else:
                 results = dataset_results(outcome.folder, outcome.patches)
-            results |= site_results(outcome.folder)
+            results |= site_results(outcome.folder, host)
             results |= {
                 key: count_left_out(outcome.skipped, name) for key, name in SKIPPED_OUTPUTS.items()
             }

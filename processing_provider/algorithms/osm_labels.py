@@ -7,8 +7,7 @@ from typing import Any
 
 from qgis.core import QgsProcessingParameterEnum, QgsProcessingParameterNumber
 
-from ...core.errors import EmptyError, InputError, RecipeError, join_names
-from ...core.grid import Bounds
+from ...core.errors import EmptyError, RecipeError, join_names
 from ...core.host import VectorRef
 from ...core.labels.osm.presets import PRESETS, parse_classes, preset_classes
 from ...core.labels.osm.settings import CLASS_FIELD, CREDIT, ID_FIELD, OsmSettings
@@ -17,10 +16,12 @@ from ...core.report import Report, count_left_out
 from ...core.review.colours import class_colour
 from ...core.settings.blocks import Block
 from ...core.settings.kinds import POSITIVE, Choice, KeyPath, ListOf, Number
+from ...core.vector.site_settings import FeatureSites
 from ..host import QgisHost
 from ..parameters import define
 from ..parameters.base import Inputs, ParameterValues, block_parameters
 from ..parameters.layers import extent_parameter, vector_ref
+from ..parameters.sites import site_inputs, site_keys
 from ..styling.footprints import categorized
 from .base import Algorithm, PolygonLayer, Results, Work, number_outputs
 
@@ -51,9 +52,11 @@ class OsmLabels(Algorithm):
         kinds = QgsProcessingParameterEnum(
             "KINDS", "Kinds", [*PRESETS], allowMultiple=True, optional=True, usesStaticStrings=True
         )
+        area_help = "Polygons in any CRS. The box around them is used, or one for each place."
         return [
-            define.polygons("AOI", "Area", "Polygons in any CRS. Their bounding box is used."),
+            define.polygons("AOI", "Area", area_help),
             define.extent(),
+            *site_inputs(),
             define.with_help(kinds, "Land use has six classes, and the others one each."),
             define.text("TAGS", "Other tags", TAGS_HELP),
             *map(_length_parameter, LENGTH_PARAMETERS),
@@ -70,16 +73,17 @@ class OsmLabels(Algorithm):
         settings = Block(OsmSettings).parse(keys, KeyPath("", Path()))
         *buffer_sizes, margin = (_length_value(params, name) for name in LENGTH_PARAMETERS)
         host.capture_network(None)
-        area = _area_ref(params, host)
+        area = _area(params, host)
 
         def work() -> Results:
+            from ...core.labels.osm.area import area_boxes
             from ...core.labels.osm.features import fetch_features
             from ...core.labels.osm.overpass import pad_bounds
             from ...core.labels.osm.polygons import BufferSizes, as_polygons
 
             report, sizes = Report(), BufferSizes(*buffer_sizes)
-            bounds = pad_bounds(_wgs84_bounds(area, host, report), margin)
-            features = fetch_features(settings, bounds, host, report)
+            boxes = [pad_bounds(box, margin) for box in area_boxes(area, host, report)]
+            features = fetch_features(settings, boxes, host, report)
             labels = as_polygons(features, {item.name for item in tag_classes}, sizes, host, report)
             if not labels:
                 problem = f"OpenStreetMap has no {' or '.join(settings.names)} in the area."
@@ -125,10 +129,13 @@ def _kinds_value(params: ParameterValues) -> tuple[str, ...]:
     return ListOf(Choice(*PRESETS), True, unique=False).parse(names, KeyPath("KINDS", Path()))
 
 
-def _area_ref(params: ParameterValues, host: QgisHost) -> VectorRef:
+def _area(params: ParameterValues, host: QgisHost) -> VectorRef | FeatureSites:
+    if keys := site_keys(params, host):
+        sites: FeatureSites = Block(FeatureSites).parse(keys, KeyPath("sites", Path.cwd()))
+        return sites
     name = params.at_most_one("AOI", "EXTENT")
     if name is None:
-        raise RecipeError("Choose the area: AOI or EXTENT.")
+        raise RecipeError("Choose the area: AOI, EXTENT or SITES.")
     if name == "AOI":
         return vector_ref(params, name, host)
     edges, crs = extent_parameter(params, name)
@@ -136,16 +143,3 @@ def _area_ref(params: ParameterValues, host: QgisHost) -> VectorRef:
     if crs is None and max(-south, north) > 90:
         raise RecipeError("EXTENT is not in degrees. Add its CRS after it, as in [EPSG:32633].")
     return VectorRef(Path(host.register_extent(edges, crs or "EPSG:4326")))
-
-
-def _wgs84_bounds(area: VectorRef, host: QgisHost, report: Report) -> Bounds:
-    import shapely
-
-    from ...core import crs
-    from ...core.vector.polygons import read_polygons
-
-    polygons = read_polygons(area, host, report, key=None)
-    bounds = tuple(shapely.total_bounds(polygons.shapes).tolist()) if len(polygons.shapes) else None
-    if box := bounds and crs.project_bounds(bounds, polygons.crs, crs.WGS84):
-        return box
-    raise InputError(f"The area {polygons.name} holds no polygon with valid coordinates.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,8 +12,10 @@ from qgis.core import QgsProcessingOutputFolder, QgsProcessingOutputVectorLayer,
 from ...core.dataset.split_lists import SPLITS
 from ...core.errors import join_names
 from ...core.files import write_atomic
+from ...core.remedies import text_for
+from ..bridge.profile import profile_folder
 from ..host import QgisHost
-from .base import Outputs, Results, number_outputs
+from .base import Outputs, Results, is_headless, number_outputs
 
 if TYPE_CHECKING:
     from ...core.collection.collection import Collection
@@ -32,12 +35,12 @@ SITE_OUTPUTS: Outputs = (
 
 
 def dataset_results(folder: Path, patches: int, footprints: str | None = None) -> Results:
-    """Return the folder, footprints and patch count. `footprints` is GeoJSON for a temp file."""
+    """Return the folder, footprints and patch count. `footprints` is GeoJSON, if not stored."""
     from ...core.dataset.footprints import FOOTPRINTS_NAME
 
     path = folder / FOOTPRINTS_NAME
     if footprints is not None:
-        path = _write_temporary(folder, FOOTPRINTS_NAME, footprints)
+        path = _write_layer(folder, FOOTPRINTS_NAME, footprints)
     footprints_path = str(path) if path.is_file() else None
     return {"OUTPUT": str(folder), "FOOTPRINTS": footprints_path, "PATCH_COUNT": patches}
 
@@ -56,34 +59,39 @@ def collection_results(collection: Collection, patches: int, host: QgisHost) -> 
     return dataset_results(collection.folder, patches, footprints)
 
 
-def site_results(folder: Path) -> Results:
+def site_results(folder: Path, host: QgisHost) -> Results:
     """Return the values of SITE_OUTPUTS, and as FAILED the reason of each failed site."""
     from ...core.dataset.collection_manifest import CollectionManifest
     from ...core.dataset.manifest import is_collection
 
     listing = CollectionManifest.load(folder) if is_collection(folder) else None
     failed, path = listing.failed if listing else [], None
+    reasons = {site.name: text_for(site.reason, host.front_end) for site in failed}
     features = [
         {
             "type": "Feature",
-            "properties": {"site": site.name, "reason": site.reason},
+            "properties": {"site": site.name, "reason": reasons[site.name]},
             "geometry": site.outline and {"type": "Polygon", "coordinates": [site.outline]},
         }
         for site in failed
     ]
     if features:
         text = json.dumps({"type": "FeatureCollection", "features": features})
-        path = str(_write_temporary(folder, "failed_sites.geojson", text))
+        path = str(_write_layer(folder, "failed_sites.geojson", text))
     return {
         "SITE_COUNT": len(listing.sites) if listing else 1,
         "FAILED_COUNT": len(failed),
         "FAILED_SITES": path,
-        "FAILED": {site.name: site.reason for site in failed},
+        "FAILED": reasons,
     }
 
 
-def _write_temporary(dataset: Path, name: str, text: str) -> Path:
-    """Write a file in a temporary folder that is named like the dataset, as its layer will be."""
-    path = Path(QgsProcessingUtils.generateTempFilename(dataset.name)) / name
-    write_atomic(path, text)
-    return path
+def _write_layer(dataset: Path, name: str, text: str) -> Path:
+    """Write a file outside the dataset, in a folder of the same name, which its layer takes."""
+    if is_headless():  # qgis_process deletes its temporary files before a script can read them
+        key = hashlib.sha256(bytes(dataset.resolve())).hexdigest()[:8]
+        folder = profile_folder() / "footprints" / key / dataset.name
+    else:
+        folder = Path(QgsProcessingUtils.generateTempFilename(dataset.name))
+    write_atomic(folder / name, text)
+    return folder / name

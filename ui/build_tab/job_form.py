@@ -114,7 +114,7 @@ class JobForm(QWidget):
         collapsed = {name: Group(title, collapsed=True) for name, title in titles.items()}
         rows = {name: group.rows for name, group in collapsed.items()}
         self.imagery = ImageryGroup(plugin, form, rows["imagery"])
-        self.labels = LabelsGroup(plugin, form, self.area, lambda: self.imagery.only_layer)
+        self.labels = LabelsGroup(plugin, form, self.area, self.imagery)
         self.completeness = CompletenessGroup(plugin, form)
         patches = Group(tr("Patches"))
         self.output = OutputRows(plugin, form)

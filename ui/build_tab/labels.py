@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from ..widgets.basic import WARNING, PlainLabel, dock_text, tool_button, tr
 from ..widgets.form import Form, Group
 from ..widgets.layer_box import FieldBox, LayerBox, valid_layer_id
 from .class_table import ClassTable
+from .imagery import ImageryGroup
 from .label_collection import CollectionRows
 from .label_counter import count_all, count_function, sum_counts
 from .layer_defaults import guess_label_field, guess_label_layer, legend_colours
@@ -34,10 +35,10 @@ from .osm_labels import OsmFetcher
 
 class LabelsGroup(Group):
     def __init__(
-        self, plugin: PluginContext, form: Form, area: AreaBox, imagery: Callable[[], Any]
+        self, plugin: PluginContext, form: Form, area: AreaBox, imagery: ImageryGroup
     ) -> None:
         super().__init__(tr("Labels"))
-        self._plugin, self._form, self._imagery_layer = plugin, form, imagery
+        self._plugin, self._form, self._imagery = plugin, form, imagery
         self._count_worker = plugin.create_worker()
         self._algorithm: Any = None
         self._table_key: Any = None  # the layer and field that the class table shows
@@ -48,7 +49,7 @@ class LabelsGroup(Group):
         self.table = ClassTable()
         title = tr("New label layer…")
         self.new_button = tool_button("mActionNewGeoPackageLayer", title, self._new_layer)
-        self.osm = OsmFetcher(plugin, area, imagery)
+        self.osm = OsmFetcher(plugin, area, lambda: imagery.layers)
         self.osm.fetched.connect(self.box.set_layer)
         self.box.changed.connect(self.osm.clear_message)
         boxes = self.box, self.after_box, self.box
@@ -99,7 +100,7 @@ class LabelsGroup(Group):
         if not is_chosen and (self.box.layer is None or self.box.layer in in_use):
             layers = [layer for layer in self.box.candidates() if layer not in in_use]
             allow_rasters = self._algorithm is None or self._has_parameter("LABEL_RASTER")
-            guess = guess_label_layer(layers, self._imagery_layer(), allow_rasters=allow_rasters)
+            guess = guess_label_layer(layers, self._imagery.only_layer, allow_rasters=allow_rasters)
             self.box.set_layer(guess)
 
     def refresh(self, algorithm: Any, changed: str) -> None:
@@ -287,7 +288,7 @@ class LabelsGroup(Group):
                 controls.set_items(self._form.widget(name), titles)
 
     def _new_layer(self) -> None:
-        imagery = self._imagery_layer()
+        imagery = self._imagery.only_layer
         crs = imagery.crs() if imagery is not None and imagery.crs().isValid() else self._plugin.crs
         dialog = NewLabelsDialog(self._plugin, crs, self)
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)

@@ -6,15 +6,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from qgis.core import QgsVectorLayer
+from qgis.core import QgsGeometry, QgsRasterLayer, QgsVectorLayer
 from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QDialog, QDialogButtonBox, QWidget
 
+from ...core.crs import WGS84
 from ...core.errors import InputError, PatchmillError
 from ...core.labels.osm.presets import parse_classes
 from ...core.labels.osm.settings import CREDIT
 from ...processing_provider.algorithms.osm_labels import TAGS_HELP
-from ..area import AreaBox, extent_parameter
+from ...processing_provider.bridge.features import crs_from_string
+from ..area import AreaBox
 from ..context import PluginContext
 from ..jobs import AlgorithmJob, JobResult, JobRunner
 from ..widgets import controls
@@ -82,9 +84,11 @@ class OsmFetcher(QWidget):
 
     fetched = pyqtSignal(object)  # the layer
 
-    def __init__(self, plugin: PluginContext, area: AreaBox, imagery: Callable[[], Any]) -> None:
+    def __init__(
+        self, plugin: PluginContext, area: AreaBox, images: Callable[[], list[Any]]
+    ) -> None:
         super().__init__()
-        self._plugin, self._area, self._imagery_layer = plugin, area, imagery
+        self._plugin, self._area, self._images = plugin, area, images
         self.dialog = OsmDialog(self._start_fetch, self)
         title = tr("Labels from OpenStreetMap…")
         self.button = tool_button("mActionAddWfsLayer", title, self.dialog.open)
@@ -110,12 +114,9 @@ class OsmFetcher(QWidget):
 
     def _start_fetch(self, values: dict[str, Any]) -> None:
         job = AlgorithmJob("osmlabels", self._plugin.processing_context())
-        imagery = self._imagery_layer()
         self._area.fill_job(job)
         if self._area.is_whole:
-            if imagery is None or not imagery.crs().isValid() or not imagery.width():
-                raise InputError(tr("Choose an area first, or an image file that has a CRS."))
-            job.set_parameters(EXTENT=extent_parameter(imagery.extent(), imagery.crs()), MARGIN=25)
+            self._set_area_of_images(job)
         path = self._plugin.unused_path("osm_labels", ".gpkg")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -124,6 +125,15 @@ class OsmFetcher(QWidget):
         job.set_parameters(OUTPUT=str(path), **values)
         job.checked_values()  # so that the dialog reports a bad value
         self.runner.start(job, self._on_finished)
+
+    def _set_area_of_images(self, job: AlgorithmJob) -> None:
+        rasters = (layer for layer in self._images() if isinstance(layer, QgsRasterLayer))
+        if not (images := [image for image in rasters if image.crs().isValid() and image.width()]):
+            raise InputError(tr("Choose an area first, or an image file that has a CRS."))
+        wgs84 = crs_from_string(WGS84)
+        boxes = ((QgsGeometry.fromRect(i.extent()).densifyByCount(16), i.crs()) for i in images)
+        job.set_area([self._plugin.transformed(*box, wgs84) for box in boxes], wgs84)
+        job.set_parameters(MARGIN=25)
 
     def _on_finished(self, result: JobResult) -> None:
         if result.error:

@@ -22,7 +22,7 @@ from ...core.review.table import NO_SPLIT, PatchTable
 from ...processing_provider.bridge.features import crs_from_string
 from ...processing_provider.styling.sites import site_marker, style_failed_sites, with_site_names
 from ..memory_layers import add_features, memory_layer
-from ..widgets.basic import tr
+from ..widgets.basic import dock_text, tr
 from .footprints import REVIEW_ROLE
 
 VISIBLE_PATCH_METRES = 0.008  # on the screen; the markers are hidden once patches are this large
@@ -65,6 +65,6 @@ def failed_sites_layer(table: PatchTable) -> Any:
     layer = memory_layer(tr("Sites without patches"), REVIEW_ROLE, wgs84, fields, "Polygon")
     sites = [site for site in table.failed_sites if len(site.outline or ()) > 3]
     outlines = to_wkb([shapely.Polygon(site.outline) for site in sites])
-    attributes = ([site.name, site.reason] for site in sites)
+    attributes = ([site.name, dock_text(site.reason)] for site in sites)
     add_features(layer.dataProvider(), zip(outlines, attributes, strict=True), Host())
     return style_failed_sites(layer)

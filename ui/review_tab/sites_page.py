@@ -11,7 +11,16 @@ from qgis.PyQt.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem, QWidg
 from ...core import crs
 from ...core.dataset.split_lists import SPLITS
 from ...core.review.table import PatchTable
-from ..widgets.basic import HINT, WARNING, MessageLabel, icon, plain_tooltip, set_column_layout, tr
+from ..widgets.basic import (
+    HINT,
+    WARNING,
+    MessageLabel,
+    dock_text,
+    icon,
+    plain_tooltip,
+    set_column_layout,
+    tr,
+)
 from .map_layers import DatasetLayers
 
 
@@ -48,9 +57,9 @@ class SitesPage(QWidget):
             return
         self._table = table
         for site in table.failed_sites:
-            item = QTreeWidgetItem(self.tree, [f"{site.name}: {site.reason}"])
+            item = QTreeWidgetItem(self.tree, [f"{site.name}: {dock_text(site.reason)}"])
             item.setIcon(0, icon("mIconWarning"))
-            item.setToolTip(0, plain_tooltip(site.reason))
+            item.setToolTip(0, plain_tooltip(dock_text(site.reason)))
             item.setFirstColumnSpanned(True)
         self.tree.addTopLevelItems([QTreeWidgetItem([site.name]) for site in table.sites])
         self.show_counts()
@@ -74,7 +83,7 @@ class SitesPage(QWidget):
             self._map_layers.zoom_to_site(row - len(table.failed_sites))
             return
         site = table.failed_sites[row]
-        self.detail.set_message(f"{site.name}: {site.reason}", WARNING)
+        self.detail.set_message(f"{site.name}: " + site.reason, WARNING)
         self._map_layers.zoom_to_points(np.reshape(site.outline or [], (-1, 2)), crs.WGS84)
 
     def _open_site(self, item: Any) -> None:

@@ -35,12 +35,13 @@ class OsmFeature(NamedTuple):
 
 
 def fetch_features(
-    settings: OsmSettings, box: Bounds, host: Host, report: Report
+    settings: OsmSettings, boxes: Sequence[Bounds], host: Host, report: Report
 ) -> list[OsmFeature]:
     """Fetch the features, sorted by class, type and ID regardless of the server's order."""
-    elements = {(item["type"], item["id"]): item for item in fetch_elements(settings, box, host)}
+    elements = {(item["type"], item["id"]): item for item in fetch_elements(settings, boxes, host)}
     by_class: dict[str, list[OsmFeature]] = {name: [] for name in settings.names}
-    query_area = shapely.union_all([shapely.box(*half) for half in split_at_antimeridian(box)])
+    halves = (half for box in boxes for half in split_at_antimeridian(box))
+    query_area = shapely.union_all([shapely.box(*half) for half in halves])
     shapely.prepare(query_area)
     for (kind, osm_id), element in sorted(elements.items()):
         host.stop_if_cancelled()

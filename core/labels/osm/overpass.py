@@ -5,6 +5,7 @@ import json
 import math
 import re
 import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,6 +22,7 @@ from .settings import OsmSettings, TagValues, allowed_values, is_keyless
 
 Element = dict[str, Any]  # Overpass JSON, with each geometry point as a (lon, lat) pair
 
+BOXES_PER_QUERY = 25
 QUEUE_SECONDS = 30  # the server may queue a query before its timeout starts
 RATE_LIMIT_WAIT = 30.0  # seconds; the public server blocks clients that ask again sooner
 REGEX_SPECIALS = re.compile(r"[\\.^$*+?()[{|]")
@@ -42,14 +44,20 @@ ADVICE_BY_STATUS = {
 }
 
 
-def fetch_elements(settings: OsmSettings, box: Bounds, host: Host) -> list[Element]:
-    """Return the elements of all classes in a box, from the cache or the server.
+def fetch_elements(settings: OsmSettings, boxes: Sequence[Bounds], host: Host) -> Iterator[Element]:
+    """Yield the elements of all classes in some boxes, from the cache or the server.
 
-    `box` is in degrees, with west > east if it crosses the antimeridian. The result can also have
-    elements north or south of the box (see `_query`).
+    A box is in degrees, with west > east if it crosses the antimeridian. An element can come twice,
+    or lie north or south of a box (see `_query`).
     """
-    _check_area_size(box, settings.max_area_km2)
-    url, query = settings.url, _query(settings, box)
+    _check_area_size(boxes, settings.max_area_km2)
+    for start in range(0, len(boxes), BOXES_PER_QUERY):
+        query = _query(settings, boxes[start : start + BOXES_PER_QUERY])
+        yield from _run_query(settings, query, host)
+
+
+def _run_query(settings: OsmSettings, query: str, host: Host) -> list[Element]:
+    url = settings.url
     cache, key = DiskCache("answers", OSM), hashlib.sha256(f"{url} {query}".encode()).hexdigest()
     if not settings.refresh and (cached_body := cache.get(key)):
         with suppress(zlib.error, ServiceError):  # a damaged cache entry is fetched again
@@ -93,12 +101,15 @@ def pad_bounds(box: Bounds, metres: float) -> Bounds:
     return max(west - x, -180), max(south - y, -90), min(east + x, 180), min(north + y, 90)
 
 
-def _check_area_size(box: Bounds, max_km2: float) -> None:
+def _area_km2(box: Bounds) -> float:
     _, south, _, north = box
     width = sum(east - west for west, _, east, _ in split_at_antimeridian(box))
     height = math.degrees(math.sin(math.radians(north)) - math.sin(math.radians(south)))
-    km2 = width * height * (crs.METRES_PER_DEGREE / 1000) ** 2
-    if km2 > max_km2:
+    return width * height * (crs.METRES_PER_DEGREE / 1000) ** 2
+
+
+def _check_area_size(boxes: Sequence[Bounds], max_km2: float) -> None:
+    if (km2 := sum(map(_area_km2, boxes))) > max_km2:
         raise InputError(
             f"The box around the area covers {km2:,.0f} km², and at most {max_km2:,.15g} are "
             "requested from Overpass. Choose a smaller area, or take the labels from an extract of "
@@ -106,23 +117,24 @@ def _check_area_size(box: Bounds, max_km2: float) -> None:
         )
 
 
-def _query(settings: OsmSettings, box: Bounds) -> str:
+def _query(settings: OsmSettings, boxes: Sequence[Bounds]) -> str:
     """Return the Overpass QL query, without the output format and timeout settings.
 
     Overpass finds a polygon only by its outline. The outline of a polygon that encloses the whole
     box crosses a north-south strip through it, so that strip is queried too. (`is_in` supports
     neither unnamed relations nor past dates.)
     """
+    halves = [half for box in boxes for half in split_at_antimeridian(box)]
     boxes_by_filter = {}
     for osm_class in settings.classes:
         distances = (SEARCH_DEGREES[key] for key in osm_class.tags if key in SEARCH_DEGREES)
-        strip = _north_south_strip(box, min(distances, default=DEFAULT_SEARCH_DEGREES))
+        distance = min(distances, default=DEFAULT_SEARCH_DEGREES)
         tags = "".join(_tag_filter(key, values) for key, values in osm_class.tags.items())
-        boxes_by_filter[tags] = [*split_at_antimeridian(box), strip]
+        boxes_by_filter[tags] = [*halves, *(_north_south_strip(box, distance) for box in boxes)]
     statements = "".join(
         f"  nwr{tags}({south:.7f},{west:.7f},{north:.7f},{east:.7f});\n"
-        for tags, boxes in boxes_by_filter.items()
-        for west, south, east, north in boxes
+        for tags, searched in boxes_by_filter.items()
+        for west, south, east, north in searched
     )
     date = f'[date:"{settings.date}T00:00:00Z"]' if settings.date else ""
     return f"{date};\n(\n{statements});\nout geom;\n"

@@ -7,7 +7,7 @@ from qgis import processing
 from qgis.core import QgsProcessingException
 
 from patchmill.core.labels.osm.settings import CREDIT
-from support.inputs import CRS, box, in_crs, lon_lat_box
+from support.inputs import CRS, box, in_crs, lon_lat_box, write_vectors
 from support.overpass import square
 from support.running import manifest, qgis_process
 
@@ -88,3 +88,14 @@ def test_bad_input_names_the_cause_and_writes_nothing(fetch, here, parameters, m
     with pytest.raises(QgsProcessingException, match=message):
         fetch(**{"KINDS": ["roads"]} | parameters)
     assert not (here / "osm.gpkg").exists()
+
+
+@pytest.mark.parametrize("parameter", ["AOI", "SITES"])
+def test_scattered_plots_are_fetched_in_few_queries(fetch, overpass, here, parameter):
+    corners = [(n * 15_000, n * 15_000) for n in range(1, 31)]  # their box exceeds max_area_km2
+    ways = [overpass.way(square(x, y, x + 9, y + 9), building="yes") for x, y in corners]
+    overpass.way(square(20_000, 20_000, 20_009, 20_009), building="yes")
+    write_vectors(here / "plots.gpkg", [box(x, y, x + 64, y + 64) for x, y in corners])
+    fetch(KINDS="buildings", EXTENT=None, **{parameter: "plots.gpkg"})
+    assert set(rows_of(here / "osm.gpkg")) == {f"way/{number}" for number in ways}
+    assert len(overpass.requests("interpreter")) == 2

@@ -1,6 +1,7 @@
 """The task algorithms with sites."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 import shapely
@@ -15,7 +16,7 @@ from qgis.core import (
 )
 
 from support.inputs import CRS, box, write_vectors
-from support.running import manifest, qgis_process
+from support.running import manifest, qgis_process, read_json
 from support.sites import boxes_by_site, site_names, write_images, zones_of
 
 
@@ -37,6 +38,8 @@ def test_a_list_of_files_goes_on_after_a_damaged_first_one(here):
     )
     assert (site_names(here / "out"), list(results["FAILED"])) == (["b", "c"], ["a"])
     assert "a.tif" in results["FAILED"]["a"]
+    for output, count in (("FOOTPRINTS", 8), ("FAILED_SITES", 1)):  # they outlast the process
+        assert len(read_json(Path(results[output]))["features"]) == count
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,11 @@ from patchmill.core.labels.osm.settings import CREDIT
 from patchmill.ui.build_tab import sharing
 from patchmill.ui.build_tab.load_recipe import load_recipe
 from support.analyst import until
+from support.inputs import box, write_vectors
+from support.overpass import square
 from support.running import make, manifest, patchmill, write_recipe
 from support.server import Response
+from support.sites import write_images
 
 
 def start_fetch(analyst, *toggled, **values):
@@ -86,3 +89,23 @@ def test_recipe_with_osm_is_loaded_and_run(ready, overpass, here):
     ready.build.output.choose(here / "again")
     ready.run()
     assert manifest(here / "again")["patchmill"]["credits"] == [CREDIT]
+
+
+def test_scattered_sites_get_their_labels_and_none_between(analyst, overpass, here):
+    _, far = (overpass.way(square(x, 5, x + 9, 14), building="yes") for x in (20_000, 40_005))
+
+    def fetch_distant_ids():
+        wait_for(analyst, start_fetch(analyst))
+        features = analyst.build.labels.box.layer.getFeatures()
+        return [f["osm_id"] for f in features if f.geometry().centroid().asPoint().x() > 3.1]
+
+    analyst.add(*write_images(here / "images", a=0, b=40_000))
+    analyst.settle()
+    analyst.click(analyst.build.form.widget("similar_images"))
+    assert fetch_distant_ids() == [f"way/{far}"]
+
+    # The building lies in a corner of the second square, beyond the margin around its point.
+    centres = [box(x, 0, x + 800, 800).centroid for x in (0, 40_000)]
+    (plots,) = analyst.add(write_vectors(here / "plots.gpkg", centres))
+    analyst.set(analyst.area.form, kind="layer", layer=plots, as_sites=True, site_size=800)
+    assert fetch_distant_ids() == [f"way/{far}"]

@@ -5,18 +5,16 @@ import shutil
 
 import numpy as np
 import pytest
-import shapely
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtWidgets import QFileDialog
 
 from patchmill import core
 from patchmill.ui.build_tab import sharing
-from patchmill.ui.jobs import AlgorithmJob
 from support.analyst import CONTROL, until
 from support.comparing import pixels
-from support.inputs import box, in_crs, write_vectors
+from support.inputs import box, write_vectors
 from support.running import all_bytes
-from support.sites import boxes_by_site, site_names, splits_of, write_images, zones_of
+from support.sites import boxes_by_site, run_cli, site_names, splits_of, write_images, zones_of
 
 NAMES = list("abcde")
 
@@ -98,7 +96,7 @@ def test_review_decides_updates_audits_and_exports(scattered, here):
     del before[names[0]]
     assert splits_of(folder) == before
 
-    written = (image := folder / "sites/a/images/patch_0000000.png").stat().st_mtime_ns
+    untouched = {path: path.stat().st_mtime_ns for path in (folder / "sites/a").rglob("*.*")}
     analyst.huts.startEditing()
     analyst.huts.deleteFeature(5)
     until(review.update_banner.update_button.isVisible)
@@ -108,7 +106,7 @@ def test_review_decides_updates_audits_and_exports(scattered, here):
     analyst.huts.commitChanges()
     assert boxes_by_site(folder) == {"a": 2, "b": 1, "c": 1, "d": 2, "e": 2}
     assert splits_of(folder) == before
-    assert image.stat().st_mtime_ns == written
+    assert {path: path.stat().st_mtime_ns for path in untouched} == untouched
     analyst.settle()
     assert not review.update_banner.update_button.isVisible()
 
@@ -182,6 +180,18 @@ def test_selected_points_are_sites_and_a_failed_one_is_named(ready, here):
     assert site_names(here / "rgb_plots_segmentation") == ["w", "e", "m"]
 
 
+def test_a_failed_site_has_advice_for_the_dock_and_for_a_terminal(scattered, here):
+    write_images(here / "images", unlabelled=9000)
+    scattered.build.imagery.box.choose_folder(str(here / "images"))
+    scattered.set(scattered.build.form, task="detection")
+    scattered.answer("everywhere")
+    scattered.run()
+    (failed,) = scattered.project.mapLayersByName("Sites without patches")[0].getFeatures()
+    assert failed["reason"].endswith("'Accept an empty result'.")
+    assert scattered.review.sites.tree.topLevelItem(0).text(0).endswith(failed["reason"])
+    assert "or set allow_empty." in run_cli("info", here / "images_detection")
+
+
 @pytest.mark.parametrize("given_as", ["folder", "layers", "features"])
 def test_sites_survive_a_recipe_and_a_project(scattered, here, monkeypatch, given_as):
     analyst, tab, path = scattered, scattered.build, str(here / "job.yaml")
@@ -220,18 +230,6 @@ def test_the_copied_command_names_each_layers_file(scattered, here):
     words = shlex.split(sharing.command_line(scattered.build.job()))
     assert {f"IMAGERY_LAYERS={here}/images/{name}.tif" for name in NAMES} < set(words)
     assert "FILES_AS=auto" in words
-
-
-@pytest.mark.parametrize("ids", [[1], [1, 2]])
-def test_labels_are_fetched_for_the_whole_square_of_each_point(ready, here, ids):
-    centres = [box(x, 0, x + 100, 100).centroid for x in (0, 300)]
-    (plots,) = ready.add(write_vectors(here / "plots.gpkg", centres))
-    plots.selectByIds(ids)
-    ready.set(ready.area.form, kind="selection", layer=plots, as_sites=True, site_size=100)
-    ready.area.fill_job(job := AlgorithmJob("osmlabels", ready.dock.plugin.processing_context()))
-    west, east, south, north = map(float, job.parameters["EXTENT"].split()[0].split(","))
-    squares = in_crs(box(0, 0, 300 * len(ids) - 200, 100), "EPSG:4326")
-    assert shapely.box(west, south, east, north).contains(squares)
 
 
 def test_a_project_from_before_sites_keeps_its_mosaic(analyst, here):

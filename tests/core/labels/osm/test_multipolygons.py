@@ -21,7 +21,7 @@ def lakes(server, report):
     )
     return {
         feature.id: feature.shape
-        for feature in fetch_features(settings, (2.9, 52.2, 3.1, 52.4), Host(), report)
+        for feature in fetch_features(settings, [(2.9, 52.2, 3.1, 52.4)], Host(), report)
     }
 
 
