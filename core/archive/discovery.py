@@ -21,7 +21,7 @@ from .searches import find_scenes
 from .sensor_settings import SensorSettings
 from .settings import Request
 from .sites import site_of_grid
-from .time_windows import TimeWindow, time_windows, windows_within
+from .time_windows import TimeWindow, recorded_windows, time_windows, widened, windows_within
 
 MIN_NEW_AREA = 0.02  # as a fraction of a footprint; a smaller difference is noise
 FOOTPRINT_ERROR = 0.01  # degrees; how far a footprint may lie outside its scene's pixels
@@ -91,13 +91,15 @@ class Discovery:
 
 
 def discover(
-    request: Request, provider: Provider, area: SceneArea, old_grids: dict[str, Any], report: Report
+    request: Request, provider: Provider, area: SceneArea, manifest: dict[str, Any], report: Report
 ) -> Discovery:
     """Search for a request's scenes, filter them and assign each to a grid.
 
-    `old_grids` holds the manifest's grid records, by sensor and name.
+    `manifest` is that of the archive to add to, or {}.
     """
     discovery = Discovery(request, area, request_windows(request, area))
+    if request.is_composite:
+        discovery.windows = _with_earlier_days(discovery.windows, manifest, report)
     windows = {part: _windows_of(part, discovery) for part in area.parts}
     shapely.prepare(area.shape)
     usable_ids = set()
@@ -108,7 +110,7 @@ def discover(
         if excluded:
             discovery.excluded[settings.name] = excluded
             discovery.skipped["of another processing version"] += len(excluded)
-        records = _by_site(old_grids.get(settings.name, {}), area)
+        records = _by_site(manifest.get("grids", {}).get(settings.name, {}), area)
         usable, matches = set(selected), list[MatchedScene]()
         for part in area.parts:
             scenes = [scene for scene in found.near[part] if scene in usable]
@@ -131,6 +133,20 @@ def request_windows(request: Request, area: SceneArea) -> list[TimeWindow]:
         days = [day for site in area.all_sites for day in site.days or ()]
         time = replace(time, start_date=min(days), end_date=max(days))
     return time_windows(time)
+
+
+def _with_earlier_days(
+    windows: list[TimeWindow], manifest: dict[str, Any], report: Report
+) -> list[TimeWindow]:
+    """Widen windows over the days of their existing composites, which would otherwise be lost."""
+    earlier = recorded_windows(manifest)
+    wider = [widened(window, earlier) for window in windows]
+    for window in sorted(set(wider) - set(windows)):
+        report.warn(
+            f"The composite {window.label} keeps its earlier dates, so it covers {window.start} to "
+            f"{window.end}. For the new dates alone, choose a new folder."
+        )
+    return wider
 
 
 def _windows_of(part: SceneArea, discovery: Discovery) -> list[TimeWindow]:

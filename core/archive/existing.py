@@ -13,10 +13,11 @@ from ..report import Report
 from . import store
 from .area import SceneArea, read_aoi, read_site_area, with_scattered_sites
 from .grids import SITE_DIGEST_KEY
-from .request import request_differences, request_record, with_recorded_mask
+from .request import request_differences, request_record, with_archive_defaults
 from .settings import Request
 from .sites import recorded_sites, site_of_grid
 from .store import Row
+from .time_windows import recorded_windows
 
 IGNORED_FILES = ("thumbs.db", "desktop.ini")
 
@@ -24,7 +25,7 @@ IGNORED_FILES = ("thumbs.db", "desktop.ini")
 class ResolvedRequest(NamedTuple):
     request: Request  # with what it takes from the archive
     area: SceneArea
-    old_manifest: dict[str, Any]  # {} for a new archive; without the grids of replaced sites
+    old_manifest: dict[str, Any]  # {} for a new archive; without replaced sites and empty years
 
 
 def resolve_request(request: Request, host: Host, report: Report) -> ResolvedRequest:
@@ -34,8 +35,13 @@ def resolve_request(request: Request, host: Host, report: Report) -> ResolvedReq
     area = _with_sites(request, aoi, manifest, host, report)
     if request.sites and manifest:
         manifest = _without_replaced_sites(request.folder, manifest, area, report)
-    request = _with_earlier_scenes(with_recorded_mask(request, manifest), manifest)
-    return ResolvedRequest(request, area, manifest)
+    request = with_archive_defaults(request, manifest)
+    if not manifest:
+        return ResolvedRequest(request, area, manifest)
+    rows, _ = store.read_rows(request.folder, manifest)
+    acquired = [row for row in rows.values() if row["status"] == "acquired"]
+    request = _with_earlier_scenes(request, acquired)
+    return ResolvedRequest(request, area, _without_empty_years(manifest, acquired))
 
 
 def read_area(request: Request, host: Host, report: Report) -> SceneArea:
@@ -71,7 +77,7 @@ def _existing_manifest(request: Request, area_digest: str | None) -> dict[str, A
             )
         return {}
     manifest = store.read_manifest(folder)
-    new_record = request_record(with_recorded_mask(request, manifest), area_digest)
+    new_record = request_record(with_archive_defaults(request, manifest), area_digest)
     if changed := request_differences(manifest.get("request", {}), new_record):
         if not any(row.get("files") for row in store.read_rows(folder, manifest)[0].values()):
             return {}
@@ -80,15 +86,20 @@ def _existing_manifest(request: Request, area_digest: str | None) -> dict[str, A
     return manifest
 
 
-def _with_earlier_scenes(request: Request, old_manifest: dict[str, Any]) -> Request:
+def _with_earlier_scenes(request: Request, acquired: list[Row]) -> Request:
     """Extend `filters.scenes`, if it is set, by the scenes that the archive already has."""
-    if not (request.filters.scenes and old_manifest):
+    if not request.filters.scenes:
         return request
-    rows, _ = store.read_rows(request.folder, old_manifest)
-    acquired = (row for row in rows.values() if row["status"] == "acquired")
     earlier = {scene["itemId"] for row in acquired for scene in store.row_scenes(row)}
     scenes = tuple(sorted({*request.filters.scenes, *earlier}))
     return replace(request, filters=replace(request.filters, scenes=scenes))
+
+
+def _without_empty_years(manifest: dict[str, Any], acquired: list[Row]) -> dict[str, Any]:
+    """Drop the time windows of the years that gave no imagery, such as those of a cancelled run."""
+    years = {row.get("seasonYear") for row in acquired}
+    kept = [window.record() for window in recorded_windows(manifest) if window.season_year in years]
+    return manifest | {"coverage": manifest.get("coverage", {}) | {"timeWindows": kept}}
 
 
 def _without_replaced_sites(

@@ -78,7 +78,7 @@ def fetch(
         request, area, old_manifest = resolve_request(request, host, report)
         provider = stack.enter_context(open_provider(request, host))
         provider.check_login()
-        discovery = discover(request, provider, area, old_manifest.get("grids", {}), report)
+        discovery = discover(request, provider, area, old_manifest, report)
         if not (discovery.matches or old_manifest or allow_empty):
             raise discovery.no_match_error(provider)
         if not old_manifest:

@@ -104,7 +104,7 @@ def plan_fetch(request: Request, host: Host) -> FetchPlan:
     report = Report()
     request, area, old_manifest = resolve_request(request, host, report)
     with open_provider(request, host) as provider:
-        discovery = discover(request, provider, area, old_manifest.get("grids", {}), report)
+        discovery = discover(request, provider, area, old_manifest, report)
     if not discovery.matches:
         raise discovery.no_match_error(provider)
     rows = store.read_rows(request.folder, old_manifest)[0] if old_manifest else {}

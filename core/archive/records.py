@@ -14,6 +14,7 @@ from .product import Product
 from .request import request_record
 from .settings import Request
 from .store import EXTENSION_KEY, Row
+from .time_windows import merge_overlapping, recorded_windows
 
 OUTLINE_TOLERANCE = 0.001  # degrees
 
@@ -42,6 +43,7 @@ def build_manifest(
         request_fields[EXTENSION_KEY] = {"format": store.EXTENSION_FORMAT}
     sites = {site.name: site.record() for site in discovery.area.all_sites}
     time = request.time
+    windows = merge_overlapping([*discovery.windows, *recorded_windows(old_manifest)])
     run = {"started": store.now(), "finished": None, **store.software_record()}
     old_version = old_manifest.get("schemaVersion", "1.0")
     return old_manifest | {
@@ -71,7 +73,7 @@ def build_manifest(
         },
         "grids": grids,
         "coverage": {
-            "timeWindows": [window.record() for window in discovery.windows],
+            "timeWindows": [window.record() for window in windows],
             "openEnded": time.has_dates and not (time.end_date or time.end_year or time.years),
             "discoveredThrough": discovery.windows[-1].end.isoformat(),
             "excludedProcessingVersions": discovery.excluded,

@@ -31,6 +31,7 @@ from .store import (
     SITES_NAME,
     is_archive,
 )
+from .time_windows import NEW_YEAR, implied_year_start
 
 # These may differ between the runs that fill one archive.
 CHANGEABLE_KEYS = (
@@ -120,18 +121,26 @@ def request_record(request: Request, area_digest: str | None) -> dict[str, Any]:
     return keys | {"provider_options": sorted(_without_nulls(keys["provider_options"]))}
 
 
-def with_recorded_mask(request: Request, manifest: dict[str, Any]) -> Request:
-    """Return the request with an archive's own `pixel_cloud_mask`, unless it states one."""
-    filters = manifest.get("request", {}).get("filters")
-    recorded = filters.get("pixel_cloud_mask") if isinstance(filters, dict) else None
-    if request.filters.pixel_cloud_mask is not None or not isinstance(recorded, bool):
-        return request
-    return replace(request, filters=replace(request.filters, pixel_cloud_mask=recorded))
+def with_archive_defaults(request: Request, manifest: dict[str, Any]) -> Request:
+    """Return the request with an archive's `pixel_cloud_mask` and `year_start`, unless it has any.
+
+    `manifest` is {} for a new archive.
+    """
+    recorded = dict(_flatten(manifest.get("request", {})))
+    filters, time = request.filters, request.time
+    masks_cloud = recorded.get("filters.pixel_cloud_mask")
+    if filters.pixel_cloud_mask is None and isinstance(masks_cloud, bool):
+        filters = replace(filters, pixel_cloud_mask=masks_cloud)
+    if not (time.year_start or time.season):
+        year_start = recorded.get("time.year_start") if manifest else implied_year_start(time)
+        time = replace(time, year_start=year_start)
+    return replace(request, filters=filters, time=time)
 
 
 def request_differences(recorded: dict[str, Any], requested: dict[str, Any]) -> list[str]:
     """Return a line for each difference that prevents two requests from sharing an archive."""
-    old, new = dict(_flatten(recorded)), dict(_flatten(requested))
+    implied = {"time.year_start": NEW_YEAR}
+    old, new = implied | dict(_flatten(recorded)), implied | dict(_flatten(requested))
     return [
         f"{key} is {json.dumps(old.get(key))} there and {json.dumps(new.get(key))} here"
         for key in old | new

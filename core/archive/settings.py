@@ -152,6 +152,14 @@ class Time:
         ListOf(YEAR), "The years to fetch.", patchmill_only=True, title="Or a list of years"
     )
     season: Season | None = setting(Block(Season), "The part of each year to fetch.")
+    year_start: str | None = setting(
+        MonthDay(),
+        "Without a season, the day that divides one year's composite or step from the next. "
+        "Default: the archive's own; in a new one 01-01, unless that would divide a range of dates "
+        "of up to a year.",
+        patchmill_only=True,
+        title="A year starts on (MM-DD)",
+    )
     window: str = setting(
         Choice(*PERIODS),
         "The period that one composite covers, and within which `clearest` ranks the dates. "
@@ -172,6 +180,8 @@ class Time:
         ]
         if any(end and not (start and start <= end) for start, end in ranges):
             raise RecipeError("an end needs a start, which must not be after it.")
+        if self.season and self.year_start:
+            raise RecipeError("give either season or year_start.")
 
     @property
     def has_dates(self) -> bool:

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from ..errors import RecipeError
 from .settings import Season, Time
 
-WHOLE_YEAR = Season(start="01-01", end="12-31")
+NEW_YEAR, MID_YEAR = "01-01", "07-01"
+WHOLE_YEAR = Season(start=NEW_YEAR, end="12-31")
 DAY = timedelta(days=1)
 FIRST_YEAR = 1972
 
@@ -28,7 +29,7 @@ class Days(NamedTuple):
 
 
 class TimeWindow(NamedTuple):
-    season_year: int  # the year in which the request's `time.season` starts
+    season_year: int  # the year in which the request's `time.season` or `year_start` falls
     start: date
     end: date
     label: str
@@ -44,6 +45,8 @@ def time_windows(time: Time) -> list[TimeWindow]:
     windows = list(_yearly_windows(time, date.today()))  # noqa: DTZ011 (the local date is intended)
     if not windows:
         raise RecipeError("time: no day up to today lies within these dates and this season.")
+    if time.year_start:
+        windows = list(_divided_at(time.year_start, windows))
     if time.window == "year":
         return windows
     periods: list[TimeWindow] = []
@@ -54,12 +57,56 @@ def time_windows(time: Time) -> list[TimeWindow]:
             if is_adjacent and starts_mid_period:  # such as a winter that spans new year
                 periods[-1] = periods[-1]._replace(end=end)
             else:
-                label = f"{window.season_year}-{start.month:02}"
+                label = f"{window.season_year if time.season else start.year}-{start.month:02}"
                 # A season of 12 months can start and end in the same calendar month.
                 if any(period.label == label for period in periods[-13:]):
                     label += f"-{start.year}"
                 periods.append(TimeWindow(window.season_year, start, end, label))
     return periods
+
+
+def implied_year_start(time: Time) -> str | None:
+    """Return a `year_start` that keeps a range of dates over New Year whole, if it fits in a year.
+
+    July is preferred to the range's own start, so that a winter can be widened later.
+    """
+    start, end = time.start_date, time.end_date
+    if time.season or not (start and end) or end.year != start.year + 1:
+        return None
+    first, last = f"{start:%m-%d}", f"{end:%m-%d}"
+    if last >= first:
+        return None
+    return MID_YEAR if last < MID_YEAR <= first else first
+
+
+def recorded_windows(manifest: dict[str, Any]) -> list[TimeWindow]:
+    """Return the windows that an archive's manifest records, in order; none if they are damaged."""
+    windows = []
+    try:
+        for record in manifest["coverage"]["timeWindows"]:
+            start, end = (date.fromisoformat(record[key]) for key in ("start", "end"))
+            year = int(record.get("seasonYear", start.year))
+            windows.append(TimeWindow(year, start, end, str(record.get("label", year))))
+    except (KeyError, TypeError, ValueError):
+        return []
+    return sorted(windows)
+
+
+def widened(window: TimeWindow, others: Iterable[TimeWindow]) -> TimeWindow:
+    """Return a window extended over those of `others` that have its label."""
+    same = [window, *(other for other in others if other.label == window.label)]
+    return window._replace(start=min(w.start for w in same), end=max(w.end for w in same))
+
+
+def merge_overlapping(windows: Iterable[TimeWindow]) -> list[TimeWindow]:
+    """Return windows in order, with those that share days joined."""
+    merged: list[TimeWindow] = []
+    for window in sorted(windows, key=lambda window: window.start):
+        if merged and window.start <= merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=max(merged[-1].end, window.end))
+        else:
+            merged.append(window)
+    return merged
 
 
 def windows_within(windows: Sequence[TimeWindow], days: Days, time: Time) -> list[TimeWindow]:
@@ -116,6 +163,16 @@ def _yearly_windows(time: Time, today: date) -> Iterator[TimeWindow]:
         end = min(_date_in_year(end_year, season.end), time.end_date or today, today)
         if start <= end:
             yield TimeWindow(year, start, end, str(year))
+
+
+def _divided_at(year_start: str, windows: Iterable[TimeWindow]) -> Iterator[TimeWindow]:
+    """Yield the same days as `windows`, divided at `year_start` instead of New Year."""
+    for first, last in merge_adjacent(windows):
+        for year in range(first.year - 1, last.year + 1):
+            start = max(_date_in_year(year, year_start), first)
+            end = min(_date_in_year(year + 1, year_start) - DAY, last)
+            if start <= end:
+                yield TimeWindow(year, start, end, str(year))
 
 
 def _date_in_year(year: int, month_day: str) -> date:

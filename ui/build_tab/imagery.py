@@ -22,7 +22,7 @@ from ...core.raster.storage import Storage
 from ...core.report import Report
 from ...core.sources.archive.selection import ArchiveSelection
 from ...core.sources.archive.settings import ArchiveImagery
-from ...core.sources.geotiff.images import is_sentinel2_layer
+from ...core.sources.geotiff.images import is_product_layer
 from ...core.tasks.registry import TASKS
 from ...processing_provider.bridge.web_layers import safe_name
 from ...processing_provider.rendering.layers import checked_layers, layer_groups
@@ -289,7 +289,7 @@ class ImageryGroup(Group):
     def _renderer_stretch(self) -> dict[str, list[float]] | None:
         """Return the min and max that the layer's renderer uses for the chosen bands, if any."""
         bands = [int(n) for n in self._chosen_bands() or self._all_bands() if str(n).isdecimal()]
-        if self.layer is None or self.archive or is_sentinel2_layer(self.layer.source()):
+        if self.layer is None or self.archive or is_product_layer(self.layer.source()):
             return None  # the map shows stored values, and the patches hold reflectance
         is_rescaled = any(self._form[f"file.{key}"] for key in ("scale", "offset", "values"))
         return None if is_rescaled else rendered_stretch(self.layer, bands)

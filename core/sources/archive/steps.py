@@ -1,7 +1,7 @@
 """Divide the time that an archive covers into the steps of a time stack.
 
-A season is the part of each year that was fetched: all of it, or the request's `time.season`, which
-may span New Year. Only the step called "season" means three calendar months.
+A season is the part of each year that was fetched, which may span New Year. Only the step called
+"season" means three calendar months.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from itertools import groupby
 from typing import Any
 
-from ...archive.time_windows import TimeWindow, period_start, split_by_period
+from ...archive.time_windows import TimeWindow, period_start, recorded_windows, split_by_period
 from ...raster.time_series import Step
 
 STEP_DAYS = {"week": 7, "month": 30, "season": 90, "year": 365}
@@ -17,15 +17,8 @@ STEP_DAYS = {"week": 7, "month": 30, "season": 90, "year": 365}
 
 def fetched_windows(manifest: dict[str, Any], days: Sequence[date]) -> list[TimeWindow]:
     """Return the time windows that a manifest records, or else the calendar years of `days`."""
-    windows = []
-    try:
-        for record in manifest["coverage"]["timeWindows"]:
-            start, end = (date.fromisoformat(record[key]) for key in ("start", "end"))
-            windows.append(TimeWindow(int(record.get("seasonYear", start.year)), start, end, ""))
-    except (KeyError, TypeError, ValueError):
-        windows = []
     years = split_by_period(min(days), max(days), "year")
-    return sorted(windows) or [TimeWindow(start.year, start, end, "") for start, end in years]
+    return recorded_windows(manifest) or [TimeWindow(year[0].year, *year, "") for year in years]
 
 
 def make_steps(windows: Sequence[TimeWindow], start: date, end: date, length: str) -> list[Step]:

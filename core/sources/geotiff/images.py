@@ -9,7 +9,7 @@ from ...archive.store import is_archive
 from ...catalog.downloaded.find import find_products, is_product_raster
 from ...catalog.downloaded.listing import is_packed_product
 from ...catalog.downloaded.product import Product, band_number
-from ...catalog.downloaded.sentinel2 import METADATA_NAMES, RASTER_NAME, safe_folder
+from ...catalog.downloaded.sentinel2 import METADATA_NAMES, safe_folder
 from ...errors import InputError
 from ...net.urls import is_url, url_basename
 from ...raster.remote.downloads import Downloads
@@ -76,11 +76,9 @@ def find_product_images(pattern: str, output: Path) -> list[ProductImage]:
     return [image for image in images if image]
 
 
-def is_sentinel2_layer(path: str) -> bool:
-    """Return whether a raster is bands of a SAFE, which are read as that product."""
-    if not RASTER_NAME.fullmatch(Path(path).name):
-        return bool(SAFE_SUBDATASET.fullmatch(path))
-    return bool(INSIDE_ARCHIVE.match(path) or safe_folder(Path(path)))
+def is_product_layer(path: str) -> bool:
+    """Return whether a raster is named like bands of a product, which are read as reflectance."""
+    return is_product_raster(Path(path).name) or bool(SAFE_SUBDATASET.fullmatch(path))
 
 
 def _is_safe(path: Path) -> bool:
@@ -99,7 +97,7 @@ def _require_no_product_beside(folder: Path, raster: str) -> None:
 def _chosen_bands(product: Product, chosen: set[Path]) -> ProductImage | None:
     """Return the bands of a product that are among some files, or all if none of its files is.
 
-    A lone file stays a plain raster, except in a SAFE: its offset is only in the metadata.
+    None means that the files hold no reflectance, as with a thermal or quality band.
     """
     files = [file for file in product.files if file.path in chosen]
     if not files or (len(files) > 1 and product.quality_file in files):
@@ -111,15 +109,12 @@ def _chosen_bands(product: Product, chosen: set[Path]) -> ProductImage | None:
         if re.search(rf"[_.]{band.code}[_. (]", file.name)
     }
     codes = tuple(dict.fromkeys(band.code for band in bands.values()))
-    is_safe = product.sensor.has_baselines and product.metadata_file
-    if not codes or (len(codes) == 1 and not is_safe):
-        return None
-    return ProductImage(replace(product, bands=bands), codes)
+    return ProductImage(replace(product, bands=bands), codes) if codes else None
 
 
 def _member_images(name: str) -> list[ProductImage]:
-    """Return the SAFE or band that a /vsizip/ path names, as when QGIS has opened a zip."""
-    if not (is_sentinel2_layer(name) or Path(name).name in METADATA_NAMES):
+    """Return the SAFE or band that a path inside a zip or tar names, as QGIS's layers do."""
+    if not (is_product_layer(name) or Path(name).name in METADATA_NAMES):
         return []
     for product in find_products(filter(None, [containing_file(name)])):
         for file in product.files:

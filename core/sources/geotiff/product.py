@@ -60,6 +60,8 @@ def open_products(
 
 
 def _check_settings(settings: RasterImagery, product: Product) -> None:
+    if {settings.nodata, *settings.ignore_values} <= {None, product.sensor.nodata}:
+        settings = replace(settings, nodata=None, ignore_values=())  # the product says the same
     values, declared = values_of(settings), settings_of(settings)
     if keys := [key for key in FILE_ONLY_KEYS if values[key] != declared[key].default]:
         raise RecipeError(

@@ -35,7 +35,10 @@ if TYPE_CHECKING:
     from ...raster.storage import Storage
 
 SCALED, STORED, NONZERO = "scaled", "stored", "nonzero"
-SENTINEL2_RASTER = re.compile(r"MTD_MSIL\w\w\.xml:|T\d\d[A-Z]{3}_\d{8}T\d{6}_B")
+# The products whose band files declare no scale.
+PRODUCT_RASTER = re.compile(
+    r"MTD_MSIL\w\w\.xml:|T\d\d[A-Z]{3}_\d{8}T\d{6}_B|L[CETO]0\d_.*_B\d|SR_B\d"
+)
 
 
 class BandKey(Text):
@@ -277,10 +280,11 @@ class RasterImagery(MaskedImagery):
         """Keep the stored values of a dataset that has them, so that new patches match it."""
         recorded, limits = notes.get("stretch", {}), self.stretch and self.stretch.max
         has_scale = "scales" in notes or "scales" in recorded or (is_legacy and recorded)
-        is_plain_sentinel2 = SENTINEL2_RASTER.search(product_id) and "unit" not in notes
+        is_converted = "unit" in notes or notes.get("nodata") == "nan"
+        is_plain_product = PRODUCT_RASTER.search(product_id) and not is_converted
         # With other limits, every image is made again anyway.
         has_new_limits = limits and set(limits) != set(recorded.get("max", ()))
-        if self.values or has_new_limits or not (has_scale or is_plain_sentinel2):
+        if self.values or has_new_limits or not (has_scale or is_plain_product):
             return self
         return replace(self, values=STORED)
 

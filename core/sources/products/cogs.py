@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
-from ...catalog.indices import INDEX_BANDS, compute_index
+from ...catalog.indices import INDEX_BANDS
 from ...catalog.offsets import UnclearOffsetError, band_scalings
 from ...catalog.quality import Quality
 from ...catalog.scaling import UNSCALED, Scaling
@@ -27,7 +26,7 @@ from ..base import OpenContext
 from .clouds import SceneMask, clearest, compared_count
 from .search import SearchResult, item_attribution, suitable_items
 from .settings import CogImagery
-from .stack import BandStack, ProductInfo
+from .stack import BandStack, IndexBand, ProductInfo
 
 
 def open_cogs(settings: CogImagery, context: OpenContext) -> Source:
@@ -61,7 +60,7 @@ def open_cogs(settings: CogImagery, context: OpenContext) -> Source:
         sensor = scene.sensor if scene and name in measured else None
         values = _AssetValues(files[name], scalings[name] if is_float else None, sensor)
         sources[name] = to_grid(values, grid, "nearest")
-    sources |= {name: _Index(name, sources) for name in indices}
+    sources |= {name: IndexBand(name, sources) for name in indices}
     layers = [sources[name] for name in settings.bands]
 
     mask = None
@@ -129,19 +128,6 @@ class _Product:
         return file
 
 
-class _Index(Source):
-    """A spectral index. `bands` has its inputs by name, as reflectance on one grid."""
-
-    def __init__(self, name: str, bands: Mapping[str, Source]) -> None:
-        self._name, self._inputs = name, {band: bands[band] for band in INDEX_BANDS[name]}
-        self.profile = replace(bands[INDEX_BANDS[name][0]].profile, bands=(Band(name),))
-
-    def read(self, window: Window) -> Pixels:
-        inputs = {band: source.read(window) for band, source in self._inputs.items()}
-        index = compute_index(self._name, {band: read.values[0] for band, read in inputs.items()})
-        return Pixels(index[None], reduce(combine_masks, (read.valid for read in inputs.values())))
-
-
 class _AssetValues(Source):
     """An asset, scaled to float32 if `scalings` are given. A sensor's saturation is missing."""
 
@@ -203,10 +189,9 @@ def _sensor_scalings(
         key = next(key for key in of.sensor.asset_keys(of.id)[band] if key in item.record["assets"])
         return Preview(downloads.open_remote(result.address(key, "bands", item)))
 
+    others = filter(None, map(_as_scene, result.others))
     try:
-        return band_scalings(scene, in_files, filter(None, map(_as_scene, result.others)), preview)[
-            0
-        ]
+        return band_scalings(scene, in_files, others, preview)[0]
     except UnclearOffsetError as error:
         raise InputError(
             f"{scene.id} cannot be used: {error}. Widen search.datetime, so that there are more "

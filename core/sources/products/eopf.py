@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import crs
+from ...catalog.indices import INDEX_BANDS, input_bands
 from ...catalog.quality import SCL, Quality
-from ...catalog.sensors import SENTINEL2
+from ...catalog.sensors import BAND_ALIASES, SENTINEL2
 from ...errors import InputError, join_names
 from ...formats.tiff import Band
 from ...grid import Array, Grid, Window
@@ -27,7 +28,7 @@ from ..base import OpenContext
 from .clouds import SceneMask, clearest, compared_count
 from .search import COPERNICUS_NOTICE, suitable_items
 from .settings import EOPF_BANDS, Search, ZarrImagery
-from .stack import BandStack, ProductInfo
+from .stack import BandStack, IndexBand, ProductInfo
 
 SCL_BAND = "scl"  # the scene classification
 GROUPS = ("measurements/reflectance", "quality/probability", "conditions/mask/l2a_classification")
@@ -52,12 +53,14 @@ def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
         store = ZarrStore(root, downloads)
     if not (quality := _quality(store, settings)):
         settings.check_without_quality_band(store.title)
-    names = {*settings.bands, *([SCL_BAND] if quality else [])}
+    names = {*input_bands(settings.bands), *([SCL_BAND] if quality else [])}
     bands = {name: _ResampledBand(store, name, settings.resolution) for name in sorted(names)}
     cache_bytes = CACHED_CHUNKS * sum(band.array.chunk_bytes for band in bands.values())
     downloads.enlarge_cache(min(cache_bytes, MAX_CACHE_BYTES))
     mask = SceneMask(bands[SCL_BAND], quality, settings) if quality else None
-    layers = [bands[name] for name in settings.bands]
+    layers = [
+        IndexBand(name, bands) if name in INDEX_BANDS else bands[name] for name in settings.bands
+    ]
     grid = layers[0].profile.grid
     if any(band.profile.grid != grid for band in bands.values()):
         raise InputError(f"The bands of {store.title} do not have the same extent.")
@@ -132,10 +135,11 @@ class _ResampledBand(Source):
     """One band at any resolution. Finer pixels are averaged, and coarser ones interpolated."""
 
     def __init__(self, store: ZarrStore, name: str, metres: int) -> None:
-        group, stored_metres = _find_group(store, name, metres)
-        self.array, self._is_scl = ZarrArray(store, f"{group}/{name}"), name == SCL_BAND
+        key = _array_key(name)
+        group, stored_metres = _find_group(store, key, metres)
+        self.array, self._is_scl = ZarrArray(store, f"{group}/{key}"), key == SCL_BAND
         is_unscaled = self.array.dtype.kind != "f" and "scale_factor" not in self.array.attributes
-        if name in EOPF_BANDS and is_unscaled:
+        if key in EOPF_BANDS and is_unscaled:
             raise InputError(f"{store.title} does not say how {name} converts to reflectance.")
         self._upsampling, self._downsampling = stored_metres // metres, metres // stored_metres
         x, y = (ZarrArray(store, f"{group}/{axis}").read(slice(0, 2)) for axis in "xy")
@@ -183,6 +187,12 @@ class _ResampledBand(Source):
             weight = (position % 1)[:, None]
             values = (values[low] * (1 - weight) + values[high] * weight).T
         return values
+
+
+def _array_key(band: str) -> str:
+    """Return the store's name for a band: b04 for red."""
+    codes = map(str.lower, SENTINEL2.assets.get(BAND_ALIASES.get(band, band), ()))
+    return next((code for code in codes if code in EOPF_BANDS), band)
 
 
 def _find_group(store: ZarrStore, band: str, metres: int) -> tuple[str, int]:

@@ -188,7 +188,10 @@ class ZarrImagery(ProductImagery):
         integer(), "The pixel size in metres: 10, 20 or 60.", 10, title="Pixel size (m)"
     )
     bands: tuple[str, ...] = setting(
-        ListOf(Text()), "The bands, in output order.", EOPF_BANDS, title="Bands"
+        ListOf(Text()),
+        "The bands in output order: b04, a common name such as red, or an index such as ndvi.",
+        EOPF_BANDS,
+        title="Bands",
     )
 
     def __post_init__(self) -> None:

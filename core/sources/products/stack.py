@@ -1,7 +1,7 @@
 """A product's bands as one source. A pixel is missing if any band lacks it, or it is masked."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...catalog.indices import INDEX_BANDS, compute_index
+from ...formats.tiff import Band
 from ...grid import Bools, Window
 from ...raster.band_contents import require_data_in_every_band
 from ...raster.sampling import sample_windows
@@ -28,6 +30,19 @@ class ProductInfo(NamedTuple):
     versions: object  # identifies its files' contents, which can change under the same name
     local_files: tuple[Path, ...] = ()
     day: str | None = None  # of the acquisition, as YYYY-MM-DD
+
+
+class IndexBand(Source):
+    """A spectral index. `bands` has its inputs by name, as reflectance on one grid."""
+
+    def __init__(self, name: str, bands: Mapping[str, Source]) -> None:
+        self._name, self._inputs = name, {band: bands[band] for band in INDEX_BANDS[name]}
+        self.profile = replace(bands[INDEX_BANDS[name][0]].profile, bands=(Band(name),))
+
+    def read(self, window: Window) -> Pixels:
+        inputs = {band: source.read(window) for band, source in self._inputs.items()}
+        index = compute_index(self._name, {band: read.values[0] for band, read in inputs.items()})
+        return Pixels(index[None], reduce(combine_masks, (read.valid for read in inputs.values())))
 
 
 class BandStack(Source):

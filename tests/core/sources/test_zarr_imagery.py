@@ -68,6 +68,15 @@ def expected(store, band, stored_metres, wanted):
     return result
 
 
+def test_common_names_and_indices(store, tmp_path):
+    cut(tmp_path, store, bands=["red", "NDVI"])
+    red, nir = (expected(store, band, 10, 10) for band in ("b04", "b08"))
+    low_red, low_nir = red.clip(1e-4), nir.clip(1e-4)
+    ndvi = (low_nir - low_red) / (low_nir + low_red)
+    np.testing.assert_allclose(joined(tmp_path / "out"), [red, ndvi], atol=1e-4)
+    assert manifest(tmp_path / "out")["sources"][0]["bands"] == ["red", "ndvi"]
+
+
 def test_cloud_and_saturation_are_missing_by_default_even_in_an_average(store, tmp_path):
     zarr.open(store)[f"{REFLECTANCE}/r10m/b08"][1, 1] = 65535
     cut(tmp_path, store, resolution=20, bands=["b08"], scl_mask=None)

@@ -37,6 +37,19 @@ def test_imagery_path_takes_a_product(algorithm, here, kind):
     np.testing.assert_allclose(nir[12:, :-1], expected[12:, :-1], atol=1e-6)
 
 
+@pytest.mark.parametrize("kind", ["scene", "hls"])
+def test_layers_of_band_files_are_masked_reflectance(algorithm, here, kind):
+    from qgis.core import QgsRasterLayer
+
+    write, expected = PRODUCTS[kind]
+    folder = write(here)
+    red, nir = (QgsRasterLayer(str(next(folder.glob(f"*B*{n}.[tT]*"))), f"b{n}") for n in (4, 5))
+    algorithm("segmentation", IMAGERY=red, MORE_IMAGERY=[nir], COMBINE="stacked", PATCH_SIZE=SIDE)
+    _, values = core.open_dataset(here / "out")[0]["image"]
+    assert np.isnan(values[:12]).all()
+    np.testing.assert_allclose(values[12:, :-1], expected[12:, :-1], atol=1e-6)
+
+
 def test_change_pair_from_a_local_archive(algorithm, here):
     from qgis import processing
 

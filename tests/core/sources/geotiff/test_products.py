@@ -228,6 +228,26 @@ def test_landsat_scene(tmp_path, kind):
     assert all_bytes(tmp_path / "downloads") == before
 
 
+@pytest.mark.parametrize("kind", ["folder", "tar"])
+def test_one_band_file_is_that_band_of_its_product(tmp_path, kind):
+    scene = write_landsat(tmp_path / "scene")
+    folder = scene if kind == "folder" else f"/vsitar/{pack(scene, kind)}"
+    assert_close(image(tmp_path, f"{folder}/{LANDSAT}_SR_B4.TIF", nodata=0), landsat(4))
+    assert image(tmp_path, f"{folder}/{LANDSAT}_QA_PIXEL.TIF").dtype == np.uint16
+
+
+def test_dataset_of_a_band_file_keeps_its_kind_of_values(tmp_path):
+    red = write_landsat(tmp_path / "scene") / f"{LANDSAT}_SR_B4.TIF"
+    clip = write_band(tmp_path / f"{LANDSAT}_SR_B4_clip.tif", ground("B4").astype("uint16"), 30)
+    with rasterio.open(clip, "r+") as file:
+        file.scales = [1e-4]
+    for path, keys, dtype in ((red, {"values": "stored"}, "uint16"), (clip, {}, "float32")):
+        cut(tmp_path, path, **keys)
+        sampler = {"patch_size": SIDE, "max_empty_ratio": 1}
+        folder = make(tmp_path, imagery={"path": path}, sampler=sampler, update=True).folder
+        assert core.open_dataset(folder)[0]["image"].dtype == dtype
+
+
 def test_renamed_band_files_are_still_masked(tmp_path):
     scene = write_landsat(tmp_path / "scene")
     (scene / f"{LANDSAT}_SR_B4.TIF").rename(scene / f"{LANDSAT}_SR_B4 (1).TIF")
