@@ -6,7 +6,7 @@ the split lists and the other derived files.
 """
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,6 +20,8 @@ from ..host import Host
 from ..recipe import FORCED_UPDATE, OVERWRITE, RESUME, UPDATES, Recipe
 from ..remedies import join_messages
 from ..report import Report
+from ..sources.aligned import AlignedSource
+from ..sources.base import Imagery
 from ..summaries.refresh import refresh_summaries
 from . import gaps, legacy, staging
 from .background import cap_background
@@ -115,15 +117,17 @@ def make_dataset(run: PreparedRun | Outcome) -> Outcome:
     folder = run.plan.recipe.folder
     if not run.is_site:  # the folder of a site that was once removed can hold its backup
         require_usable(folder)
-    require_readable_by_workers(run.plan, run.host)
+    require_readable_by_workers(run.plan.recipe.imagery, run.plan.imagery, run.host)
     with files.lock_new_or_existing(folder):
         outcome = _generate(run)
     run.inputs.require_same_vectors(run.plan, run.host)
     return outcome
 
 
-def require_readable_by_workers(plan: DatasetPlan, host: Host) -> None:
-    for block, item in zip(plan.recipe.imagery, plan.imagery, strict=True):
+def require_readable_by_workers(
+    blocks: Sequence[Imagery], imagery: Sequence[AlignedSource], host: Host
+) -> None:
+    for block, item in zip(blocks, imagery, strict=True):
         if host.scheduler and block.needs_qgis:
             raise RecipeError(
                 f"{item.source.profile.product_id} is drawn by QGIS, which the workers of a "

@@ -21,7 +21,15 @@ from ..cut.layout import source_notes
 from ..dataset.header import SourceRecord
 from ..dataset.manifest import Manifest
 from ..dataset.patch_files import read_images
-from ..errors import DatasetError, EmptyError, InputError, RecipeError, join_names, pluralize
+from ..errors import (
+    DatasetError,
+    EmptyError,
+    InputError,
+    PatchmillError,
+    RecipeError,
+    join_names,
+    pluralize,
+)
 from ..formats.encoders import PICTURE_FORMATS
 from ..grid import Array, Grid
 from ..host import Host
@@ -38,15 +46,23 @@ from ..sources.settings import TargetGrid
 from ..sources.target_grid import RESOLUTION_TOLERANCE, extent_in_area
 
 UNNAMED_BAND = re.compile(r"b\d+")
+KNOWN_BANDS = {*BANDS, *INDEX_BANDS}
 COARSE_RATIO, MAX_COARSE_RATIO = 1.5, 4.0  # of the imagery's pixel size to the patches'
 MAX_VALUE_RATIO = 200  # brighter or darker than this, imagery is in another unit
 SAMPLED_WINDOWS = 4
 
 
 def target_grid(
-    profile: Profile, area: Area | None, manifests: Sequence[Manifest], report: Report
+    profile: Profile,
+    area: Area | None,
+    manifests: Sequence[Manifest],
+    original: Profile | None,
+    report: Report,
 ) -> TargetGrid | None:
-    """Return the grid that gives imagery the patches' pixel size, or None if it has it."""
+    """Return the grid that gives imagery the patches' pixel size, or None if it has it.
+
+    `original` is the patches' own imagery, which may be coarser than they are.
+    """
     known = [_pixel_metres(manifest.grid) for manifest in manifests if manifest.grid]
     if not known:
         return None
@@ -58,12 +74,15 @@ def target_grid(
         return None
     size = math.sqrt(math.prod(own))
     difference = f"{profile.product_id} has pixels of {size:.3g} m, and the patches {wanted:.3g} m"
-    if size > MAX_COARSE_RATIO * wanted:
+    detail = wanted
+    if original and original.has_resolution:
+        detail = max(wanted, *_pixel_metres(original.grid))
+    if size > MAX_COARSE_RATIO * detail:
         raise InputError(
             f"{difference}, so it lacks the detail that the model knows. Use finer imagery, or "
             "train on a dataset with this pixel size."
         )
-    loss = ", but stays blurrier than what the model knows" if size > COARSE_RATIO * wanted else ""
+    loss = ", but stays blurrier than what the model knows" if size > COARSE_RATIO * detail else ""
     report.warn(f"{difference}. It is resampled{loss}.")
     return TargetGrid(resolution=wanted)
 
@@ -81,19 +100,25 @@ def with_same_bands(
     manifest: Manifest,
 ) -> list[AlignedSource]:
     """Open imagery with the patches' bands. If its own differ, they are selected by name."""
-    imagery = open_blocks(blocks)
-    differences = _band_differences(blocks, imagery, manifest)
+    differences: Sequence[str | None]
+    try:
+        imagery = open_blocks(blocks)
+        differences = _band_differences(blocks, imagery, manifest)
+        error: PatchmillError = InputError(next(filter(None, differences), ""))
+    except (RecipeError, InputError) as refusal:  # it may have the bands under other numbers
+        differences, error = [str(refusal)] * len(blocks), refusal
     if not any(differences):
         return imagery
     by_name = [
         _selecting(block, _recorded_bands(manifest, record)) if difference else block
         for block, record, difference in zip(blocks, manifest.sources, differences, strict=True)
     ]
-    with suppress(RecipeError, InputError):  # it lacks a band, which the first difference shows
-        imagery = open_blocks(by_name)
-        if not any(_band_differences(by_name, imagery, manifest)):
-            return imagery
-    raise InputError(next(filter(None, differences)))
+    if by_name != list(blocks):
+        with suppress(RecipeError, InputError):  # it lacks a band, which the first error shows
+            imagery = open_blocks(by_name)
+            if not any(_band_differences(by_name, imagery, manifest)):
+                return imagery
+    raise error
 
 
 def are_named(bands: Iterable[str]) -> bool:
@@ -128,10 +153,7 @@ def _band_difference(
     names = list(stack["bands"]) if stack else [band.name for band in profile.bands]
     own_keys, wanted_keys = list(map(band_key, names)), list(map(band_key, wanted))
     # Names count only if both sides use one vocabulary. "Band 1" may well be red.
-    is_comparable = {*own_keys} & {*wanted_keys} or {*own_keys, *wanted_keys} <= {
-        *BANDS,
-        *INDEX_BANDS,
-    }
+    is_comparable = {*own_keys} & {*wanted_keys} or {*own_keys, *wanted_keys} <= KNOWN_BANDS
     by_name = getattr(block, "match_bands", "name") == "name" and are_named([*names, *wanted])
     is_stacked = "time_stack" in manifest.source_notes(record.name)
     if is_stacked and not stack and len(names) == len(record.bands):

@@ -94,7 +94,7 @@ class Engine:
     def run(self, saved: Checkpoint, host: Host) -> Results:
         """Predict what the checkpoint lacks."""
         blocks = self.blocks()
-        sizes = {block: self._window_count(block, saved) for block in chain(*blocks)}
+        sizes = {block: self._window_count(block, saved, host) for block in chain(*blocks)}
         pending = [block for block, size in sizes.items() if size]
         watcher = _ProgressWatcher(host, sum(sizes.values()))
         with open_executor(self, host, saved.folder) as executor:
@@ -110,7 +110,8 @@ class Engine:
         watcher.show()
         return Results(self.scenes, self.tilings, blocks, self.block_side, saved)
 
-    def _window_count(self, block: Block, saved: Checkpoint) -> int:
+    def _window_count(self, block: Block, saved: Checkpoint, host: Host) -> int:
+        host.stop_if_cancelled()
         return sum(map(len, self.decoder.pending_rows(block, self.tilings[block.scene], saved)))
 
 

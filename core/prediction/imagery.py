@@ -6,7 +6,8 @@ A scene is imagery on one grid. A collection's own imagery has a scene for each 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,15 +15,17 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
+from ..cut.generate import require_readable_by_workers
 from ..cut.pinning import patch_origin, pin_recipe
 from ..dataset.manifest import Manifest
 from ..dataset.settings import Sampler
-from ..errors import InputError, RecipeError, error_subject
+from ..errors import InputError, PatchmillError, error_subject
 from ..grid import Array, Grid
 from ..host import Host
 from ..parallel.progress import Progress
 from ..raster import lattice
-from ..raster.source import Source
+from ..raster.identity import identity
+from ..raster.source import Profile, Source
 from ..raster.warp import footprint
 from ..recipe import Recipe
 from ..remedies import remedy
@@ -56,6 +59,12 @@ class Scene:
     sources: list[Source]  # as the patches store them. They can be read beyond the grid's edges.
     area: Array | None  # the polygons to predict in, in pixels; None for the whole grid
 
+    def identity(self) -> str:
+        """Return a text that stays equal for as long as the scene's pixels do."""
+        sources = [(identity(source.profile), source.profile.notes) for source in self.sources]
+        area = [] if self.area is None else [shape.wkb for shape in self.area]
+        return ascii([self.grid, sources, area])
+
 
 class Request(NamedTuple):
     """Which imagery a scene shows."""
@@ -64,7 +73,7 @@ class Request(NamedTuple):
     manifest: Manifest  # whose patches the imagery must be like
     area: Area | None
     transforms: TransformContext
-    target: TargetGrid | None
+    target: Callable[[Imagery], TargetGrid | None]  # given the first block
     origin: tuple[float, ...] | None = None  # the corner of any one pixel, for a warped grid
 
 
@@ -107,16 +116,22 @@ class _Opener:
             box = Grid.from_bounds(area.box_crs, area.box)
             sites = [s for s in sites if s.manifest.grid and footprint(box, s.manifest.grid).area]
             if not sites:
-                raise InputError(f"The area misses all sites of {collection.folder}.")
-        scenes, progress = [], Progress(self.host, len(sites), "sites opened")
+                raise InputError(
+                    f"The area misses all sites of {collection.folder}. " + GIVE_IMAGERY
+                )
+        scenes: dict[str, Scene] = {}
+        progress = Progress(self.host, len(sites), "sites opened")
         for site in sites:
             self.host.stop_if_cancelled()
             with site.named_errors():
                 recipe = recipes.get(site.name) or self._recipe(site.manifest.folder)
                 scene = self._own_scene(pin_recipe(recipe, site.manifest), site.manifest, region)
-            scenes.append(replace(scene, name=site.name))
+            # In one area, sites that were cut from the same imagery are the same scene.
+            scenes.setdefault(
+                scene.identity() if region else site.name, replace(scene, name=site.name)
+            )
             progress.advance()
-        return scenes
+        return list(scenes.values())
 
     def _recipe(self, folder: Path) -> Recipe:
         if (recipe := saved_recipe(folder)) is None:
@@ -140,7 +155,8 @@ class _Opener:
             area = self._area(chosen, transforms) if chosen else None
         like = self.training.manifest if self.training.export else manifest
         origin = recipe.sampler.origin or patch_origin(manifest)
-        return self._open(Request(recipe.imagery, like, area, transforms, recipe.grid, origin))
+        request = Request(recipe.imagery, like, area, transforms, lambda _: recipe.grid, origin)
+        return self._open(request)
 
     def _area(self, region: Region, transforms: TransformContext) -> Area:
         with error_subject("region"):
@@ -154,18 +170,32 @@ class _Opener:
             with error_subject("region"):
                 raise InputError("This imagery has no end, so give an area to predict in.")
         context = OpenContext(area, self._dataset_folder, self.host, Report())
-        profile = open_source(blocks[0], context).profile
-        target = alike.target_grid(profile, area, self.training.manifests, self.report)
-        return self._open(Request(blocks, self.training.manifest, area, transforms, target))
+        manifests, original = self.training.manifests, self._original_profile()
+
+        def target(first: Imagery) -> TargetGrid | None:
+            profile = open_source(first, context).profile
+            return alike.target_grid(profile, area, manifests, original, self.report)
+
+        return self._open(Request(blocks, manifests[0], area, transforms, target))
+
+    def _original_profile(self) -> Profile | None:
+        """Return the profile of the dataset's first source, if it was resampled and is at hand."""
+        with suppress(PatchmillError):
+            recipe = saved_recipe(self._dataset_folder)
+            if recipe and recipe.grid and recipe.imagery[0].local_paths():
+                context = OpenContext(None, self._dataset_folder, self.host, Report())
+                return open_source(recipe.imagery[0], context).profile
+        return None
 
     def _open(self, request: Request) -> Scene:
         manifest, area, size = request.manifest, request.area, self.training.patch_size
         # A stride of 1 keeps the origin's pixels, without growing the grid to whole patches.
         sampler = Sampler(patch_size=size, stride=1, origin=request.origin)
-        spec = GridSpec(area, request.target, sampler, True, request.transforms)
 
         def open_blocks(blocks: Sequence[Imagery]) -> list[AlignedSource]:
             unstretched = [replace(block, stretch=None) for block in blocks]
+            target = request.target(unstretched[0])
+            spec = GridSpec(area, target, sampler, True, request.transforms)
             return open_imagery(unstretched, spec, self._dataset_folder, self.host, self.report)
 
         imagery = alike.with_same_bands(request.blocks, open_blocks, manifest)
@@ -178,12 +208,7 @@ class _Opener:
             if is_stacked or self.training.task.detects_change:
                 imagery = with_common_nodata(imagery, is_stacked=is_stacked)
         alike.require_same_types(imagery, manifest)
-        for block, item in zip(request.blocks, imagery, strict=True):
-            if self.host.scheduler and block.needs_qgis:
-                raise RecipeError(
-                    f"{item.source.profile.product_id} is drawn by QGIS, which the workers of a "
-                    "cluster do not run. Leave the scheduler out, or export the layer to a file."
-                )
+        require_readable_by_workers(request.blocks, imagery, self.host)
         sources = [_readable_anywhere(item, size) for item in imagery]
         return Scene("", imagery[0].native_grid, sources, polygons)
 

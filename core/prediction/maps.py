@@ -67,7 +67,7 @@ class MapDecoder(Decoder):
     def output_paths(self, scenes: Sequence[Scene]) -> list[Path]:
         if self.out.suffix:
             return [self.out]
-        return [self.out / f"{scene.name}.tif" for scene in scenes]
+        return [self.out / f"{scene.name or self.out.name}.tif" for scene in scenes]
 
     def check_outputs(self, outputs: list[Array], window_count: int) -> None:
         first = outputs[0] if outputs else np.array(None)

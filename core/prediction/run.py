@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from ..errors import DatasetError, RecipeError, join_names
 from ..grid import Array
 from ..host import Host, VectorRef
-from ..raster.identity import identity
 from ..remedies import remedy
 from ..report import Report
 from ..review.colours import Colour
@@ -178,10 +177,7 @@ def _job_digest(engine: Engine, sample_outputs: list[Array]) -> str:
     facts += [decoder.model.name, decoder.model.identity, channels.channels, channels.normalize]
     facts += [values_of(decoder.options) | {"batch_size": None}]
     arrays = [channels.mean, channels.std, *([] if decoder.model.identity else sample_outputs)]
-    for scene in engine.scenes:
-        profiles = [source.profile for source in scene.sources]
-        facts += [scene.grid, [(identity(profile), profile.notes) for profile in profiles]]
-        facts += [] if scene.area is None else [shape.wkb for shape in scene.area]
+    facts += [scene.identity() for scene in engine.scenes]
     for data in (ascii(facts).encode(), *(array.tobytes() for array in arrays)):
         sha256.update(data)
     return sha256.hexdigest()[:16]

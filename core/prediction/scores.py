@@ -31,6 +31,11 @@ class ScoreFormat:
     def learn(self, output: Array, count: int, model: Model, logits: bool | None) -> ScoreFormat:
         """Return the format with what a sample shows. `logits` is None if it is to be detected."""
         scores = self.scores(output, count)
+        if np.isnan(scores).all():
+            raise InputError(
+                f"{self.model_name} returns only NaN. Missing pixels of float imagery are NaN, so "
+                "a function must replace them, as with numpy.nan_to_num."
+            )
         if logits is None:
             finite = np.nan_to_num(scores, nan=0)
             logits = finite.min() < -TOLERANCE or finite.max() > 1 + TOLERANCE

@@ -25,7 +25,9 @@ from ..raster.source import Pixels, none_if_all_valid
 from .channels import ChannelReader
 from .imagery import Scene
 
-CHUNK_SIDE, MAX_CHUNK_BYTES = 512, 16 << 20  # a chunk is what is read from a source at once
+# A chunk is what is read at once. A wide one cuts through fewer of a file's tiles, and a narrow one
+# reads less beside an area's polygons.
+CHUNK_SIDE, WIDE_CHUNK_SIDE, MAX_CHUNK_BYTES = 512, 2048, 16 << 20
 NOT_FOUND = 404
 
 
@@ -98,7 +100,8 @@ class WindowReader:
         is_in_strips = any(
             s.profile.block_shape[0] < s.profile.block_shape[1] for s in scene.sources
         )
-        self._chunk_cols = extent.right if is_in_strips else CHUNK_SIDE
+        side = WIDE_CHUNK_SIDE if scene.area is None else CHUNK_SIDE
+        self._chunk_cols = extent.right if is_in_strips else side
         row_bytes = min(self._chunk_cols, extent.width) * channels.pixel_bytes
         self._chunk_rows = CHUNK_SIDE
         while self._chunk_rows > 1 and self._chunk_rows * row_bytes > MAX_CHUNK_BYTES:

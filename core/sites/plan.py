@@ -92,7 +92,7 @@ def plan_sites(recipe: Recipe, host: Host, if_exists: str | None) -> CollectionP
     ):
         labels.explain_no_labels(recipe, typical, cache)
     require_a_site(sites)
-    require_readable_by_workers(plans[0], host)
+    require_readable_by_workers(plans[0].recipe.imagery, plans[0].imagery, host)
     labels.count_unused_features(plans, cache, report)
     for site in sites:
         if site.error and site.opened and site.outline is None:

@@ -17,6 +17,7 @@ import cliffs
 import fetching
 import interface
 import many_sites
+import predicting
 import products
 import tiling
 import updating
@@ -126,7 +127,7 @@ def hide_optional_packages(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    suites = tiling, updating, many_sites, cliffs, fetching, products
+    suites = tiling, updating, predicting, many_sites, cliffs, fetching, products
     every = (*WORKLOADS, *(name for suite in suites for name in suite.WORKLOADS), "dock")
     parser.add_argument("workloads", nargs="*", default=every, help=", ".join(every))
     parser.add_argument("--rounds", type=int, default=5)

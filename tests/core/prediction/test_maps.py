@@ -169,6 +169,7 @@ def test_only_the_area_is_predicted(folder, roofs):
         (per_pixel(2), r"returns the shape \(4, 2, 48, 48\), but .* needs \(4, 4, 48, 48\).*shed"),
         (lambda batch: per_pixel(4)(batch)[..., ::4, ::4], r"shape \(4, 4, 12, 12\)"),
         (lambda batch: {"out": batch}, "returns no array"),
+        (lambda batch: per_pixel(4)(batch) * np.nan, "returns only NaN"),
     ],
 )
 def test_a_wrong_output_is_explained_and_leaves_nothing(folder, roofs, model, message):
