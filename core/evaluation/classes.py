@@ -38,6 +38,7 @@ class ClassMatcher:
         self._classes, self._source = ground.classes, source
         self._ids = {BACKGROUND_NAME: BACKGROUND} | {name: n for n, name in ground.classes.items()}
         self._allows_background = not ground.task.has_objects
+        self._has_background = self._allows_background and ground.has_background
         # The values in the layer that the dataset was made from, which it may have renamed.
         self._label_values: dict[str, int] = {}
         for site in ground.by_site if not ground.task.detects_change else ():
@@ -75,6 +76,7 @@ class ClassMatcher:
         """Return the ID of each number. All must be IDs, or all values of the dataset's labels."""
         chosen = {n: self._chosen[str(n)] for n in numbers if str(n) in self._chosen}
         rest = {*numbers} - chosen.keys()
+        self._refuse_positions(rest)
         none = {BACKGROUND: BACKGROUND} if self._allows_background else {}
         as_ids = none | {number: number for number in self._classes}
         as_values = none | {int(v): n for v, n in self._label_values.items() if v.isdecimal()}
@@ -86,6 +88,17 @@ class ClassMatcher:
             if rest <= table.keys():
                 return {number: table[number] for number in rest} | chosen
         raise self._unknown_error([str(number) for number in rest - as_ids.keys()])
+
+    def _refuse_positions(self, numbers: Collection[int]) -> None:
+        """Raise if the numbers seem to count the classes from 0, and would pass for other IDs."""
+        ids = sorted(self._classes.keys() - {BACKGROUND})
+        has_unexpected_zero = BACKGROUND in numbers and not self._has_background
+        if has_unexpected_zero and len(ids) > 1 and 0 < max(numbers) < len(ids):
+            raise InputError(
+                f"{self._source} has the class 0, which no label has, and lacks the class "
+                f"{ids[-1]}. Does it count the classes from 0? Say which class each number is, or "
+                "that 0 is background, with " + MATCH_OPTION + "."
+            )
 
     def _by_name(self, name: str) -> int | None:
         tables = self._chosen, self._ids, self._label_values

@@ -94,8 +94,7 @@ def _coco_matcher() -> Any:
 
 def _match(groups: Sequence[Group], matcher: Any, host: Host) -> _Matches:
     labels, predictions, columns = list[Item](), list[Item](), []
-    for done, group in enumerate(groups, 1):
-        host.progress(done, len(groups), None, "groups of objects")
+    for group in groups:
         found = sorted(group.predictions, key=lambda item: -item.score)
         label_of = _match_group(group.labels, found, matcher, host)
         columns.append(np.where(label_of == UNMATCHED, UNMATCHED, label_of + len(labels)))

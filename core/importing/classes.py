@@ -38,13 +38,13 @@ def read_class_list(path: Path) -> ClassList:
         else:
             names = path.read_text("utf-8-sig").strip().splitlines()
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
-        return ClassList({int(n): normalise(name) or str(n) for n, name in pairs}, {})
+        return ClassList({int(n): normalise(name) or str(n) for n, name in sorted(pairs)}, {})
 
 
 def coco_class_list(document: Any) -> ClassList:
     names = {
         int(item["id"]): normalise(item.get("name")) or str(item["id"])
-        for item in document.get("categories", ())
+        for item in sorted(document.get("categories", ()), key=lambda item: int(item["id"]))
     }
     return ClassList(names, {str(item["id"]): item["file_name"] for item in document["images"]})
 

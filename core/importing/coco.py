@@ -36,7 +36,8 @@ def read_coco(
         if isinstance(document, dict):
             items, classes = document.get("annotations") or [], coco_class_list(document)
             for item in document["images"]:
-                sizes[str(item["id"])] = float(item.get("width", 0)), float(item.get("height", 0))
+                width, height = finite(item.get(key) or 0 for key in ("width", "height"))
+                sizes[str(item["id"])] = width, height
             found.class_ids |= {name: number for number, name in classes.names.items()}
             images = {key: found.add_image(name) for key, name in classes.image_names.items()}
         else:

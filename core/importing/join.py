@@ -166,16 +166,17 @@ class _Pieces:
             wholes = repair(moved[:, 0])
             parts = keep_polygons(shapely.intersection(wholes, moved[:, 1]))
             if self._are_oriented:
-                shape = _join_oriented_boxes(wholes, parts)
+                shape = join_oriented_boxes(wholes, parts)
             elif all(self._is_box[group]):
                 shape = shapely.box(*shapely.total_bounds(wholes))
             else:
-                shape = _join_outlines(parts)
+                shape = join_outlines(parts)
         best = max((self.annotations[piece] for piece in group), key=lambda item: item.score or 0)
         return JoinedObject(best._replace(shape=to_map(shape, grid, target_crs)), tiles)
 
 
-def _join_outlines(parts: Array) -> Any:
+def join_outlines(parts: Array) -> Any:
+    """Return the union of outlines in pixels, without the gap that a seam leaves between them."""
     shape = keep_polygons(object_array([shapely.union_all(parts, grid_size=PRECISION)]))[0]
     if (part_count := shapely.get_num_geometries(shape)) > 1:  # they stop short of the seam
         closed = shape.buffer(REACH, join_style="mitre").buffer(-REACH, join_style="mitre")
@@ -183,7 +184,7 @@ def _join_outlines(parts: Array) -> Any:
     return shape.simplify(PRECISION)
 
 
-def _join_oriented_boxes(boxes: Array, visible_parts: Array) -> Any:
+def join_oriented_boxes(boxes: Array, visible_parts: Array) -> Any:
     """Extend the box of the largest piece over the others.
 
     A corner that an edge cuts off is a triangle, whose box can have any of three directions. It is

@@ -24,7 +24,7 @@ def read_class_table(path: Path, found: Annotations) -> None:
     ids = {name: number for number, name in found.images.positions.classes.items()}
     found.has_image_classes = True
     with parsing(path, "a table of classes"):
-        lines = path.read_text("utf-8-sig").strip().splitlines()
+        lines = path.read_text("utf-8-sig").strip().splitlines(keepends=True) or ["\n"]
         delimiter = max(",;\t", key=lines[0].count)
         header, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     columns = [name.strip().lower() for name in header]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -97,7 +98,7 @@ def parsing(place: Path | str, expected: str) -> Iterator[None]:
         raise InputError(f"{place} is not UTF-8 text. Save it as UTF-8.") from error
     except KeyError as error:
         raise InputError(f"{place} is not {expected}: {error} is missing.") from error
-    except (ValueError, TypeError, AttributeError, IndexError, SyntaxError) as error:
+    except (ValueError, TypeError, AttributeError, IndexError, SyntaxError, csv.Error) as error:
         raise InputError(f"{place} is not {expected}: {error}.") from error
 
 

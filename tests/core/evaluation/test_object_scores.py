@@ -97,9 +97,8 @@ def test_a_dense_layer_scores_as_in_pycocotools_without_its_limit(here, task):
     assert scores["recall"]["object"] * 256 > 100
 
 
-@pytest.mark.parametrize(
-    ("task", "has_snapshot"), [("detection", True), ("instance", True), ("instance", False)]
-)
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("has_snapshot", [True, False])
 def test_the_labels_are_a_perfect_layer_wherever_patches_cut_them(here, task, has_snapshot):
     labels = {"path": f"{task}.gpkg", "label_field": "kind", "annotated_area": "done.geojson"}
     folder = dataset(here, task, labels=labels, sampler={"patch_size": 48, "stride": 30})
@@ -117,7 +116,9 @@ def test_the_labels_are_a_perfect_layer_wherever_patches_cut_them(here, task, ha
 
     scores = core.evaluate(folder, layer, "train")
 
-    assert scores["ap"] == 1 if has_snapshot else scores["ap50"] > 0.9
+    assert set(scores["precision"].values()) == {1}
+    # Without whole features, a piece that cannot be joined to the rest is missed.
+    assert scores["ap"] == 1 if has_snapshot else scores["ap50"] > 0.85
 
 
 @pytest.fixture

@@ -165,6 +165,41 @@ def test_classes_that_cannot_be_matched_are_refused(here):
     assert core.evaluate(folder, by_position, match=dict(enumerate(NAMES)))["mean_iou"] == 1
 
 
+def test_classes_counted_from_zero_are_not_taken_for_ids(here):
+    cover = write_raster(here / "full.tif", np.maximum(TRUTH, 1))
+    folder = dataset(here, "segmentation", labels={"type": "raster", "path": cover})
+    path = write_raster(here / "guess.tif", np.maximum(TRUTH, 1) - 1)
+
+    with pytest.raises(core.InputError, match="count the classes from 0"):
+        core.evaluate(folder, path, "all")
+    assert core.evaluate(folder, path, "all", match={0: 1, 1: 2, 2: 3})["accuracy"] == 1
+
+
+@pytest.mark.parametrize("task", ["segmentation", "classification", "regression"])
+def test_the_map_from_predict_is_scored(here, task):
+    """The images show the labels, so the model only has to read them."""
+    cells = (
+        np.random.default_rng(0).integers(4, size=(5, 6), dtype="uint8").repeat(32, 0).repeat(32, 1)
+    )
+    path, kind = (
+        write_raster(here / "cells.tif", cells),
+        "continuous" if task == "regression" else "raster",
+    )
+    options = {task: {"empty": "background"}} if task == "classification" else {}
+    folder = make(
+        here, task=task, imagery=path, labels={"type": kind, "path": path}, **options
+    ).folder
+
+    def model(batch):
+        scores = (batch[:, :1] == np.arange(4)[:, None, None]).astype("float32")
+        return {"regression": batch[:, :1], "classification": scores.mean((2, 3))}.get(task, scores)
+
+    core.predict(folder, model, here / "map.tif")
+
+    scores = core.evaluate(folder, here / "map.tif")
+    assert scores["r2" if task == "regression" else "mean_iou"] == pytest.approx(1)
+
+
 @pytest.mark.parametrize("value", [np.uint8(1), np.uint8(255), np.float32(0.7)])
 def test_change_as_a_binary_mask_or_a_probability(here, value):
     imagery = sources(before="rgb.tif", after="later.tif")

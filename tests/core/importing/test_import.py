@@ -245,6 +245,8 @@ def test_cut_pieces_are_joined_and_neighbours_are_not(tmp_path, tiles, as_boxes)
     ("files", "message"),
     [
         ({"a.json": "{"}, "not valid JSON"),
+        ({"a.json": COCO | {"images": [COCO["images"][0] | {"width": np.nan}]}}, "not finite"),
+        ({"a.csv": ""}, "must name one of: image"),
         ({"a.json": {"type": "FeatureCollection"}}, "holds no annotations"),
         ({"r.json": [{"image_id": 7, "category_id": 5}]}, "names its images only by ID"),
         (
