@@ -211,7 +211,8 @@ def fetch_scenes(
 ) -> Fetched:
     """Create or extend an archive. Returns `folder`, `counts`, `new`, `complete` and `warnings`.
 
-    A failed scene does not raise an error: it is counted, and `complete` is false.
+    A failed scene does not raise an error: it is counted, and `complete` is false. With
+    sites, `empty_sites` has the reason of each that has no imagery.
     """
     from .archive.fetch import fetch
     from .host import Host

@@ -6,6 +6,8 @@ sensors: [sentinel2] # or landsat, hls, sentinel1
 aoi: # or polygons: {path: area.gpkg}
   upper_left: [15.60, 46.10] # longitude, latitude
   lower_right: [15.70, 46.03]
+# Or many places, each with its own clearest dates:
+# sites: {path: plots.gpkg, name_field: plot, size: 640}
 
 time: # or years: [1995, 2020]
   start_date: 2023-06-01

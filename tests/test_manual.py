@@ -64,10 +64,11 @@ def prepare_scenes(here, request):
     (here / "area.gpkg").unlink()
     for name in ("area", "crops"):
         write_vectors(here / f"{name}.gpkg", [pixels(50, 50, 300, 300)], SCENE_CRS, crop=["rye"])
+    write_vectors(here / "plots.gpkg", [pixels(90, 90, 92, 92).centroid], SCENE_CRS, plot=["a"])
     local_request = stac.request("local")
     settings = f"{{provider: aws_earth_search, provider_options: {{stac_url: '{stac.catalogue}'}}}}"
     return {
-        "OUTPUT=scenes": f"OUTPUT=scenes SETTINGS={shlex.quote(settings)}",
+        "fetchscenes -- ": f"fetchscenes -- SETTINGS={shlex.quote(settings)} ",
         "scenes init &&": f"scenes init && cp {local_request} request.yaml &&",
     }
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from itertools import chain
 
 from ..errors import PassingError, ServiceError, StoppedError
 from ..host import Host
@@ -81,12 +80,13 @@ class RetryRunner:
             results = parallel_map(attempt, batches, self._host, workers, ordered=False, stop=stop)
             pending = []
             with closing(results):
-                for match, error in chain.from_iterable(results):
-                    self._record_result(match, error, is_first_pass=is_first_pass)
-                    if error and not self._is_exhausted(match):
-                        pending.append(match)
-                    else:
-                        progress.advance()
+                for attempts in results:
+                    for match, error in attempts:
+                        self._record_result(match, error, is_first_pass=is_first_pass)
+                    retries = [m for m, error in attempts if error and not self._is_exhausted(m)]
+                    pending += retries
+                    if finished := len(attempts) - len(retries):
+                        progress.advance(finished)
             is_first_pass = False
             self._client.sleep(RETRY_PASS_SECONDS if pending else 0)
 

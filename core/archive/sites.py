@@ -10,7 +10,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from typing import Any
@@ -47,7 +47,12 @@ class ArchiveSite:
 
     @property
     def feature(self) -> FeatureSite:
-        return FeatureSite(self.name, self.key, self.shape, crs.WGS84, self.size, {})
+        feature = FeatureSite(self.name, self.key, self.shape, crs.WGS84, self.size, {})
+        west, _, east, _ = self.shape.bounds
+        if east - west <= 180:
+            return feature
+        zone = feature.metric_crs  # in degrees, the antimeridian cuts it in two
+        return replace(feature, shape=lonlat.to_crs(self.shape, zone), crs=zone)
 
     @cached_property
     def outline(self) -> Geometry:

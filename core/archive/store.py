@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterable
 from datetime import datetime, timezone
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from ..errors import DatasetError
@@ -162,6 +163,21 @@ def row_orbit(row: Row) -> str:
 def row_scenes(row: Row) -> list[Row]:
     """Return the scenes that a composite was made from, or else the row itself."""
     return row.get("sources") or [row]
+
+
+def valid_fraction(row: Row) -> float:
+    fraction = row.get("validFraction")
+    return fraction if isinstance(fraction, int | float) else 1.0
+
+
+def clear_fraction(rows: Iterable[Row]) -> float:
+    """Return how free of cloud the records of some scenes say they are, on average."""
+    percents = (
+        (row.get(EXTENSION_KEY) or {}).get("areaCloudPercent", row.get("eo:cloud_cover"))
+        for row in rows
+    )
+    # Divide by 101, so that fully cloudy dates still rank by how much of the area they cover.
+    return 1 - fmean([p for p in percents if isinstance(p, int | float)] or [0]) / 101
 
 
 def is_on_disk(folder: Path, row: Row) -> bool:

@@ -33,7 +33,7 @@ from ..parameters.scene_request import (
     search_inputs,
 )
 from ..styling.footprints import outline_renderer, show_scene_footprints
-from ..styling.scenes import SceneLayer, scene_layers, show_scenes
+from ..styling.scenes import SceneLayer, scene_layers, show_scenes, site_layers
 from .base import Algorithm, Outputs, PolygonLayer, Results, Work, is_headless, number_outputs
 
 TOOLBOX_GROUP = ("scenes", "Get scenes")
@@ -86,9 +86,11 @@ class ArchiveAlgorithm(Algorithm):
     outputs: ClassVar[Outputs] = (
         ("FOOTPRINTS", "Scene footprints", QgsProcessingOutputVectorLayer),
         *number_outputs(**{f"{status.upper()}_COUNT": status.capitalize() for status in STATUSES}),
+        *number_outputs(EMPTY_SITE_COUNT="Sites without imagery"),
     )
     _layers: Sequence[SceneLayer] = ()
     _footprints_layer: tuple[Path, str] | None = None
+    _has_sites = False
 
     def archive_results(self, folder: Path, limit: int, host: QgisHost) -> Results:
         """Return an archive's counts, and choose at most `limit` scenes to show.
@@ -99,23 +101,34 @@ class ArchiveAlgorithm(Algorithm):
         from ...core.archive.store import failed_sources
 
         archive = Archive(folder)
-        counts = archive.status()["byStatus"]
-        results = {f"{status.upper()}_COUNT": counts.get(status, 0) for status in STATUSES}
+        status = archive.status()
+        counts, self._has_sites = status["byStatus"], "emptySites" in status
+        results = {f"{name.upper()}_COUNT": counts.get(name, 0) for name in STATUSES}
+        results["EMPTY_SITE_COUNT"] = len(status.get("emptySites", ()))
         results["FAILED_COUNT"] += len(failed_sources(archive.items()))
         if is_headless():
             return results | {"OUTPUT": str(folder), "FOOTPRINTS": None}
         name = f"scenes-{hashlib.sha256(bytes(archive.folder)).hexdigest()[:8]}.geojson"
         path = profile_folder() / "footprints" / name
         write_atomic(path, footprints_geojson(archive))
-        self._footprints_layer = path, folder.name
-        self._layers, total = scene_layers(archive, limit)
-        if total > limit:
-            host.show([f"The latest {limit:,} of {total:,} are shown; MOST_LAYERS sets how many."])
+        self._footprints_layer = (
+            path,
+            f"{folder.name} {'sites' if self._has_sites else 'footprints'}",
+        )
+        if self._has_sites:
+            self._layers = site_layers(archive, path.with_suffix("")) if limit else ()
+        else:
+            self._layers, total = scene_layers(archive, limit)
+            if total > limit:
+                host.show(
+                    [f"The latest {limit:,} of {total:,} are shown; MOST_LAYERS sets how many."]
+                )
         return results | {"OUTPUT": str(folder), "FOOTPRINTS": str(path)}
 
     def postProcessAlgorithm(self, context: QgsProcessingContext, feedback: Any) -> Any:
         show_scenes(self._layers, context)
-        if self._footprints_layer and not isinstance(feedback, DockFeedback):
+        # The dock shows the scenes' footprints from its own search.
+        if self._footprints_layer and (self._has_sites or not isinstance(feedback, DockFeedback)):
             show_scene_footprints(*self._footprints_layer, context)
         return {}
 
@@ -131,6 +144,7 @@ class FetchScenes(ArchiveAlgorithm):
     help_text = (
         "Fetches an area from Sentinel-2, Landsat, HLS, Sentinel-1 or any other STAC collection "
         "into an archive, and shows it.\n"
+        "With sites, each gets its own grid and its own clearest dates.\n"
         "Cloud cover is measured over the area. Run it again to resume, or to add scenes. "
         "To cut patches, give the folder to a dataset algorithm in place of its imagery."
     )

@@ -69,7 +69,7 @@ def _warped_source(path: Path, context: QgsProcessingContext) -> str | None:
 
 def show_scene_footprints(path: Path, name: str, context: QgsProcessingContext) -> None:
     """Add scene footprints as outlines, since dozens of them can overlap."""
-    _add_or_reload(path, f"{name} footprints", categorized("status", STATUS_COLOURS, 0), context)
+    _add_or_reload(path, name, categorized("status", STATUS_COLOURS, 0), context)
 
 
 def outline_renderer() -> QgsSingleSymbolRenderer:

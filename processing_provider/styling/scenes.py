@@ -20,8 +20,10 @@ from qgis.core import (
 )
 from qgis.PyQt.QtCore import QDateTime, Qt
 
-from ...core.archive.store import row_orbit
+from ...core.archive.store import Row, row_orbit
 from ...core.catalog.sensors import DECIBEL_UNIT
+from ...core.dataset.site_names import safe_name
+from ...core.files import write_atomic
 from .footprints import find_project_layer, load_on_completion
 
 if TYPE_CHECKING:
@@ -49,28 +51,47 @@ class SceneLayer(NamedTuple):
 
 def scene_layers(archive: Archive, limit: int) -> tuple[list[SceneLayer], int]:
     """Return the latest `limit` scenes, oldest first, and the total number of scenes."""
-    layers = []
-    for row in archive.items():
-        if not row.get("files"):
-            continue
-        file, sensor, date = row["files"][0], row.get("sensor"), row.get("date")
-        band_sets = archive.manifest.get("bandSets", {}).get(sensor, {})
-        band_set = band_sets.get(file.get("bandSet")) or ()
-        bands = [band["name"] for band in band_set if band.get("role") != "qa"]
-        days = (date or row.get(key, "") for key in ("windowStart", "windowEnd"))
-        name = row["key"].rpartition("/")[2]
-        parts = (date, name) if date else (name, sensor, row_orbit(row), row.get("grid"))
-        title, first = " ".join(filter(None, parts)), band_set[0] if band_set else {}
-        role, is_decibels = first.get("role", "reflectance"), first.get("unit") == DECIBEL_UNIT
-        path = archive.folder / file["path"]
-        layers.append(SceneLayer(path, title, bands, role, is_decibels, *days))
+    layers = [_scene_layer(archive, row) for row in archive.items() if row.get("files")]
     return layers[max(len(layers) - limit, 0) :], len(layers)
+
+
+def site_layers(archive: Archive, stem: Path) -> list[SceneLayer]:
+    """Write and return a virtual raster of the sites for each sensor and CRS."""
+    from ...core.archive.site_mosaics import site_mosaics
+    from ...core.crs import display_name
+
+    layers = []
+    for mosaic in site_mosaics(archive):
+        scenes = [_scene_layer(archive, row) for row in mosaic.rows]
+        title = f"{mosaic.rows[0]['sensor']} sites in {display_name(mosaic.crs)}"
+        path = stem.with_name(f"{stem.name}-{safe_name(title)}.vrt")
+        write_atomic(path, mosaic.vrt)
+        first_day, last_day = min(s.first_day for s in scenes), max(s.last_day for s in scenes)
+        layers.append(
+            scenes[0]._replace(path=path, title=title, first_day=first_day, last_day=last_day)
+        )
+    return layers
+
+
+def _scene_layer(archive: Archive, row: Row) -> SceneLayer:
+    file, sensor, date = row["files"][0], row.get("sensor"), row.get("date")
+    band_sets = archive.manifest.get("bandSets", {}).get(sensor, {})
+    band_set = band_sets.get(file.get("bandSet")) or ()
+    bands = [band["name"] for band in band_set if band.get("role") != "qa"]
+    days = (date or row.get(key, "") for key in ("windowStart", "windowEnd"))
+    name = row["key"].rpartition("/")[2]
+    parts = (date, name) if date else (name, sensor, row_orbit(row), row.get("grid"))
+    title, first = " ".join(filter(None, parts)), band_set[0] if band_set else {}
+    role, is_decibels = first.get("role", "reflectance"), first.get("unit") == DECIBEL_UNIT
+    return SceneLayer(archive.folder / file["path"], title, bands, role, is_decibels, *days)
 
 
 def show_scenes(scenes: Sequence[SceneLayer], context: QgsProcessingContext) -> None:
     for order, scene in enumerate(scenes):
         if existing := find_project_layer(scene.path, context):
+            provider: Any = existing.dataProvider()
             existing.reload()
+            existing.setExtent(provider.extent())  # a mosaic of sites can have grown
             continue
         layer = QgsRasterLayer(str(scene.path), scene.title)
         if layer.isValid() and scene.bands:

@@ -19,6 +19,7 @@ import interface
 import many_sites
 import predicting
 import products
+import site_fetching
 import tiling
 import updating
 from timing import MAIN, OPTIONAL_PACKAGES, check_equal, median, print_table, size, timed
@@ -127,7 +128,7 @@ def hide_optional_packages(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    suites = tiling, updating, predicting, many_sites, cliffs, fetching, products
+    suites = tiling, updating, predicting, many_sites, cliffs, fetching, site_fetching, products
     every = (*WORKLOADS, *(name for suite in suites for name in suite.WORKLOADS), "dock")
     parser.add_argument("workloads", nargs="*", default=every, help=", ".join(every))
     parser.add_argument("--rounds", type=int, default=5)
@@ -143,7 +144,7 @@ def main():
         folder = options.folder or Path(scratch)
         if options.plain:
             hide_optional_packages(Path(scratch) / "hidden")
-        with_own_inputs = fetching, many_sites, products, tiling
+        with_own_inputs = fetching, site_fetching, many_sites, products, tiling
         if set(options.workloads).difference(*(suite.WORKLOADS for suite in with_own_inputs)):
             make_inputs(folder, options)
         for known, compare in ((WORKLOADS, cutting), *((s.WORKLOADS, s.compare) for s in suites)):

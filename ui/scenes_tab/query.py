@@ -15,11 +15,13 @@ from ...core.catalog.registry import provider_class, provider_classes
 from ...core.catalog.sensors import DEFAULT_BANDS, MIXED_ORBITS, SENSORS, Sensor
 from ...core.errors import InputError, RecipeError, error_subject
 from ...core.settings.yaml_text import parse_yaml
+from ..area import AreaBox
 from ..jobs import AlgorithmJob
 from ..widgets import controls
 from ..widgets.basic import HINT, PlainLabel, allow_shrinking, tr
 from ..widgets.controls import Control
 from ..widgets.form import Form, Group, Rows
+from ..widgets.layer_box import FieldBox
 
 MAPPING_EXAMPLE = "red: B04\nnir: {asset: B08, scale: 0.0001}"
 QUALITY_EXAMPLE = "asset: qa\nencoding: bitmask\ncloud: [3, 4]"
@@ -29,8 +31,8 @@ LEAP_YEAR = 2024  # so that a season can end on 29 February
 class QueryForm:
     """The controls that say which scenes to search for, and how to store them."""
 
-    def __init__(self, form: Form) -> None:
-        self._form = form
+    def __init__(self, form: Form, area: AreaBox) -> None:
+        self._form, self._area = form, area
         self.rows = Rows()
         self.more_group = Group(tr("More"), collapsed=True)
         add, today = partial(form.add, self.rows), QDate.currentDate()
@@ -47,6 +49,13 @@ class QueryForm:
         tip = tr("A project that is registered for Earth Engine. Log in with Google's client.")
         add("project", tr("Cloud project"), controls.text(tr("From the login")), tip=tip)
         add("sensor", tr("Sensor"), controls.choice({n: s.title for n, s in SENSORS.items()}))
+        tip = tr(
+            "A field with each site's own day, month or year, in place of the same dates for all."
+        )
+        add("site_date_field", tr("Dates from"), FieldBox(area.layer_box).control, tip=tip)
+        tip = tr("Automatic is 15 days around a single day, and none around a month or a year.")
+        margin = controls.number(0, 3660, None, unit=tr("days"), unset=tr("Automatic"))
+        add("site_margin_days", tr("Give or take"), margin, tip=tip)
         end = form.register("end", controls.date(today))
         end.setAccessibleName(tr("Last day"))
         add("start", tr("Dates"), controls.date(today.addMonths(-3)), _inline_label(tr("to")), end)
@@ -55,8 +64,10 @@ class QueryForm:
         season_end.setAccessibleName(tr("End of the season"))
         season_start = controls.date(QDate(LEAP_YEAR, 6, 1), "d MMM")
         add("season_start", tr("Season"), season_start, _inline_label(tr("to")), season_end)
-        tip = tr("The cloud cover that the catalogue reports for the whole scene.")
+        tip = tr("The catalogue's figure for the whole scene. For sites, it is measured over each.")
         add("cloud", tr("Max. cloud"), controls.number(0, 100, 30, unit="%"), tip=tip)
+        tip = tr("How many dates each site keeps in each year. A time stack needs all.")
+        add("clearest", tr("Clearest dates"), controls.number(1, 999, 1, unset=tr("All")), tip=tip)
         orbits = {
             "": tr("Both, kept apart"),
             "ascending": tr("Ascending"),
@@ -136,6 +147,11 @@ class QueryForm:
         form.show("products", "path" in provider.extra_options)
         form.show("catalogue", "stac_url" in provider.common_options)
         form.show("collection", "collection" in provider.common_options)
+        has_site_dates = self._area.has_sites and form["site_date_field"]
+        form.show("site_date_field", self._area.has_sites)
+        form.show("site_margin_days", has_site_dates)
+        form.show("start", not has_site_dates)
+        form.show("clearest", self._area.has_sites and form["store"] == "scene")
         form.show("season_start", form["has_season"])
         for name in ("orbit", "decibels"):
             form.show(name, sensor.is_radar)
@@ -154,14 +170,16 @@ class QueryForm:
     def fill_search(self, job: AlgorithmJob) -> None:
         """Set the parameters of a search job."""
         form = self._form
-        if form["start"] > form["end"]:
+        if form.is_shown("start") and form["start"] > form["end"]:
             raise InputError(tr("The first day is later than the last."))
         if form.is_shown("products") and not form["products"]:
             raise InputError(tr("Choose the folder that holds the products."))
         if self._sensor.takes_mapping and not (form["collection"] and form["band_mapping"].strip()):
             raise InputError(tr("Under More, give the collection and its band mapping."))
         job.set_parameters(
-            **form.parameters("provider", "sensor", "start", "end", "collection"),
+            **form.parameters("provider", "sensor", "start", "collection"),
+            **form.parameters("site_date_field", "site_margin_days"),
+            END=form["end"] if form.is_shown("start") else None,
             **form.parameters("orbit", "band_mapping", "quality_band", "resolution"),
             PLATFORMS=",".join(form["platforms"]),
             PATH=form.value_if_shown("products"),
@@ -186,6 +204,10 @@ class QueryForm:
             INDICES=",".join(self._indices),
             AUTH=form.value_if_shown("login"),
         )
+        if self._area.has_sites:
+            job.set_parameters(
+                MAX_CLOUD=form.value_if_shown("cloud"), **form.parameters("clearest")
+            )
         if form["store"] != "scene":
             job.set_parameters(MODE="composite", WINDOW=form["store"])
 

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from qgis.core import QgsVectorLayer
 from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QWidget
 
@@ -41,15 +42,20 @@ from .scene_list import SceneList
 MAX_LAYERS = 12  # the most layers that a fetch adds to the map
 FETCH_ONLY_CONTROLS = (
     *("bands", "indices", "band_mapping", "quality_band", "decibels", "store", "resolution"),
-    *("folder", "login", "project"),
+    *("clearest", "folder", "login", "project"),
 )
 # These may differ between the fetches into one archive.
-PER_FETCH_CONTROLS = ("start", "end", "cloud", "folder", "login", "project")
+PER_FETCH_CONTROLS = ("start", "end", "site_margin_days", "folder", "login", "project")
 
 
 class _LastArchive(NamedTuple):
     folder: Path
     key: Any  # the `_archive_key` that it was fetched with
+
+
+def _layer_order(layer: Any) -> tuple[bool, str]:
+    """Return a sort key by which the latest scene, and then the outlines of sites, come last."""
+    return isinstance(layer, QgsVectorLayer), layer.name()
 
 
 class ScenesTab(QWidget):
@@ -92,7 +98,7 @@ class ScenesTab(QWidget):
             self._refresh()
 
     def _create_widgets(self) -> None:
-        self.query = QueryForm(self.form)
+        self.query = QueryForm(self.form, self._area)
         self.list = SceneList(self._plugin)
         rows = Rows()
         self._folder_row = FolderRow(self._plugin, self.form, rows, "folder", tr("Archive folder"))
@@ -128,7 +134,10 @@ class ScenesTab(QWidget):
 
     def _archive_key(self) -> Any:
         """Return the settings that are fixed for an archive."""
-        return self._inputs_except(PER_FETCH_CONTROLS)
+        # For an area, the cloud limit only shortens the list.
+        return self._inputs_except(
+            [*PER_FETCH_CONTROLS, *([] if self._area.has_sites else ["cloud"])]
+        )
 
     def _inputs_except(self, names: Collection[str]) -> Any:
         values = {name: value for name, value in self.form.state().items() if name not in names}
@@ -149,16 +158,19 @@ class ScenesTab(QWidget):
         megabytes = sum(self.list.scenes[key]["mb_per_band"] for key in to_download)
         megabytes *= self.query.band_count
         scene_count = f"{len(self.list.scenes):,}"
-        if self.list.scenes and not is_list_current:
+        chooses_by_site = self._area.has_sites and not (ticked and is_list_current)
+        if chooses_by_site:
+            self.total_label.setText(tr("Fetch chooses each site's scenes. No search is needed."))
+        elif self.list.scenes and not is_list_current:
             self.total_label.setText(tr("The settings have changed. Search again."))
         elif ticked:
             counts = f"{len(ticked):,}", scene_count, format_size(megabytes * 1e6)
             self.total_label.setText(tr("{} of {} ticked: about {} to download.").format(*counts))
         else:
             self.total_label.setText(tr("{} found. Tick those to fetch.").format(scene_count))
-        self.total_label.setVisible(bool(self.list.scenes))
+        self.total_label.setVisible(bool(self.list.scenes) or chooses_by_site)
         self.search_button.setEnabled(not self.runner.is_busy)
-        self.fetch_button.setEnabled(bool(ticked) and is_list_current)
+        self.fetch_button.setEnabled((bool(ticked) and is_list_current) or chooses_by_site)
         self.retry_button.setVisible(bool(self.list.ids_with_status("failed")) and is_list_current)
         self.build_button.setVisible(self._last_archive is not None)
         for tick_button in (self.tick_all, self.tick_none):
@@ -173,7 +185,7 @@ class ScenesTab(QWidget):
             self._show_error(error)
 
     def _show_error(self, error: PatchmillError) -> None:
-        label = self._area.message if error.subject == "region" else self.message
+        label = self._area.message if error.subject in ("region", "sites") else self.message
         label.set_message(error)
 
     def _job(self, name: str) -> AlgorithmJob:
@@ -205,7 +217,8 @@ class ScenesTab(QWidget):
     def _fetch(self, scenes: list[str]) -> None:
         job, folder = self._job("fetchscenes"), self._folder_row.folder
         self.query.fill_fetch(job)
-        job.set("filters.scenes", scenes)
+        if scenes and self._last_search_key == self._search_key():
+            job.set("filters.scenes", scenes)
         job.set_parameters(OUTPUT=str(folder), MOST_LAYERS=MAX_LAYERS)
         self.runner.start(job, partial(self._on_fetched, folder, self._archive_key()))
 
@@ -213,7 +226,7 @@ class ScenesTab(QWidget):
         context = result.job.context
         layers = [context.takeResultLayer(key) for key in context.layersToLoadOnCompletion()]
         root = self._plugin.project.layerTreeRoot()
-        for layer in sorted(filter(None, layers), key=lambda layer: layer.name()):
+        for layer in sorted(filter(None, layers), key=_layer_order):
             group = root.findGroup(folder.name)
             if group is None:
                 group = root.insertGroup(self._plugin.imagery_insert_index(), folder.name)

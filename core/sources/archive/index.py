@@ -55,7 +55,7 @@ class ArchiveIndex:
         """How much imagery there is, by sensor and orbit direction."""
         coverage: dict[tuple[str, str], float] = defaultdict(float)
         for row in self.acquired:
-            coverage[row.get("sensor", ""), store.row_orbit(row)] += valid_fraction(row)
+            coverage[row.get("sensor", ""), store.row_orbit(row)] += store.valid_fraction(row)
         return dict(coverage)
 
     def sites_at(self, outline: Geometry | None, name: str) -> tuple[str, ...]:
@@ -83,11 +83,6 @@ class ArchiveIndex:
     @cached_property
     def _tree(self) -> shapely.STRtree:
         return shapely.STRtree([site.outline for site in self.sites.values()])
-
-
-def valid_fraction(row: Row) -> float:
-    fraction = row.get("validFraction")
-    return fraction if isinstance(fraction, int | float) else 1.0
 
 
 def read_index(folder: Path) -> ArchiveIndex:

@@ -17,7 +17,15 @@ from ... import crs
 from ...archive.grids import grid_from_record
 from ...archive.overpasses import group_overpasses
 from ...archive.sites import site_of_grid
-from ...archive.store import AREA_NAME, EXTENSION_KEY, Row, failed_sources, row_date, row_orbit
+from ...archive.store import (
+    AREA_NAME,
+    Row,
+    clear_fraction,
+    failed_sources,
+    row_date,
+    row_orbit,
+    valid_fraction,
+)
 from ...catalog import lonlat
 from ...catalog.sensors import DECIBEL_UNIT, MIXED_ORBITS, ORBIT_DIRECTIONS, SENSORS
 from ...catalog.stac import PARSE_ERRORS
@@ -30,7 +38,7 @@ from ...raster.time_series import Step
 from ...remedies import remedy, setting_name
 from ...report import Report
 from ..masked_scene import require_bands
-from .index import read_index, valid_fraction
+from .index import read_index
 from .settings import CLEAREST, ArchiveImagery
 from .steps import fetched_windows, make_steps
 
@@ -187,15 +195,7 @@ class ArchiveSelection:
 
     def metadata_clear_fraction(self, label: str) -> float:
         """Return a date's clear fraction from its metadata, or 1 if clouds are masked anyway."""
-        if self.is_cloud_masked(label):
-            return 1.0
-        values = [
-            (row.get(EXTENSION_KEY) or {}).get("areaCloudPercent", row.get("eo:cloud_cover"))
-            for row in self.dates[label]
-        ]
-        cloud_percent = np.mean([v for v in values if isinstance(v, int | float)] or [0])
-        # Divide by 101, so that fully cloudy dates still rank by how much of the area they cover.
-        return 1 - float(cloud_percent) / 101
+        return 1.0 if self.is_cloud_masked(label) else clear_fraction(self.dates[label])
 
     def _choose_sensor(self) -> str:
         available = [name for name in self._archive.manifest.get("bandSets", {}) if name in SENSORS]

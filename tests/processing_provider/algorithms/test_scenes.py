@@ -26,6 +26,7 @@ from support.collections import hls, other, radar, stored
 from support.earth_engine import PROJECT
 from support.fake_providers import NAME, SECRET, RequesterPays
 from support.inputs import write_vectors
+from support.plots import serve_plots, write_plots
 from support.running import all_bytes, manifest, qgis_command, qgis_process, run
 from support.scenes import CRS, WEST, landsat, pixels, sentinel
 from support.server import Response, Server
@@ -290,3 +291,23 @@ def test_earth_engine_from_qgis_process(stac, engine):
     defaults = {"PROVIDER": "gee", "STAC_URL": engine.url, "GEE_PROJECT": PROJECT, "YEARS": 2023}
     defaults |= {"SENSOR": "landsat", "EXTENT": EXTENT}
     assert qgis_process(stac.folder, "fetchscenes", OUTPUT="out", **defaults)["ACQUIRED_COUNT"] == 1
+
+
+def test_sites_are_searched_fetched_and_cut(scenes, algorithm, stac):
+    plots = serve_plots(stac, 4, 2, always_cloudy=[2], bands=["blue", "green", "red"])
+    path = write_plots(stac.folder, plots, first=["2023-06"] * 4, last=["2023-07-20"] * 4)["path"]
+    keys = {"EXTENT": None, "START": None, "STAC_URL": stac.stub_catalogue, "MAX_CLOUD": 1}
+    keys |= {"SITES": str(path), "SITE_NAME_FIELD": "plot", "SITE_SIZE": 640}
+    keys |= {"SITE_DATE_FIELD": "first", "SITE_END_FIELD": "last"}
+    assert scenes("searchscenes", OUTPUT="memory:", **keys)["SCENE_COUNT"] == 4
+    results = scenes("fetchscenes", **keys)
+    assert (results["ACQUIRED_COUNT"], results["EMPTY_SITE_COUNT"]) == (3, 1)
+    names = {layer.name() for layer in QgsProject.instance().mapLayers().values()}
+    assert names == {"scenes sites", *(f"sentinel2 sites in EPSG:{n}" for n in (32632, 32633))}
+
+    labels = [plot.point.buffer(0.001) for plot in plots.values()]
+    labels = write_vectors(stac.folder / "labels.gpkg", labels, "EPSG:4326")
+    parameters = {"LABELS": str(labels), "PATCH_SIZE": 64, "OUTPUT": str(stac.folder / "out")}
+    assert (
+        algorithm("segmentation", IMAGERY_PATH=results["OUTPUT"], **parameters)["PATCH_COUNT"] == 3
+    )

@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
-from qgis.core import QgsCoordinateReferenceSystem, QgsRasterLayer, QgsRectangle
+from qgis.core import QgsCoordinateReferenceSystem, QgsPointXY, QgsRasterLayer, QgsRectangle
 from qgis.PyQt.QtCore import Qt
 
 from patchmill import core
 from support.analyst import CONTROL
 from support.collections import other, radar
 from support.earth_engine import PROJECT
-from support.scenes import CRS, sentinel
+from support.plots import serve_plots, write_plots
+from support.scenes import CRS, NORTH, WEST, sentinel
 from support.server import Response
 from support.stac_server import AREA
 
@@ -172,3 +173,29 @@ def test_earth_engine_asks_for_a_project_and_fetches(analyst, tab, stac, engine,
     fetch(analyst)
     assert column(tab, 3) == ["Fetched"]
     assert next(core.open_archive(here / "sentinel2").items())["provenance"]["provider"] == "gee"
+
+
+def test_sites_are_fetched_without_a_search_and_shown(analyst, stac, here):
+    plots = serve_plots(stac, 6, 2, always_cloudy=[3], bands=["blue", "green", "red"])
+    (layer,) = analyst.add(write_plots(here, plots, seen=["2023"] * 6)["path"])
+    analyst.go_to(tab := analyst.scenes)
+    analyst.set(tab.form, provider="aws_earth_search", catalogue=stac.stub_catalogue)
+    analyst.set(analyst.area.form, kind="layer", layer=layer.id(), as_sites=True, site_size=640)
+    analyst.set(tab.form, site_date_field="seen", bands=["red", "green", "blue"])
+    assert not tab.form.is_shown("start")
+    fetch(analyst)
+
+    assert tab.message.message.startswith("1 site without imagery:\n  plot_3: all its scenes")
+    shown = [
+        node.layer() for node in analyst.project.layerTreeRoot().findGroup("sentinel2").children()
+    ]
+    outlines, zone_33, _ = shown
+    assert [f["id"] for f in outlines.getFeatures() if f["status"] != "acquired"] == ["plot_3"]
+    for plot in (plots["plot_1"], plots["plot_5"]):
+        corner = QgsPointXY(WEST + 10 * plot.col + 5, NORTH - 10 * plot.row - 5)
+        value, _ = zone_33.dataProvider().sample(corner, 1)
+        assert value == pytest.approx(plot.values("blue")[0, 0, 0] / 10_000)
+
+    analyst.click(tab.build_button)
+    analyst.settle()
+    assert analyst.tabs.currentWidget() is analyst.build
