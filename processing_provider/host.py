@@ -118,10 +118,11 @@ class QgisHost(Host):
         return self._network
 
     def stored_headers(self, auth_id: str) -> dict[str, str]:
-        return self._headers[auth_id]
+        is_captured = auth_id in self._headers
+        return self._headers[auth_id] if is_captured else super().stored_headers(auth_id)
 
     def layer_renderer(self, layer: str) -> LayerRenderer:
-        return self._renderers[layer]
+        return self._renderers.get(layer) or super().layer_renderer(layer)
 
     def stored_login(self, auth_id: str) -> tuple[str, str] | None:
         return self._logins.get(auth_id)

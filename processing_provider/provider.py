@@ -13,13 +13,16 @@ from .algorithms.dataset_tools import Card, LoadDataset, Merge, Review, Split, S
 from .algorithms.export import ExportDataset
 from .algorithms.generate import Generate, task_algorithm
 from .algorithms.osm_labels import OsmLabels
+from .algorithms.predict import Predict
 from .algorithms.scenes import FetchScenes, LoadScenes, SearchScenes
+from .algorithms.scoring import Evaluate, ImportAnnotations
 
 NAME = "Patchmill"
 ICON = Path(__file__).parents[1] / "resources" / "icons" / "patchmill.svg"
 GROUPS: tuple[tuple[type[Algorithm], ...], ...] = (
     (*map(task_algorithm, TASKS.values()), Generate),
     (LoadDataset, Split, Review, Stats, Card, Verify, Merge, AuditDataset, ExportDataset),
+    (Predict, ImportAnnotations, Evaluate),
     (SearchScenes, FetchScenes, LoadScenes, OsmLabels),
 )
 

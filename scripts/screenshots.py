@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 from qgis.core import QgsCoordinateReferenceSystem, QgsGeometry
 from qgis.PyQt.QtCore import QPoint, QRect, QSize, Qt
@@ -15,6 +16,7 @@ from qgis.PyQt.QtWidgets import QDockWidget
 ROOT = Path(__file__).resolve().parents[1]
 # The number of cloudy pixel rows in each stub scene, by date.
 CLOUDY_ROWS = {"06-04": 12, "06-19": 150, "07-09": 0, "07-24": 66, "08-13": 30, "08-23": 0}
+IGNORED = 255  # in a mask
 
 
 def save(analyst: Any, name: str, widget: Any, top: int = 0, bottom: int | None = None) -> None:
@@ -72,6 +74,46 @@ def capture_review(analyst: Any, labels: Any) -> None:
     save(analyst, "update", analyst.dock, bottom=264)
 
 
+def fit_model(dataset: Path, path: Path) -> Path:
+    """Write a model that classifies each pixel by least squares, fitted to the train split."""
+    patches = list(import_module("patchmill.core").open_dataset(dataset, "train"))
+    pixels = np.hstack([patch["image"].reshape(len(patch["image"]), -1) for patch in patches]).T
+    labels = np.concatenate([patch["target"].ravel() for patch in patches])
+    is_known = labels != IGNORED
+    terms, labels = np.c_[pixels, np.ones(len(pixels))][is_known], labels[is_known]
+    weights = np.linalg.lstsq(terms, np.eye(labels.max() + 1)[labels], None)[0].astype("float32")
+    node = import_module("onnx.helper").make_node("Conv", ["x", "w", "b"], ["y"])
+    constants = {"w": weights[:-1].T[..., None, None], "b": weights[-1]}
+    inputs, write = (
+        {"x": ("n", pixels.shape[1], "h", "w")},
+        import_module("support.models").write_graph,
+    )
+    return Path(write(path, [node], inputs, constants, {"normalize": "none"}))
+
+
+def capture_predict(analyst: Any, folder: Path) -> None:
+    tab, review = analyst.predict, analyst.review
+    analyst.go_to(tab)
+    tab.model.form["model"] = str(fit_model(review.table.folder, folder / "model.onnx"))
+    for form, name in (
+        (tab.form, "dataset"),
+        (tab.model.form, "model"),
+        (tab.model.form, "output"),
+    ):
+        picker = form.widget(name)  # the temporary folder's name means nothing to a reader
+        picker.setFilePath(Path(picker.filePath()).name)
+    analyst.settle()
+    analyst.click(tab.model.run_button)
+    analyst.settle()
+    tab.model.message.set_message()
+    save(analyst, "predict", analyst.iface.mainWindow())
+    tab.pages.setCurrentWidget(tab.evaluate)
+    analyst.click(tab.evaluate.run_button)
+    save(analyst, "evaluate", analyst.dock)
+    analyst.click(tab.evaluate.review_button)
+    save(analyst, "errors", analyst.iface.mainWindow())
+
+
 def capture_scenes(analyst: Any, folder: Path) -> None:
     scenes, stac = import_module("support.scenes"), import_module("support.stac_server")
     tab, crs = analyst.scenes, QgsCoordinateReferenceSystem(scenes.CRS)
@@ -102,6 +144,8 @@ def take(analyst: Any, folder: Path, imagery: Path, labels: Path) -> None:
     capture_build(analyst)
     analyst.run()
     capture_review(analyst, polygons)
+    polygons.rollBack()
+    capture_predict(analyst, folder)
     capture_scenes(analyst, folder)
 
 

@@ -41,8 +41,9 @@ class AreaBox(Rows):
 
     changed = pyqtSignal()
 
-    def __init__(self, plugin: PluginContext) -> None:
+    def __init__(self, plugin: PluginContext, *, offers_sites: bool = True) -> None:
         super().__init__()
+        self._offers_sites = offers_sites
         self._plugin, self.form = plugin, Form(self)
         self._shape = QgsGeometry()
         self._crs = QgsCoordinateReferenceSystem()
@@ -198,7 +199,7 @@ class AreaBox(Rows):
         kind = self.form["kind"]
         self.form.show("layer", kind in (LAYER, SELECTION))
         has_points = isinstance(self.layer, QgsVectorLayer) and self.layer.geometryType() == POINT
-        self.form.show("as_sites", has_points or self.has_polygons)
+        self.form.show("as_sites", self._offers_sites and (has_points or self.has_polygons))
         self.form.show("site_name_field", self.has_sites)
         self.form.show("site_size", self.has_sites and has_points)
         if self.has_sites and changed in ("layer", "as_sites") and not self.form["site_name_field"]:

@@ -32,7 +32,7 @@ from ..processing_provider.versions import POLYGON, CsError
 from .worker import SerialWorker
 
 ROLE_PROPERTY = "patchmill/role"  # marks the layers and groups that the dock creates
-DISPLAY_ONLY_ROLES = ("review", "search")  # such layers are never offered as inputs
+DISPLAY_ONLY_ROLES = ("review", "search", "trial")  # such layers are never offered as inputs
 
 
 class PluginContext:
@@ -172,6 +172,10 @@ class PluginContext:
         """Return a path in `home` that does not exist yet, numbered if necessary."""
         paths = (self.home / (f"{stem}_{n}{suffix}" if n > 1 else stem + suffix) for n in count(1))
         return next(path for path in paths if not path.exists())
+
+    def resolve(self, typed: str) -> Path:
+        """Return a path that the user has typed or pasted. A relative one starts at `home`."""
+        return self.home / Path(typed.strip('"')).expanduser()
 
     def stored_path(self, path: str) -> str:
         """Return a path as the project stores it: usually relative to the project file."""

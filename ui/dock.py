@@ -1,30 +1,21 @@
-"""The dock widget: three tabs that share one area. Their state is saved in the project."""
+"""The dock widget: four tabs, whose state is saved in the project."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 from qgis.gui import QgsDockWidget
-from qgis.PyQt.QtWidgets import QProgressBar, QTabWidget, QWidget
+from qgis.PyQt.QtWidgets import QTabWidget
 
-from ..core.errors import PatchmillError, join_names
-from ..core.install import private_packages
-from ..core.install.doctor import missing_message, missing_packages
-from ..processing_provider.bridge.network import network_settings
-from ..processing_provider.bridge.profile import packages_folder
+from ..core.install.doctor import missing_packages
 from ..processing_provider.provider import NAME
 from .context import PluginContext
+from .installing import MissingPackagesPanel
 from .widgets.basic import (
-    WARNING,
-    MessageLabel,
-    PlainLabel,
-    button,
     icon,
-    set_column_layout,
     set_tab_order,
     tr,
 )
@@ -54,66 +45,14 @@ class Dock(QgsDockWidget):
         self.setWidget(self.tabs)
 
 
-class MissingPackagesPanel(QWidget):
-    """Replaces the tabs while packages are missing, with a button to install them."""
-
-    def __init__(self, plugin: PluginContext, on_installed: Callable[[], Any]) -> None:
-        super().__init__()
-        self._worker = plugin.create_worker()
-        self._on_installed = on_installed
-        self.instructions = MessageLabel()
-        self.error_label = MessageLabel()
-        self._progress_bar = QProgressBar()
-        self.instructions.set_message(missing_message(missing_packages()), WARNING)
-        self._requirements = private_packages.requirements()
-        offer = PlainLabel(
-            tr(
-                "Patchmill can also install {} with pip, into your QGIS profile. This needs no "
-                "administrator rights, and does not change QGIS's own packages."
-            ).format(join_names(self._requirements))
-        )
-        self.install_button = button(tr("Download and install"), self._install, "downloading_svg")
-        widgets = (
-            self.instructions,
-            offer,
-            self.install_button,
-            self._progress_bar,
-            self.error_label,
-        )
-        set_column_layout(self, *widgets, None)
-        self._progress_bar.setRange(0, 0)
-        self._progress_bar.hide()
-        offer.setVisible(bool(self._requirements))
-        self.install_button.setVisible(bool(self._requirements))
-
-    def _install(self) -> None:
-        try:
-            network = network_settings()
-        except PatchmillError as error:
-            self._show_error(error)
-            return
-        self._set_busy(True)
-        self.error_label.set_message()
-        folder, host = packages_folder(), self._worker.new_host()
-        work = partial(private_packages.install, self._requirements, folder, network, host)
-        self._worker.submit(work, lambda _: self._on_installed(), self._show_error)
-
-    def _show_error(self, error: PatchmillError) -> None:
-        self._set_busy(False)
-        self.error_label.set_message(error)
-
-    def _set_busy(self, is_busy: bool) -> None:
-        self._progress_bar.setVisible(is_busy)
-        self.install_button.setEnabled(not is_busy)
-
-
 class Tabs(QTabWidget):
-    """The Build, Scenes and Review tabs. Passes results between them, and saves their state."""
+    """The dock's tabs. Passes results between them, and saves their state."""
 
     def __init__(self, plugin: PluginContext) -> None:
         # Imported here because they need rasterio and shapely, which may just have been installed.
         from .area import AreaBox
         from .build_tab.tab import BuildTab
+        from .predict_tab.tab import PredictTab
         from .review_tab.tab import ReviewTab
         from .scenes_tab.tab import ScenesTab
 
@@ -122,16 +61,20 @@ class Tabs(QTabWidget):
         self.build = BuildTab(plugin, self.area)
         self.scenes = ScenesTab(plugin, self.area)
         self.review = ReviewTab(plugin, self.area, self.build)
+        self.predict = PredictTab(plugin, self.review)
         self._saved_parts: dict[str, Any] = {
             "area": self.area.form,
             "build": self.build,
             "scenes": self.scenes,
             "review": self.review,
+            "predict": self.predict,
         }
         self.setDocumentMode(True)
         self.addTab(self.build, icon("grid"), tr("Build"))
         self.addTab(self.scenes, icon("mIconRaster"), tr("Scenes"))
         self.addTab(self.review, icon("mActionShowAllLayers"), tr("Review"))
+        self.addTab(self.predict, icon("processingModel"), tr("Predict"))
+        self.predict.review_requested.connect(self._review_scores)
         self.build.footer.runner.starting.connect(self.review.finish_saving)
         self.build.built.connect(self._open_in_review)
         self.scenes.archive_chosen.connect(self._use_archive)
@@ -141,7 +84,12 @@ class Tabs(QTabWidget):
         self._restore_timer = plugin.timer(self, 0, self._restore)
         plugin.connect(plugin.project.readProject, self._restore_timer.start)
         plugin.connect(plugin.project.cleared, lambda: self._set_state({}))
-        for form in (self.area.form, self.build.form, self.scenes.form):
+        for form in (
+            self.area.form,
+            self.build.form,
+            self.scenes.form,
+            *self.predict.forms.values(),
+        ):
             form.changed.connect(self._mark_project_dirty)
         plugin.on_close(self._save)
         self._restore()
@@ -157,15 +105,19 @@ class Tabs(QTabWidget):
 
     def _on_tab_changed(self) -> None:
         current: Any = self.currentWidget()
-        if current is not self.review:
+        if current in (self.build, self.scenes):
             current.attach_area()
-        self.area.set_active(self.isVisible())
+        self.area.set_active(self.isVisible() and current is not self.predict)
         self.build.set_active(self.isVisible() and current is self.build)
         set_tab_order(current)
 
     def _open_in_review(self, arguments: Any) -> None:
         self.review.open(*arguments)
         self._plugin.project.setDirty(True)
+        self.setCurrentWidget(self.review)
+
+    def _review_scores(self, folder: Path) -> None:
+        self.review.show_scores(folder)
         self.setCurrentWidget(self.review)
 
     def _use_archive(self, archive: str, date: str) -> None:

@@ -52,14 +52,17 @@ class PredictionInput:
     classes: Path | None = None  # the list that names the class numbers of annotations
     class_field: str | None = None
     match: Mapping[str, str] = field(default_factory=dict)  # dataset's class, by predicted class
+    layer: VectorRef | None = None  # a layer of the host, which `path` then only names
 
 
 def open_predictions(given: PredictionInput, ground: Ground, host: Host) -> Predictions:
     text, _, layer = str(given.path).partition(LAYER_SEPARATOR)
     path = Path(text)
+    matcher = ClassMatcher(ground, given.match, path.name)
+    if given.layer:
+        return _open_layer(given.layer, given.class_field, ground, matcher, host)
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    matcher = ClassMatcher(ground, given.match, path.name)
     if path.suffix.lower() in (*RASTER_SUFFIXES, *MORE_RASTER_SUFFIXES):
         raster = PredictedRaster(RasterFile(text, Report()))
         return RasterPredictions(ground, [raster], category_names(text, 1), matcher, host)
@@ -172,7 +175,7 @@ def _open_layer(
     shapes = geometry.parse_wkb(geometry.object_array(layer.wkb))
     rows = np.flatnonzero(shapely.get_dimensions(shapes) == geometry.POLYGON).tolist()
     if len(shapes) and not rows:
-        raise InputError(f"{ref} has no polygons. Buffer points and lines first.")
+        raise InputError(f"{layer.name} has no polygons. Buffer points and lines first.")
     values = _layer_values(layer, rows, class_field, ground, matcher)
     scores = _numbers(layer, rows, score_field, 1) if score_field else [1] * len(rows)
     items = list(map(Prediction, values, shapes[rows], scores))
@@ -189,7 +192,7 @@ def _open_layer(
     if skipped := len(shapes) - len(rows):
         predictions.warnings.append(f"Features left out for not being polygons: {skipped:,}")
     if not rows:
-        predictions.warnings.append(f"{ref} is empty, so the model has found nothing.")
+        predictions.warnings.append(f"{layer.name} is empty, so the model has found nothing.")
     return predictions
 
 

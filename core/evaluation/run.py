@@ -6,7 +6,7 @@ import io
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,15 @@ TITLES = {
     "bias": "Bias",
     "r2": "R2",
 }
+
+
+class ScoresText(NamedTuple):
+    """An evaluation as text for the dock. See the methods of `Evaluation` of the same names."""
+
+    summary: str
+    headline_rows: list[list[str]]
+    class_rows: list[list[str]]
+    notes: list[str]
 
 
 class Evaluation:
@@ -133,6 +142,9 @@ class Evaluation:
         if self.block_count < MIN_BLOCKS:
             note = f"Under {MIN_BLOCKS} blocks are too few to tell how certain these scores are."
         return [note, *self.scores.notes]
+
+    def text(self) -> ScoresText:
+        return ScoresText(self.summary(), self.headline_rows(), self.class_rows(), self.notes())
 
     def lines(self) -> list[str]:
         headline = [

@@ -8,25 +8,29 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
+import numpy as np
 import shapely
 
 from .. import files
 from ..dataset.manifest import Manifest
-from ..errors import DatasetError
+from ..dataset.split_lists import ALL_PATCHES, SPLITS
+from ..errors import DatasetError, InputError
 from ..formats.geopackage import Column, Geometries, write_geopackage
 from ..formats.json_schema import compact_json, read_json
 from ..grid import Grid
 from ..importing.join import to_map
 from ..review.locations import common_crs
 from ..review.table import PatchTable
+from ..settings.kinds import LAYER_SEPARATOR
 from ..tasks.base import Overlay
 from ..vector.geometry import keep_polygons, object_array
 from .record import read_overlay
-from .run import Evaluation
+from .run import Evaluation, ScoresText
 
 FOLDER = ".evaluation"
 SCORES_NAME, OVERLAYS_NAME, MISTAKES_NAME = "scores.json", "predictions.zip", "mistakes.gpkg"
@@ -42,7 +46,7 @@ def store(evaluation: Evaluation) -> None:
         "dataset": _digest(ground.collection.manifests),
         "places": [_place(patch.grid) for patch in ground.patches],
         "error_title": evaluation.error_title,
-        "lines": evaluation.lines(),
+        "text": evaluation.text(),
         "scores": evaluation.to_json(),
     }
     try:
@@ -57,6 +61,8 @@ def store(evaluation: Evaluation) -> None:
 
 def write_mistakes(evaluation: Evaluation, path: Path) -> None:
     """Write the misses, false alarms and wrong classes as a GeoPackage."""
+    if path.resolve() == Path(str(evaluation.path).partition(LAYER_SEPARATOR)[0]).resolve():
+        raise InputError(f"{path} holds the predictions. Choose another name for the mistakes.")
     try:
         _write_mistakes(evaluation, path)
     except OSError as error:
@@ -89,10 +95,11 @@ class StoredEvaluation:
     folder: Path
     path: Path  # of the predictions
     scores: dict[str, Any]  # as `evaluate --json` prints them
-    lines: list[str]  # as `evaluate` prints them
+    text: ScoresText
     error_title: str
     errors: dict[int, float]  # only of the patches that were scored
     is_outdated: bool  # the dataset has been updated since
+    time: datetime
     _indices: dict[int, int]  # of the overlays
 
     @classmethod
@@ -110,9 +117,11 @@ class StoredEvaluation:
                     indices[rows[name]] = index
                     errors |= {} if error is None else {rows[name]: float(error)}
             is_outdated = document["dataset"] != _digest([site.manifest for site in table.sites])
-            texts = list(map(str, document["lines"])), str(document["error_title"])
-            path = Path(document["path"])
-            return cls(folder, path, document["scores"], *texts, errors, is_outdated, indices)
+            texts = ScoresText(*document["text"]), str(document["error_title"])
+            path, time = Path(document["path"]), evaluation_time(table.folder)
+            if time is None:
+                return None
+            return cls(folder, path, document["scores"], *texts, errors, is_outdated, time, indices)
         except (DatasetError, OSError, LookupError, TypeError, ValueError, AttributeError):
             return None
 
@@ -121,6 +130,14 @@ class StoredEvaluation:
         """The GeoPackage that `write_mistakes` describes."""
         return self.folder / MISTAKES_NAME
 
+    def has_other_patches(self, table: PatchTable) -> bool:
+        """Return whether review or a new split has changed which patches would be scored."""
+        split, scored = self.scores["split"], list(self._indices)
+        if split not in (*SPLITS, ALL_PATCHES):  # a list that the table does not know
+            return bool(table.is_rejected[scored].any())
+        rows = np.flatnonzero(table.statuses == split if split in SPLITS else ~table.is_rejected)
+        return len(rows) != self.scores["patches"] or {*rows.tolist()} != {*scored}
+
     def overlay(self, row: int) -> Overlay:
         """Return a patch's predictions, to draw with `Thumbnails`. Empty if it has none."""
         try:
@@ -128,6 +145,14 @@ class StoredEvaluation:
                 return read_overlay(overlays, self._indices.get(row, -1))
         except (OSError, BadZipFile, ValueError, shapely.errors.GEOSException) as error:
             raise DatasetError(f"{self.folder} is damaged. Evaluate again.") from error
+
+
+def evaluation_time(folder: Path) -> datetime | None:
+    """Return when a dataset's stored evaluation was made, or None if it has none."""
+    try:
+        return datetime.fromtimestamp((folder / FOLDER / SCORES_NAME).stat().st_mtime).astimezone()
+    except OSError:
+        return None
 
 
 def _table_place(table: PatchTable, row: int) -> str:

@@ -18,7 +18,9 @@ CLASS_FILES = ("dataset.yaml", "data.yaml", "classes.txt", "obj.names")
 LEVELS_SEARCHED = 2  # from labels/train up to the folder of dataset.yaml
 SEPARATORS = re.compile(r"[\s_-]+")  # some formats cannot hold a space in a name
 WHITE = 255
-CLASSES_OPTION = remedy(cli="--classes", python="`classes`", algorithm="CLASSES")
+CLASSES_OPTION = remedy(
+    cli="--classes", python="`classes`", algorithm="CLASSES", dock="'Class names'"
+)
 
 
 class ClassList(NamedTuple):

@@ -32,6 +32,8 @@ class Imported(NamedTuple):
     classes: dict[str, int]  # the number of features, by class name
     warnings: list[str]
     lines: list[str]
+    class_names: dict[int, str]  # by ID, including the dataset's classes that do not occur
+    has_only_boxes: bool
 
 
 def import_annotations(
@@ -48,7 +50,9 @@ def import_annotations(
     if out.suffix.lower() != ".gpkg":
         raise InputError(f"The layer is a GeoPackage, so {out.name} must end in .gpkg.")
     if out.exists() and not overwrite:
-        advice = remedy(cli="--force", python="overwrite=True", algorithm="OVERWRITE")
+        advice = remedy(
+            cli="--force", python="overwrite=True", algorithm="OVERWRITE", dock="'Replace'"
+        )
         raise InputError(f"{out} exists. Choose another name, or replace it with " + advice + ".")
     try:
         class_list = read_class_list(classes) if classes else None
@@ -64,7 +68,8 @@ def import_annotations(
         objects, layer_crs = place_on_map(found, host, are_regions=bool(masks))
     except CancelledError:
         raise CancelledError("Cancelled. Nothing was imported.") from None
-    counts = _write_layer(out, objects, layer_crs, found)
+    table = _class_table((item.annotation.label for item in objects), found)
+    counts = _write_layer(out, objects, layer_crs, found, table)
     source = f"{pluralize(len(found.by_image), 'image')} from {found.format}"
     by_class = join_names(f"{name} {n:,}" for name, n in counts.most_common())
     lines = [
@@ -73,7 +78,9 @@ def import_annotations(
     ]
     if joined_count := sum(len(item.tiles) > 1 for item in objects):
         lines.append(f"Joined from pieces on several images: {joined_count:,}")
-    return Imported(out, len(objects), dict(counts), found.warnings, lines)
+    names = dict(sorted((found.images.positions.classes | dict(table.values())).items()))
+    are_boxes = all(item.is_box for items in found.by_image.values() for item in items)
+    return Imported(out, len(objects), dict(counts), found.warnings, lines, names, are_boxes)
 
 
 def _trace(
@@ -118,11 +125,14 @@ def _class_table(labels: Iterable[str], found: Annotations) -> dict[str, tuple[i
 
 
 def _write_layer(
-    out: Path, objects: Sequence[JoinedObject], layer_crs: str, found: Annotations
+    out: Path,
+    objects: Sequence[JoinedObject],
+    layer_crs: str,
+    found: Annotations,
+    table: dict[str, tuple[int, str]],
 ) -> Counter[str]:
     """Write the features, and return their number by class name."""
     items, images = [item.annotation for item in objects], list(found.by_image)
-    table = _class_table((item.label for item in items), found)
     ids, names = zip(*(table[item.label] for item in items), strict=True)
     columns: dict[str, Column] = {
         "class_id": ("INTEGER", ids),

@@ -31,7 +31,10 @@ RASTERIO_DEPENDENCIES = {
     **{name: name for name in ("attrs", "certifi", "click", "pyparsing")},
 }
 # By optional feature: the pip requirement of each module that it imports.
-EXTRAS = {"predict": {"onnxruntime": "onnxruntime>=1.17"}}
+EXTRAS = {
+    "predict": {"onnxruntime": "onnxruntime>=1.17"},
+    "evaluate": {"pycocotools": "pycocotools>=2.0.6"},
+}
 PIP = ("-m", "pip", "install", "--no-deps", "--only-binary", ":all:", "--no-input", "--quiet")
 WHEELS_WITH_LIBRARIES = ("shapely", "rasterio", "pyproj")
 POLL_SECONDS, MAX_ERROR_LINES = 0.1, 3

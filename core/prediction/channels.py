@@ -28,6 +28,10 @@ from .training import Training
 NORMALIZE = remedy(cli="--normalize", python="normalize", algorithm="NORMALIZE", dock="'Values'")
 
 
+class UnknownScalingError(RecipeError):
+    """Neither the model nor the user has said which values the model expects."""
+
+
 @dataclass(frozen=True)
 class ChannelReader:
     """Reads windows of a scene as (channels, height, width), in the values that a model expects."""
@@ -95,7 +99,7 @@ def _choose_scaling(model: Model, normalize: str | None) -> Scaling:
     if model.scaling and normalize in (None, model.scaling.normalize):
         return model.scaling
     if normalize is None:
-        raise RecipeError(
+        raise UnknownScalingError(
             f"{model.name} does not say which values it was trained on, and a wrong guess would "
             "give a wrong map. Set " + NORMALIZE + " to none for the patches' own values, to unit "
             "for 0 to 1, or to stats for those of open_dataset with normalise."

@@ -46,6 +46,7 @@ def receive(stream: Any) -> Message:
 
 
 def open_session(path: str) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # importing it would start to report to Microsoft
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()

@@ -92,7 +92,7 @@ class PatchTable:
 
         entries = list(chain.from_iterable(manifest.entries for manifest in manifests))
         self.missing_shares = np.array([e["summary"].get("empty_ratio", 0) for e in entries], float)
-        self.value_range = _value_range(entries)
+        self.value_range = value_range(entries)
         self.label_shares = np.zeros(len(entries))
         self.main_classes = np.full(len(entries), NO_CLASS)
         self._counts = self._read_counts(sites if collection.has_targets else ())
@@ -231,7 +231,7 @@ def _packed(site: Site) -> Site:
     return replace(site, manifest=replace(site.manifest, entries=entries), joint_splits=None)
 
 
-def _value_range(entries: Iterable[Entry]) -> tuple[float, float]:
+def value_range(entries: Iterable[Entry]) -> tuple[float, float]:
     """Return the lowest and highest value of continuous targets, or (0, 1) if there are none."""
     statistics = [entry["summary"]["values"] for entry in entries if "values" in entry["summary"]]
     return (

@@ -84,6 +84,13 @@ class Algorithm(QgsProcessingAlgorithm):
         """Read the layers on the main thread, and return the work to run in the background."""
         raise NotImplementedError
 
+    def show_results(self, results: Results, context: QgsProcessingContext) -> None:
+        """Add layers to the map, after a run that neither the dock nor qgis_process started."""
+        if footprints := results.get("FOOTPRINTS"):
+            show_footprints(Path(footprints), context)
+        if failed_sites := results.get("FAILED_SITES"):
+            show_failed_sites(Path(failed_sites), context)
+
     def parameter_values(self, parameters: Any, context: QgsProcessingContext) -> ParameterValues:
         """Validate and wrap the parameters. QGIS's own check misses misspelt names."""
         names = [definition.name() for definition in self.parameterDefinitions()]
@@ -141,7 +148,7 @@ class Algorithm(QgsProcessingAlgorithm):
             placeholders: dict[str, Any] = {
                 item.name(): QgsRasterLayer() if item.type() == "raster" else None
                 for item in self.parameterDefinitions()
-                if item.type() in ("raster", "source")
+                if item.type() in ("raster", "source", "layer")
                 and is_unloaded_path(
                     parameters.get(item.name()), context, is_raster=item.type() == "raster"
                 )
@@ -198,12 +205,8 @@ class Algorithm(QgsProcessingAlgorithm):
         return results
 
     def postProcessAlgorithm(self, context: QgsProcessingContext, feedback: Any) -> Any:
-        if is_headless() or isinstance(feedback, DockFeedback):
-            return {}
-        if footprints := self._results.get("FOOTPRINTS"):
-            show_footprints(Path(footprints), context)
-        if failed_sites := self._results.get("FAILED_SITES"):
-            show_failed_sites(Path(failed_sites), context)
+        if self._results and not (is_headless() or isinstance(feedback, DockFeedback)):
+            self.show_results(self._results, context)
         return {}
 
     def _write_sink(

@@ -266,7 +266,7 @@ class Merge(Algorithm):
         folders += [params.path("FOLDER")] if params.has("FOLDER") else []
         by_site, remove = SPLITS_BY_SITE[params.choice("SPLITS")], params.items("REMOVE")
         options = {n.lower(): params.text(n) for n in SITE_SPLIT_PARAMETERS if params.has(n)}
-        out = params.output_folder()
+        out = params.output_path()
 
         def work() -> Results:
             from ...core.merge.run import merge

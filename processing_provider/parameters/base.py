@@ -44,6 +44,8 @@ class SettingParameter:
     @property
     def choices(self) -> list[str]:
         kind = self.setting.kind
+        if isinstance(kind, Boolean) and self.setting.default is None:
+            return ["true", "false", AUTO]  # a checkbox could not be left unset
         options = kind.options if isinstance(kind, Choice) else ()
         has_auto = options and (self.keeps_dataset_value or self.setting.default is None)
         extra = AUTO if has_auto else self.extra_choice
@@ -53,7 +55,7 @@ class SettingParameter:
         setting, kind, default = self.setting, self.setting.kind, self.default
         if default is None and not (setting.required or self.keeps_dataset_value):
             default = setting.default
-        if isinstance(kind, Choice):
+        if self.choices:
             parameter = define.choice(self.name, self.label, self.choices, setting.help)
             parameter.setDefaultValue(default or AUTO)
         elif isinstance(kind, Boolean):
@@ -82,8 +84,8 @@ class SettingParameter:
         """Raise if a plain text or number is not valid for the setting."""
         if not isinstance(value, str | int | float) or value == "":
             return
-        if not self.choices:
-            kind = self.setting.kind
+        kind = self.setting.kind
+        if not self.choices or (isinstance(kind, Boolean) and value != AUTO):
             kind.parse(_split_if_list(kind, value), KeyPath(self.name, Path()))
         elif value not in self.choices:
             options, hint = join_names(self.choices), did_you_mean(str(value), self.choices)
@@ -139,12 +141,15 @@ class ParameterValues:
     def path(self, name: str) -> Path:
         return Path(self.read("File", name)).expanduser().absolute()
 
+    def optional_path(self, name: str) -> Path | None:
+        return self.path(name) if self.has(name) else None
+
     def destination(self, name: str) -> Path | None:
         text = self.read("FileOutput", name) if self.has(name) else None
         return Path(text).expanduser().absolute() if text else None
 
-    def output_folder(self) -> Path:
-        """Return the path of a required OUTPUT folder, which may be a temporary one."""
+    def output_path(self) -> Path:
+        """Return the path of a required OUTPUT, which may be a temporary one."""
         return Path(self.read("FileOutput", "OUTPUT")).expanduser().absolute()
 
     def layers(self, name: str) -> list[Any]:
@@ -185,7 +190,7 @@ class ParameterValues:
 
     def _value(self, parameter: SettingParameter) -> Any:
         kind = parameter.setting.kind
-        if isinstance(kind, Boolean):
+        if isinstance(kind, Boolean) and not parameter.choices:
             return self.flag(parameter.name)
         if not self.has(parameter.name):
             is_cleared = self.raw.get(parameter.name) == ""

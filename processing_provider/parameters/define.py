@@ -12,6 +12,7 @@ from qgis.core import (
     QgsProcessingParameterFeatureSource,
     QgsProcessingParameterField,
     QgsProcessingParameterFile,
+    QgsProcessingParameterFileDestination,
     QgsProcessingParameterFolderDestination,
     QgsProcessingParameterMultipleLayers,
     QgsProcessingParameterRasterLayer,
@@ -82,6 +83,10 @@ def extent(hint: str = "The extent is in degrees, unless it includes a CRS.") ->
 def output_folder(label: str, hint: str = "", *, optional: bool = False) -> Parameter:
     parameter = QgsProcessingParameterFolderDestination("OUTPUT", label, optional=optional)
     return with_help(parameter, hint)
+
+
+def output_file(name: str, label: str, file_filter: str, *, optional: bool = False) -> Parameter:
+    return QgsProcessingParameterFileDestination(name, label, file_filter, None, optional)
 
 
 def output_polygons(label: str, *, optional: bool = False) -> Parameter:

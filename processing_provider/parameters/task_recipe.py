@@ -31,7 +31,7 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
 
     Relative paths are resolved against the working directory.
     """
-    overrides, folder = _checked_overrides(params, task), params.output_folder()
+    overrides, folder = _checked_overrides(params, task), params.output_path()
     split = split_keys(params, host)
     host.capture_project(params.context, params.choice("TRANSFORM"))
     keys: Keys = {

@@ -79,11 +79,16 @@ def test_every_tab_fits_380_pixels_with_all_groups_open(ready):
     for group in ready.dock.findChildren(QGroupBox):
         if hasattr(group, "rows"):
             group.setCollapsed(False)
-    for tab in (ready.build, ready.scenes, ready.review):
+    for tab in (ready.build, ready.scenes, ready.review, ready.predict):
         ready.go_to(tab)
         assert ready.dock.width() <= 380
         assert ready.dock.minimumSizeHint().height() < 450
-        assert tab is ready.review or tab.scroller.horizontalScrollBar().maximum() == 0
+    for page in (ready.build, ready.scenes):
+        assert page.scroller.horizontalScrollBar().maximum() == 0
+    for page in (ready.predict.model, ready.predict.importing, ready.predict.evaluate):
+        ready.predict.pages.setCurrentWidget(page)
+        ready.settle()
+        assert page.scroller.horizontalScrollBar().maximum() == 0
 
 
 def test_tab_key_follows_layout_order(ready):

@@ -11,6 +11,8 @@ from qgis.PyQt.QtWidgets import QGridLayout, QWidget
 
 from ...core.dataset.decisions import REJECTED
 from ...core.dataset.split_lists import SPLITS
+from ...core.evaluation.run import format_score
+from ...core.evaluation.stored import StoredEvaluation
 from ...core.grid import Array, Bools
 from ...core.review.table import NO_CLASS, NO_SPLIT, PatchTable
 from ...processing_provider.bridge.features import crs_from_string
@@ -44,6 +46,8 @@ class Filters(QWidget):
             "label": tr("Least labelled first"),
             "-missing": tr("Most missing first"),
             "missing": tr("Least missing first"),
+            "-error": tr("Largest error first"),
+            "error": tr("Smallest error first"),
         }
         choices: dict[str, tuple[str, dict[Any, str]]] = {
             "site": (tr("Filter by site"), {None: tr("All sites")}),  # it has a row to itself
@@ -71,7 +75,7 @@ class Filters(QWidget):
         titles: dict[Any, str] = {None: tr("All classes"), **table.classes, **no_class}
         controls.set_items(self.form.widget("class"), titles)
 
-    def patches(self, table: PatchTable) -> Array:
+    def patches(self, table: PatchTable, scores: StoredEvaluation | None) -> Array:
         """Return the indices of the patches that pass the filters, in the chosen order."""
         form, mask = self.form, np.ones(len(table), bool)
         if form["site"] is not None:
@@ -89,8 +93,12 @@ class Filters(QWidget):
         patches, order = np.flatnonzero(mask), form["order"]
         if order == "number":
             return patches
-        shares = (table.label_shares if "label" in order else table.missing_shares)[patches]
-        return patches[np.argsort(-shares if order.startswith("-") else shares, kind="stable")]
+        if "error" in order:
+            errors = scores.errors if scores else {}
+            keys = np.array([errors.get(patch, np.nan) for patch in patches.tolist()])
+        else:
+            keys = (table.label_shares if "label" in order else table.missing_shares)[patches]
+        return patches[np.argsort(-keys if order.startswith("-") else keys, kind="stable")]
 
 
 class PatchBrowser(QWidget):
@@ -100,12 +108,14 @@ class PatchBrowser(QWidget):
         area: AreaBox,
         map_layers: DatasetLayers,
         tab: QWidget,
+        scores_bar: QWidget,
         *option_widgets: QWidget,
     ) -> None:
         """Shortcuts work while `tab` is visible. `option_widgets` go beside the patch count."""
         super().__init__()
         self._plugin, self._area, self._map_layers = plugin, area, map_layers
         self._table: PatchTable | None = None
+        self._scores: StoredEvaluation | None = None
         self.selected: list[int] = []
         self.filters = Filters(self._area_mask)
         self.gallery = Gallery(plugin, self.patch_tooltip)
@@ -113,7 +123,8 @@ class PatchBrowser(QWidget):
         self.count_label = PlainLabel()
         self.count_label.setWordWrap(False)
         status_row = row(self.count_label, None, *option_widgets)
-        set_column_layout(self, self.filters, self.gallery, status_row, self.decision_bar, margin=4)
+        parts = self.filters, scores_bar, self.gallery, status_row, self.decision_bar
+        set_column_layout(self, *parts, margin=4)
 
         self.filters.form.changed.connect(self._on_filter_changed)
         area.changed.connect(self._apply_filters)
@@ -135,9 +146,16 @@ class PatchBrowser(QWidget):
             self.filters.set_choices(table)
         self._apply_filters()
 
+    def set_scores(self, scores: StoredEvaluation | None) -> None:
+        """Offer to sort by the errors of an evaluation."""
+        self._scores = scores
+        controls.enable_items(self.filters.form.widget("order"), ("-error", "error"), bool(scores))
+        self._apply_filters()
+
     def clear(self) -> None:
         self.decision_bar.set_table(None)
-        self._table, self.selected = None, []
+        self._table, self._scores, self.selected = None, None, []
+        self.gallery.set_scores(None)
         self.gallery.set_thumbnails(None, None, with_targets=True)
         self.gallery.set_patches(np.zeros(0, int))
 
@@ -151,7 +169,10 @@ class PatchBrowser(QWidget):
             f"{table.names[patch]} ({status_titles()[table.status(patch)]})",
             tr("{} labelled, {} missing").format(*shares),
         ]
-        return "\n".join([*lines, tr("Mostly {}").format(main_class)] if main_class else lines)
+        lines += [tr("Mostly {}").format(main_class)] if main_class else []
+        if self._scores and (error := self._scores.errors.get(patch)) is not None:
+            lines.append(f"{tr(self._scores.error_title)}: {format_score(error)}")
+        return "\n".join(lines)
 
     def select_by_name(self, names: list[str]) -> None:
         name_set = set(names)
@@ -171,7 +192,7 @@ class PatchBrowser(QWidget):
 
     def _apply_filters(self) -> None:
         if self._table is not None:
-            self.gallery.set_patches(self.filters.patches(self._table))
+            self.gallery.set_patches(self.filters.patches(self._table, self._scores))
             self._on_map_selection(self.selected)
 
     def _area_mask(self) -> Bools:

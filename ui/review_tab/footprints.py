@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -35,6 +35,7 @@ FIELDS = (
     "class_id:integer",
     "label_share:double",
     "missing_share:double",
+    "error:double(0,0)",  # not rounded
 )
 
 
@@ -83,6 +84,7 @@ def fill_footprints(layer: Any, table: PatchTable, host: Host) -> None:
         class_ids,
         table.label_shares.tolist(),
         table.missing_shares.tolist(),
+        [None] * len(table),
     ]
     if not table.is_single:
         columns.append([table.sites[site].name for site in table.site_indices.tolist()])
@@ -100,6 +102,13 @@ def show_decisions(layer: Any, table: PatchTable, patches: Sequence[int]) -> Non
     changes = {patch + 1: {0: split, 1: status} for patch, split, status in rows}
     layer.dataProvider().changeAttributeValues(changes)
     layer.triggerRepaint()
+
+
+def show_errors(layer: Any, errors: Mapping[int, float | None]) -> None:
+    """Update the `error` attribute of these patches' features."""
+    field = layer.fields().indexOf("error")
+    changes = {patch + 1: {field: error} for patch, error in errors.items()}
+    layer.dataProvider().changeAttributeValues(changes)
 
 
 def _decision_columns(table: PatchTable, patches: Any) -> tuple[list[str], list[str]]:

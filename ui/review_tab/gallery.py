@@ -25,10 +25,13 @@ from qgis.PyQt.QtGui import QColor, QImage, QPen, QPixmap
 from qgis.PyQt.QtWidgets import QAbstractItemView, QListView, QStyle, QStyledItemDelegate, QToolTip
 
 from ...core.dataset.decisions import REJECTED
+from ...core.evaluation.run import format_score
+from ...core.evaluation.stored import StoredEvaluation
 from ...core.grid import Array
 from ...core.review.colours import STATUS_COLOURS
 from ...core.review.table import PatchTable
 from ...core.review.thumbnails import GAP, Thumbnails
+from ...core.tasks.base import Overlay
 from ..context import PluginContext
 from ..widgets.basic import dock_text, plain_tooltip, tr
 from .renderers import status_titles
@@ -36,6 +39,7 @@ from .renderers import status_titles
 MIN_THUMBNAIL_SIZE = 100
 MARGIN = 3
 MAX_CACHED_THUMBNAILS = 600
+UNSCORED_DIMMING = 4  # so that it does not look as if the model had found nothing
 SelectionFlag = QItemSelectionModel.SelectionFlag
 
 
@@ -52,6 +56,7 @@ class Gallery(QListView):
         self.patches: Array = np.zeros(0, int)  # patch index by row
         self._thumbnails: Thumbnails | None = None
         self.with_targets = True
+        self.scores: StoredEvaluation | None = None  # if set, predictions are beside the labels
         self._is_syncing = False
         self.thumbnail_size = MIN_THUMBNAIL_SIZE
         self._cache: OrderedDict[int, QPixmap | str] = OrderedDict()  # a string is an error
@@ -74,9 +79,13 @@ class Gallery(QListView):
         self._viewport: Any = self.viewport()
 
     @property
+    def _panels(self) -> int:
+        """The number of images that an item has side by side."""
+        return (self._thumbnails.panels if self._thumbnails else 1) * (2 if self.scores else 1)
+
+    @property
     def item_size(self) -> QSize:
-        panels = self._thumbnails.panels if self._thumbnails else 1  # images side by side
-        width = panels * (self.thumbnail_size + GAP) - GAP
+        width = self._panels * (self.thumbnail_size + GAP) - GAP
         height = self.thumbnail_size + self.fontMetrics().height() + 2
         return QSize(width + 2 * MARGIN, height + 2 * MARGIN)
 
@@ -88,6 +97,12 @@ class Gallery(QListView):
         self.with_targets = with_targets
         self._fit_items()
         self._clear_cache()
+
+    def set_scores(self, scores: StoredEvaluation | None) -> None:
+        if scores is not self.scores:
+            self.scores = scores
+            self._fit_items()
+            self._clear_cache()
 
     def set_patches(self, patches: Array) -> None:
         if self.table is None or not np.array_equal(patches, self.patches):
@@ -130,8 +145,7 @@ class Gallery(QListView):
 
     def _fit_items(self) -> None:
         """Resize the thumbnails so that the columns fill the width."""
-        panels = self._thumbnails.panels if self._thumbnails else 1
-        available_width = self._viewport.width() - 1
+        panels, available_width = self._panels, self._viewport.width() - 1
         padding = 2 * MARGIN + (panels - 1) * GAP
         min_size = MIN_THUMBNAIL_SIZE if panels == 1 else MIN_THUMBNAIL_SIZE * 3 // 4
         columns = max(available_width // (min_size * panels + padding), 1)
@@ -158,7 +172,9 @@ class Gallery(QListView):
         visible = self.patches[first_row * columns : (last_row + 1) * columns].tolist()
         side = round(self.thumbnail_size * self.devicePixelRatioF())
         for patch in (p for p in visible if self._thumbnails and p not in self._cache):
-            work = partial(_render_thumbnail, self._thumbnails, patch, side, self.with_targets)
+            work = partial(
+                _render_thumbnail, self._thumbnails, patch, side, self.with_targets, self.scores
+            )
             on_loaded = partial(self._on_loaded, patch)
             self._worker.submit(work, on_result=on_loaded, on_error=on_loaded)
 
@@ -218,8 +234,14 @@ class _ThumbnailDelegate(QStyledItemDelegate):
             painter.drawText(frame, Qt.AlignmentFlag.AlignCenter, text)
 
         has_patch_level_classes = table.unit == "patches"
+        label_frame = frame.adjusted(0, 0, -frame.width() // 2 if gallery.scores else 0, 0)
         if has_patch_level_classes and gallery.with_targets:
-            _draw_strip(painter, frame, ", ".join(table.class_names(patch)), is_at_top=False)
+            _draw_strip(painter, label_frame, ", ".join(table.class_names(patch)), is_at_top=False)
+        if gallery.scores:
+            right = frame.adjusted(frame.width() // 2, 0, 0, 0)
+            error = gallery.scores.errors.get(patch)
+            text = tr("not scored") if error is None else format_score(error)
+            _draw_strip(painter, right, text, is_at_top=False)
         _draw_strip(painter, frame, table.sites[table.site_indices[patch]].name, is_at_top=True)
 
         caption = content_rect.adjusted(0, gallery.thumbnail_size + 2, 0, 0)
@@ -253,8 +275,17 @@ def _draw_strip(painter: Any, frame: QRect, text: str, *, is_at_top: bool) -> No
     painter.restore()
 
 
-def _render_thumbnail(thumbnails: Any, patch: int, side: int, with_targets: bool) -> QImage:
+def _render_thumbnail(
+    thumbnails: Any, patch: int, side: int, with_targets: bool, scores: StoredEvaluation | None
+) -> QImage:
     pixels = thumbnails.draw(patch, side, with_targets=with_targets)
+    if scores:
+        is_scored = patch in scores.errors
+        found = thumbnails.draw(
+            patch, side, overlay=scores.overlay(patch) if is_scored else Overlay()
+        )
+        gap = np.full((side, GAP, 3), 255, np.uint8)
+        pixels = np.hstack([pixels, gap, found if is_scored else found // UNSCORED_DIMMING])
     height, width, _ = pixels.shape
     data = pixels.tobytes()  # QImage does not own this buffer, hence the copy
     return QImage(data, width, height, 3 * width, QImage.Format.Format_RGB888).copy()

@@ -14,12 +14,14 @@ import numpy as np
 from qgis.core import QgsGeometry, QgsRectangle
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
+from ...core.evaluation.stored import StoredEvaluation
 from ...core.grid import Floats
 from ...core.review.table import PatchTable
 from ...core.review.thumbnails import Thumbnails
 from ...processing_provider.bridge.features import crs_from_string
 from ..context import ROLE_PROPERTY, PluginContext
-from .footprints import REVIEW_ROLE, empty_footprints, fill_footprints, show_decisions
+from .footprints import REVIEW_ROLE, empty_footprints, fill_footprints, show_decisions, show_errors
+from .mistakes import MistakesLayer
 from .overlays import (
     ImageLayers,
     OverlayLayers,
@@ -36,6 +38,7 @@ PAN_DELAY_MS = 400
 class _Dataset(NamedTuple):
     table: PatchTable
     thumbnails: Thumbnails
+    scores: StoredEvaluation | None = None
 
 
 class DatasetLayers(QObject):
@@ -59,6 +62,7 @@ class DatasetLayers(QObject):
             TargetLayers(plugin, self),
             ImageLayers(plugin, self),
         )
+        self.mistakes = MistakesLayer(plugin, self.failed.emit)
         self._overlays = self.target_layers, self.image_layers
         for overlay in self._overlays:
             overlay.failed.connect(self.failed)
@@ -108,7 +112,20 @@ class DatasetLayers(QObject):
         self._dataset, self._site, self._footprints_id = None, None, ""
         for overlay in self._overlays:
             overlay.clear()
+        self.mistakes.clear()
         self._plugin.remove_layers(REVIEW_ROLE)
+
+    def set_scores(self, scores: StoredEvaluation | None) -> None:
+        """Put each patch's error into the footprints."""
+        if self._dataset and self.footprints is not None:
+            old, new = (item.errors if item else {} for item in (self._dataset.scores, scores))
+            show_errors(self.footprints, dict.fromkeys(old) | new)
+            self._dataset = self._dataset._replace(scores=scores)
+
+    def show_mistakes(self, is_visible: bool) -> None:
+        self.mistakes.clear()
+        if is_visible and self._dataset and self._dataset.scores:
+            self.mistakes.load(self._dataset.scores.mistakes, lambda: self.group)
 
     def colour_by(self, field: str) -> None:
         if self._dataset and (layer := self.footprints) is not None:
@@ -211,12 +228,13 @@ class DatasetLayers(QObject):
             self._dataset = None
             for overlay in self._overlays:
                 overlay.cancel()  # its group may be gone
+            self.mistakes.cancel()
             self.removed.emit()
 
     def _load_overlays(self) -> None:
         if self._dataset is None:
             return
-        table, thumbnails = self._dataset
+        table, thumbnails, _ = self._dataset
         in_site = table.site_indices == self._site if self._site is not None else True
         source = OverlaySource(table, thumbnails, table.is_located & in_site, lambda: self.group)
         if self.target_layers.is_wanted and table.manifest.target:

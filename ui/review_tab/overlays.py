@@ -24,7 +24,7 @@ from ...core.review.map_overlay import MapOverlay
 from ...core.review.table import PatchTable
 from ...core.review.thumbnails import Thumbnails
 from ...processing_provider.bridge.features import crs_from_string
-from ..context import ROLE_PROPERTY, PluginContext
+from ..context import PluginContext, is_display_only
 from ..memory_layers import add_features, mark_display_only, memory_layer
 from ..widgets.basic import tr
 from .footprints import REVIEW_ROLE
@@ -187,5 +187,5 @@ def _mosaic_layer(path: Path, crs: str) -> Any:
 
 def blank_saved_mosaic_source(layer: Any, element: Any, _: Any) -> None:
     """Save a blank source for a temporary mosaic, so the project opens without the file."""
-    if layer.customProperty(ROLE_PROPERTY) == REVIEW_ROLE and isinstance(layer, QgsRasterLayer):
+    if is_display_only(layer) and isinstance(layer, QgsRasterLayer):
         element.firstChildElement("datasource").firstChild().setNodeValue(BLANK_RASTER)

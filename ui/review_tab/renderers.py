@@ -7,24 +7,24 @@ from typing import Any
 import numpy as np
 from qgis.core import (
     QgsCategorizedSymbolRenderer,
-    QgsColorRampShader,
-    QgsGradientColorRamp,
-    QgsGradientStop,
     QgsPalettedRasterRenderer,
-    QgsRasterShader,
-    QgsSingleBandPseudoColorRenderer,
 )
 from qgis.PyQt.QtGui import QColor
 
 from ...core.dataset.decisions import REJECTED
 from ...core.dataset.split_lists import SPLITS
-from ...core.review.colours import IGNORED_COLOUR, STATUS_COLOURS, VALUE_RAMP, Colour, value_colours
+from ...core.evaluation.report import ERROR_COLOURS, NO_ERROR, NOT_SCORED
+from ...core.evaluation.run import format_score
+from ...core.evaluation.stored import StoredEvaluation
+from ...core.review.colours import IGNORED_COLOUR, STATUS_COLOURS, Colour, value_colours
 from ...core.review.table import NO_CLASS, NO_SPLIT, PatchTable
 from ...core.review.thumbnails import Thumbnails
 from ...processing_provider.styling.footprints import fill_category
+from ...processing_provider.styling.predictions import value_renderer
 from ..widgets.basic import tr
 
 SHARE_STEPS = (0, 5, 25, 50, 75, 100)  # the upper limits of the legend's ranges, in per cent
+UNSCORED = "unscored"
 Legend = dict[str, tuple[Colour, str]]  # the colour and title, by attribute value
 
 
@@ -39,10 +39,13 @@ def colouring_titles() -> dict[str, str]:
         "class_id": tr("Map by main class"),
         "label_share": tr("Map by label share"),
         "missing_share": tr("Map by missing share"),
+        "error": tr("Map by error"),
     }
 
 
-def footprints_renderer(field: str, table: PatchTable, thumbnails: Thumbnails) -> Any:
+def footprints_renderer(
+    field: str, table: PatchTable, thumbnails: Thumbnails, scores: StoredEvaluation | None
+) -> Any:
     """Return a renderer that colours footprints by a field, and hatches the rejected ones."""
     legend: Legend
     if field == "split":
@@ -55,10 +58,14 @@ def footprints_renderer(field: str, table: PatchTable, thumbnails: Thumbnails) -
         key_expression = 'to_string("class_id")'
         legend = _class_legend(table, thumbnails)
         legend[str(NO_CLASS)] = IGNORED_COLOUR, tr("no class")
+    elif field == "error":
+        key_expression, legend = _error_legend(scores)
     else:
         cases = (f"WHEN \"{field}\" <= {step / 100} THEN '{step}'" for step in SHARE_STEPS)
         key_expression, legend = f"CASE {' '.join(cases)} END", _share_legend()
     categories = _categories(legend, opacity=80 if field == "split" else 130)
+    if field == "error":
+        categories.append(fill_category(UNSCORED, NOT_SCORED, 0, tr("not scored")))
     rejected = fill_category(REJECTED, STATUS_COLOURS[REJECTED], 255, tr("rejected"), "diagonal_x")
     expression = f"if(\"status\" = '{REJECTED}', '{REJECTED}', {key_expression})"
     return QgsCategorizedSymbolRenderer(expression, [*categories, rejected])
@@ -73,7 +80,7 @@ def shapes_renderer(table: PatchTable, thumbnails: Thumbnails, *, is_filled: boo
 def mask_renderer(provider: Any, table: PatchTable, thumbnails: Thumbnails) -> Any:
     """Return a paletted renderer for class masks, or a colour ramp for regression targets."""
     if table.manifest.target.dtype == "float32":
-        return _value_renderer(provider, *thumbnails.value_range)
+        return value_renderer(provider, *thumbnails.value_range)
     legend = _class_legend(table, thumbnails)
     if table.manifest.ignore_index is not None:
         legend[str(table.manifest.ignore_index)] = IGNORED_COLOUR, tr("ignored")
@@ -82,28 +89,25 @@ def mask_renderer(provider: Any, table: PatchTable, thumbnails: Thumbnails) -> A
     return QgsPalettedRasterRenderer(provider, 1, classes)
 
 
-def _value_renderer(provider: Any, low: float, high: float) -> Any:
-    first, *middle, last = colours = [QColor(*colour) for colour in VALUE_RAMP]
-    stops = [QgsGradientStop(n / (len(colours) - 1), c) for n, c in enumerate(middle, 1)]
-    ramp_shader = QgsColorRampShader(low, high, QgsGradientColorRamp(first, last, False, stops))
-    values = np.linspace(low, high, len(colours)).tolist()
-    item = QgsColorRampShader.ColorRampItem
-    items = [item(value, c, f"{value:.4g}") for value, c in zip(values, colours, strict=True)]
-    ramp_shader.setColorRampItemList(items)
-    shader = QgsRasterShader(low, high)
-    shader.setRasterShaderFunction(ramp_shader)
-    renderer = QgsSingleBandPseudoColorRenderer(provider, 1, shader)
-    renderer.setClassificationMin(low)
-    renderer.setClassificationMax(high)
-    return renderer
-
-
 def _categories(legend: Legend, opacity: int) -> list[Any]:
     return [fill_category(key, colour, opacity, title) for key, (colour, title) in legend.items()]
 
 
 def _class_legend(table: PatchTable, thumbnails: Thumbnails) -> Legend:
     return {str(n): (thumbnails.colours[n], name) for n, name in table.classes.items()}
+
+
+def _error_legend(scores: StoredEvaluation | None) -> tuple[str, Legend]:
+    """Return the key expression and the legend for equal steps up to the largest error."""
+    if scores is None:
+        return f"'{UNSCORED}'", {}
+    largest, title = max(scores.errors.values(), default=0), tr(scores.error_title)
+    limits = np.linspace(0, largest, len(ERROR_COLOURS) + 1).tolist() if largest else [0]
+    legend: Legend = {"0": (NO_ERROR, f"{title}: 0")}
+    for step, (colour, limit) in enumerate(zip(ERROR_COLOURS, limits[1:], strict=False), 1):
+        legend[str(step)] = colour, tr("up to {}").format(format_score(limit))
+    cases = (f"WHEN \"error\" <= {limit!r} THEN '{step}'" for step, limit in enumerate(limits))
+    return f"CASE {' '.join(cases)} ELSE '{UNSCORED}' END", legend
 
 
 def _share_legend() -> Legend:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from qgis.PyQt.QtCore import QTimer
+from qgis.PyQt.QtCore import QTimer, pyqtSignal
 from qgis.PyQt.QtWidgets import QLabel, QTabWidget, QToolButton, QWidget
 
 from ...core.errors import PatchmillError
@@ -45,6 +45,7 @@ from .export_page import ExportPage
 from .footprints import MapTip
 from .map_layers import DatasetLayers
 from .renderers import colouring_titles
+from .scores_bar import ScoresBar
 from .sites_page import SitesPage
 from .update_banner import UpdateBanner
 
@@ -54,6 +55,8 @@ POLL_INTERVAL_MS, POLL_MS_PER_SITE = 1000, 10  # between checks for changes on d
 
 
 class ReviewTab(QWidget):
+    opened = pyqtSignal()
+
     def __init__(self, plugin: PluginContext, area: AreaBox, build: BuildTab) -> None:
         super().__init__()
         self._build_tab = build
@@ -65,6 +68,7 @@ class ReviewTab(QWidget):
         self._folder = ""
         self._colours = dict[str, Colour]()
         self._bands = list[int]()
+        self._wants_scores = False  # until the scores that `show_scores` asked for are read
         self.form = Form(self)
         self.map_layers = DatasetLayers(plugin, self)
         self._map_tip = MapTip(plugin, self._map_tip_content)
@@ -78,6 +82,7 @@ class ReviewTab(QWidget):
         self.map_layers.failed.connect(self.message.set_message)
         self.browser.decision_bar.decided.connect(self._show_counts)
         self.browser.decision_bar.splits_changed.connect(self._show_counts)
+        self.scores_bar.changed.connect(self._apply_scores)
         self.sites.site_opened.connect(self._show_patches_of)
         self.browser.decision_bar.saved.connect(self._show_warnings)
         self.browser.decision_bar.failed.connect(self._reopen_after_error)
@@ -111,6 +116,7 @@ class ReviewTab(QWidget):
         self._worker.cancel()
         self.browser.clear()
         self.table, self._thumbnails, self._folder = None, None, ""
+        self.scores_bar.set_table(None)
         self.update_banner.set_dataset(None)
         self.audit.set_dataset(None)
         self.sites.set_table(None)
@@ -119,6 +125,21 @@ class ReviewTab(QWidget):
         self._dataset_view.hide()
         self._welcome.show()
         self.message.set_message()
+
+    @property
+    def class_colours(self) -> dict[str, Colour]:
+        """The colours of the open dataset's labels, by class name."""
+        if self.table is None or self._thumbnails is None:
+            return {}
+        return {name: self._thumbnails.colours[n] for n, name in self.table.classes.items()}
+
+    def show_scores(self, folder: Path) -> None:
+        """Show a dataset's stored evaluation: the worst patches first, and the mistakes."""
+        self._wants_scores = True
+        if self.table is not None and self.table.folder == folder:
+            self.scores_bar.set_table(self.table)
+        else:
+            self.open(folder)
 
     def finish_saving(self) -> None:
         self.browser.decision_bar.finish_saving()
@@ -162,8 +183,10 @@ class ReviewTab(QWidget):
         targets.setToolTip(tr("Show the dataset's masks or objects on the map"))
         images = form.register("images", controls.checkbox(tr("Images")))
         images.setToolTip(tr("Show the dataset's own images on the map"))
+        mistakes = form.register("mistakes", controls.checkbox(tr("Mistakes")))
+        mistakes.setToolTip(tr("Show the misses and false alarms of the last evaluation"))
         toolbar.add(None, row(colouring, self.select_button, zoom, map_tips))
-        toolbar.add(None, row(QLabel(tr("On the map:")), images, targets, None))
+        toolbar.add(None, row(QLabel(tr("On the map:")), images, targets, mistakes, None))
 
         self.chart, self.summary = SplitChart(), PlainLabel()
         overlay = form.register("overlay", controls.checkbox(tr("Labels"), default=True))
@@ -171,9 +194,11 @@ class ReviewTab(QWidget):
         self._bands_edit.setToolTip(tr("The bands to show: one, or three as red, green and blue"))
         self._bands_edit.setAccessibleName(tr("Bands to show"))
         self._bands_edit.setMaximumWidth(10 * self.fontMetrics().horizontalAdvance("0"))
-        self.browser = PatchBrowser(plugin, area, self.map_layers, self, self._bands_edit, overlay)
+        self.scores_bar = ScoresBar(plugin, form)
+        options = self._bands_edit, overlay
+        self.browser = PatchBrowser(plugin, area, self.map_layers, self, self.scores_bar, *options)
         self.pages, summary_page = QTabWidget(), QWidget()
-        set_column_layout(summary_page, self.chart, self.summary, None)
+        set_column_layout(summary_page, self.chart, self.summary, self.scores_bar.details, None)
         self.pages.addTab(self.browser, tr("Patches"))
         self.sites = SitesPage(self.map_layers)
         self.pages.addTab(self.sites, tr("Sites"))
@@ -209,6 +234,8 @@ class ReviewTab(QWidget):
             stamp = self.table.stamp if self.table is not None else self._failed_stamp
             if stamp != dataset_stamp(Path(self._folder)):
                 self.open(Path(self._folder), self._colours, self._bands)
+            else:
+                self.scores_bar.read_if_changed()
 
     def _on_updated(self, result: JobResult) -> None:
         if result.error is None:
@@ -250,7 +277,9 @@ class ReviewTab(QWidget):
         self._dataset_view.show()
         self._apply_option("overlay")
         self.browser.set_table(table)
+        self.scores_bar.set_table(table)
         self._show_counts()
+        self.opened.emit()
         if result:
             self.pages.setCurrentIndex(0)
             self.browser.gallery.setFocus()
@@ -269,6 +298,10 @@ class ReviewTab(QWidget):
         if changed in ("", "overlay"):  # the form sends "" when several options change at once
             gallery = self.browser.gallery
             gallery.set_thumbnails(table, self._thumbnails, with_targets=form["overlay"])
+        if changed == "mistakes":
+            self.map_layers.show_mistakes(form["mistakes"])
+        if changed in ("", "predictions"):
+            self.browser.gallery.set_scores(self.scores_bar.scores if form["predictions"] else None)
         if changed == "bands":
             self._bands = [int(n) for n in controls.split_list(form["bands"]) if n.isdecimal()]
             self._worker.cancel()
@@ -277,7 +310,8 @@ class ReviewTab(QWidget):
 
     def _apply_to_map(self) -> None:
         """Apply the display options and the selection to the newly loaded map layers."""
-        for name in ("colouring", "targets", "images"):
+        self.map_layers.set_scores(self.scores_bar.scores)
+        for name in ("colouring", "targets", "images", "mistakes"):
             self._apply_option(name)
         self.map_layers.select(self.browser.selected)
         # Checking for changed inputs any earlier would slow down the opening. The check needs
@@ -285,6 +319,23 @@ class ReviewTab(QWidget):
         # another tool with the same format, lack it.
         if self.table and self.table.manifest.extension:
             self.update_banner.set_dataset(self.table.folder)
+
+    def _apply_scores(self) -> None:
+        """Offer and apply the options that need an evaluation, once it is read or found missing."""
+        scores, form = self.scores_bar.scores, self.form
+        form.widget("mistakes").setVisible(bool(scores))
+        controls.enable_items(form.widget("colouring"), ["error"], bool(scores))
+        self.browser.set_scores(scores)
+        self.map_layers.set_scores(scores)
+        if scores and self._wants_scores:
+            with form.batch(notify=False):
+                form["colouring"], form["mistakes"], form["predictions"] = "error", True, True
+            self.browser.filters.form.restore({"order": "-error"})
+            self.browser.gallery.scrollToTop()
+            self.pages.setCurrentWidget(self.browser)
+        self._wants_scores = False
+        for name in ("colouring", "mistakes", "predictions"):
+            self._apply_option(name)
 
     def _on_bands_changed(self, thumbnails: Thumbnails) -> None:
         self._thumbnails = thumbnails
@@ -298,6 +349,7 @@ class ReviewTab(QWidget):
         if self.table is not None and self._thumbnails is not None:
             self.chart.set_table(self.table, self._thumbnails)
             self.sites.show_counts()
+            self.scores_bar.check_patches()
 
     def _show_patches_of(self, site: int) -> None:
         self.browser.filters.form["site"] = site

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from qgis.PyQt.QtWidgets import QCheckBox, QComboBox, QDateEdit, QPlainTextEdit,
 
 from ...processing_provider.bridge.features import crs_from_string, crs_to_string
 from ...processing_provider.parameters.base import MAX_INT32
+from ..context import PluginContext
 from .basic import allow_shrinking, tr
 
 ISO_DATE = Qt.DateFormat.ISODate
@@ -63,6 +64,14 @@ def set_items(combo: Any, titles: Mapping[Any, str]) -> None:
             for value, title in titles.items():
                 combo.addItem(title, value)
             combo.setCurrentIndex(max(combo.findData(selection), 0))
+
+
+def enable_items(combo: Any, values: Iterable[Any], is_enabled: bool) -> None:
+    """Enable or disable some items. If the current one is disabled, choose the first."""
+    for index in map(combo.findData, values):
+        combo.model().item(index).setEnabled(is_enabled)
+        if index == combo.currentIndex() and not is_enabled:
+            combo.setCurrentIndex(0)
 
 
 def show_automatic(combo: QComboBox, resolved: object) -> None:
@@ -179,6 +188,15 @@ def file(title: str) -> Control:
     edit: Any = QgsFileWidget()
     edit.setDialogTitle(title)
     return Control(edit, lambda: edit.filePath().strip(), edit.setFilePath, edit.fileChanged)
+
+
+def stored_path(picker: Control, plugin: PluginContext) -> Control:
+    """Return a file or folder control whose value is a path as the project stores it."""
+
+    def get_value() -> str:
+        return plugin.stored_path(str(plugin.resolve(picker.get()))) if picker.get() else ""
+
+    return picker._replace(get=get_value, set=lambda value: picker.set(plugin.full_path(value)))
 
 
 def crs(unset_text: str) -> Control:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from qgis.gui import QgsCollapsibleGroupBoxBasic
+from qgis.gui import QgsCollapsibleGroupBoxBasic, QgsFileWidget
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 from qgis.PyQt.QtWidgets import QButtonGroup, QGridLayout, QLabel, QRadioButton, QWidget
 
@@ -182,16 +182,22 @@ class Form(QObject):
 class FolderRow:
     """A row for an output folder, which shows a suggestion until the user chooses one."""
 
-    def __init__(self, plugin: PluginContext, form: Form, rows: Rows, key: str, title: str) -> None:
+    def __init__(
+        self, plugin: PluginContext, form: Form, rows: Rows, key: str, title: str, label: str = ""
+    ) -> None:
         self._plugin = plugin
         self._picker = controls.folder(title)
         self._suggested = ""
         control = self._picker._replace(get=self._stored_value, set=self._restore)
-        form.add(rows, key, tr("Folder"), control)
+        form.add(rows, key, label or tr("Folder"), control)
 
     @property
     def folder(self) -> Path:
-        return self._plugin.home / Path(self._picker.get() or self._suggested).expanduser()
+        return self._plugin.resolve(self._picker.get() or self._suggested)
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self._picker.get())
 
     @property
     def is_suggested(self) -> bool:
@@ -212,3 +218,18 @@ class FolderRow:
 
     def _restore(self, stored: str) -> None:
         self._picker.set(self._plugin.full_path(stored))
+
+
+class FileRow(FolderRow):
+    """The same for an output file."""
+
+    def __init__(self, plugin: PluginContext, form: Form, rows: Rows, key: str, title: str) -> None:
+        super().__init__(plugin, form, rows, key, title, tr("Save as"))
+        self._picker.widget.setStorageMode(QgsFileWidget.StorageMode.SaveFile)
+        self._picker.widget.setConfirmOverwrite(False)  # running asks
+
+    def path_with(self, suffix: str, replaced: Collection[str]) -> Path:
+        """Return the path, ending in `suffix`. That takes the place of any suffix in `replaced`."""
+        path = self.folder
+        stem = path.stem if path.suffix.lower() in replaced else path.name
+        return path.with_name(stem + suffix)

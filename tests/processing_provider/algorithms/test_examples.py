@@ -20,6 +20,7 @@ from qgis.PyQt import sip
 from patchmill import core
 from patchmill.processing_provider.provider import GROUPS
 from support.inputs import box, write_vectors
+from support.models import write_onnx
 from support.running import make
 from support.scenes import CRS, pixels, sentinel
 
@@ -49,9 +50,11 @@ def example(key, algorithm, qgis_iface, here, stac, overpass):
         write_vectors(here / f"{name}.gpkg", shapes, kind=["house", "shed"] * 2)
     write_vectors(here / "trees.gpkg", [shape.centroid for shape in shapes])
     write_vectors(here / "area.gpkg", [pixels(10, 10, 40, 40)], CRS)
-    if {"DATASET", "DATASETS", "RECIPE"} & values.keys():
+    if {"DATASET", "DATASETS", "RECIPE", "IMAGES"} & values.keys():
         labels = {"path": "buildings.gpkg", "label_field": "kind"}
         make(here, "dataset", imagery="ortho.tif", labels=labels, split={})
+    if "MODEL" in values:
+        write_onnx(here / "model.onnx", classes=3)
     sentinel(stac, "2023-08-01", side=128)
     if "ARCHIVE" in values:
         stac.fetch(provider_options={"stac_url": stac.stub_catalogue})
@@ -60,7 +63,7 @@ def example(key, algorithm, qgis_iface, here, stac, overpass):
 
 def widget_value(definition, text):
     """Return a value as a widget gives it: an absolute path, or a list for a multiple choice."""
-    if definition.isDestination() or definition.type() in ("file", "raster", "source"):
+    if definition.isDestination() or definition.type() in ("file", "raster", "source", "layer"):
         return str(Path(text).absolute())
     return [text] if definition.type() == "enum" and definition.allowMultiple() else text
 

@@ -1,0 +1,1 @@
+"""The Predict tab: running a model, importing annotations, and scoring predictions."""
