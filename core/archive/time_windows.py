@@ -29,7 +29,7 @@ class Days(NamedTuple):
 
 
 class TimeWindow(NamedTuple):
-    season_year: int  # the year in which the request's `time.season` or `year_start` falls
+    season_year: int  # the calendar year in which its season, or its year, starts
     start: date
     end: date
     label: str

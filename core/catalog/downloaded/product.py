@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...errors import InputError
 from ..quality import Quality
 from ..scaling import Scaling
 from ..sensors import BAND_ALIASES, TOP_OF_ATMOSPHERE, Sensor
@@ -62,6 +63,17 @@ class Product:
         number = band_number(text)
         names = (name for name, own in self.bands.items() if band_number(own.code) == number)
         return next(names, BAND_ALIASES.get(text, text))
+
+    def require_any_band(self) -> None:
+        if not self.bands:
+            raise InputError(f"{self.id} has no band of reflectance. Download its bands too.")
+
+    def missing_quality_message(self, alternative: str) -> str:
+        """Return the error for a lacking quality band. `alternative` is the other remedy."""
+        return (
+            f"{self.id} lacks its {self.quality.name.upper()} file, so its clouds would count as "
+            "ground. Download that file too, or " + alternative + "."
+        )
 
     def missing_metadata_message(self, offset_key: str) -> str:
         """Return the error for bands without a scaling. `offset_key` is the setting for one."""

@@ -92,8 +92,7 @@ class Local(Provider):
 
     def _item(self, product: Product) -> stac.Item:
         """Describe a product as a STAC item. Its grid is read from one of its bands."""
-        if not product.bands:
-            raise InputError(f"{product.id} has no band of reflectance. Download its bands too.")
+        product.require_any_band()
         raster = open_stored(product.bands.get("red", next(iter(product.bands.values()))).file)
         grid = raster.profile.grid
         with raster.storage.open() as dataset:
@@ -133,7 +132,4 @@ def _require_masked_level_2(product: Product) -> None:
             "imagery of a dataset."
         )
     if product.quality_file is None:
-        raise InputError(
-            f"{product.id} lacks its {product.quality.name.upper()} file, so its clouds would "
-            "count as ground. Download that file too, or move the product out of the folder."
-        )
+        raise InputError(product.missing_quality_message("move the product out of the folder"))

@@ -94,8 +94,7 @@ def _band_names(
 ) -> list[str]:
     """Return the common names of the bands and indices to read."""
     product, codes = image
-    if not product.bands:
-        raise InputError(f"{product.id} has no band of reflectance. Download its bands too.")
+    product.require_any_band()
     if settings.bands:
         numbered: dict[str | int, str] = dict(enumerate(codes, 1))
         if codes and not settings.has_bands(len(codes), product.bands):
@@ -181,11 +180,7 @@ def _report_level_and_clouds(product: Product, settings: RasterImagery, report: 
             f"left in.{clouds}"
         )
     elif lacks_mask:
-        raise InputError(
-            f"{product.id} lacks its {product.quality.name.upper()} file, so its clouds would "
-            "count as ground. Download that file too, or turn off "
-            + setting_name(
-                "imagery.mask_clouds", parameter="MASK_CLOUDS", dock="'Treat cloud as missing'"
-            )
-            + "."
+        setting = setting_name(
+            "imagery.mask_clouds", parameter="MASK_CLOUDS", dock="'Treat cloud as missing'"
         )
+        raise InputError(product.missing_quality_message("turn off " + setting))

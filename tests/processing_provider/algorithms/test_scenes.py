@@ -266,7 +266,7 @@ def test_a_login_from_the_authentication_manager_is_written_nowhere(algorithm, s
         ({"YEARS": "2019"}, "No scenes match"),
         ({"EXTENT": f"{WEST},{WEST + 900},5100000,5100900"}, "EXTENT is not in degrees"),
         ({"BANDS": "red,swir"}, "Did you mean 'swir"),
-        ({"PROVIDER": "glad_ard"}, "cdse, gee, stac, not 'glad_ard'"),
+        ({"PROVIDER": "glad_ard"}, "gee, stac, local, not 'glad_ard'"),
         ({"AUTH": "abc1234"}, "no authentication with the id"),
     ],
 )
