@@ -119,7 +119,7 @@ class _Tracer:
             band.astype(np.int32) * self._factor,
         )
         if self._min_pixels > 1:
-            sieved = features.sieve(class_ids, self._min_pixels, mask=is_valid)
+            sieved = _sieve(class_ids, self._min_pixels, is_valid)
             # A pixel that changed its class adds nothing to its new region's score.
             scores, class_ids = np.where(sieved == class_ids, scores, 0), sieved
         class_ids[~is_valid] = ABSENT
@@ -139,6 +139,13 @@ class _Tracer:
             sums = np.bincount(owners, parts.score_sums[members], len(shapes))
             joined.append(Regions(shapes, np.full(len(shapes), class_id), sums))
         return Regions.concatenate(joined)
+
+
+def _sieve(class_ids: Array, min_pixels: int, is_valid: Array) -> Array:
+    """Sieve in doubling steps, since GDAL merges a region only into one that is large enough."""
+    for halvings in reversed(range(min_pixels.bit_length() - 1)):
+        class_ids = features.sieve(class_ids, min_pixels >> halvings, mask=is_valid)
+    return class_ids
 
 
 def _polygonize(class_ids: Array, scores: Array, piece: Window) -> Regions:

@@ -70,3 +70,11 @@ def test_simplified_neighbours_neither_overlap_nor_part(roofs, classes):
     covered = shapely.union_all(simple)
     assert shapely.area(simple).sum() - covered.area < 1
     assert covered.symmetric_difference(shapely.union_all(exact)).area < 1e-5 * covered.area
+
+
+def test_a_larger_size_leaves_fewer_polygons_of_a_speckled_map(roofs):
+    def count(size):
+        out = f"{size}.gpkg"
+        return core.predict(roofs, lambda batch: batch[:, 0] // 64, out, min_pixels=size).features
+
+    assert count(200) < count(8) / 5
