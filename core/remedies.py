@@ -178,6 +178,7 @@ FILES_AS_SITES = remedy(
 FEATURES_AS_SITES = setting_name(
     "sites.path", parameter="SITES", dock="sites, with 'Each feature is a site'"
 )
+RESOLUTION_SETTING = setting_name("grid.resolution", parameter="RESOLUTION", dock="'Pixel size'")
 CLASSES_SETTING = setting_name("labels.classes", parameter="CLASSES", dock="the class table")
 LINE_WIDTH = setting_name("labels.buffer.line", parameter="LINE_WIDTH", dock="'Line width'")
 POINT_DIAMETER = setting_name(

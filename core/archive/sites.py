@@ -22,6 +22,7 @@ from shapely import Geometry
 from .. import crs
 from ..catalog import lonlat
 from ..catalog.stac import PARSE_ERRORS
+from ..dataset.site_names import is_safe_name
 from ..errors import DatasetError, join_names, pluralize
 from ..vector.geometry import object_array
 from ..vector.sites import KEY_LENGTH, FeatureSite
@@ -30,7 +31,6 @@ from .time_windows import Days
 
 DECIMALS = 10  # of a degree
 MAX_NAMED = 20
-SITE_NAME = re.compile(r"[\w-]+")  # it becomes the name of a folder
 FIGURES = re.compile(r" is [\d.]+%,")
 
 
@@ -81,7 +81,7 @@ class ArchiveSite:
     def from_record(cls, name: str, record: dict[str, Any]) -> ArchiveSite:
         size, days = record.get("size"), record.get("days")
         shape = shapely.from_wkt(record["shape"])
-        if shape.is_empty or not SITE_NAME.fullmatch(name):
+        if shape.is_empty or not is_safe_name(name):  # it becomes the name of a folder
             raise ValueError(name)
         days = Days(*map(date.fromisoformat, days)) if days else None
         size = float(size) if size else None

@@ -18,6 +18,7 @@ from ..dataset.footprints import can_have_footprints
 from ..dataset.manifest import Manifest
 from ..errors import DatasetError, join_names
 from ..labels.classes import BACKGROUND, MAX_CLASSES, case_key, find_id
+from ..remedies import RESOLUTION_SETTING
 from ..sources.units import require_one_level
 from ..tasks.registry import task_class
 from .sites import PER_CLASS_KEYS, Site
@@ -86,7 +87,10 @@ def compatibility_warnings(sites: Sequence[Site]) -> Iterator[str]:
     by_size = sorted(pixel_sizes, key=pixel_sizes.__getitem__)
     if by_size and pixel_sizes[by_size[-1]] > MAX_PIXEL_SIZE_RATIO * pixel_sizes[by_size[0]]:
         size_texts = (f"{pixel_sizes[name]:.3g} m in {name}" for name in (by_size[0], by_size[-1]))
-        yield f"The pixels range from {' to '.join(size_texts)}. They are not resampled."
+        yield (
+            f"The pixels range from {' to '.join(size_texts)}. To give all sites one size, cut "
+            "them with " + RESOLUTION_SETTING + "."
+        )
     for names in map(sorted, similar_names(sites[0].target.class_map)):
         yield f"{' and '.join(map(repr, names))} are separate classes, since their names differ."
 

@@ -18,7 +18,7 @@ import numpy as np
 import shapely
 
 from .. import crs, files
-from ..dataset.footprints import can_have_footprints
+from ..dataset.footprints import OUTLINE, can_have_footprints
 from ..dataset.manifest import Manifest
 from ..errors import DatasetError
 from ..formats.json_schema import compact_json, read_json
@@ -28,8 +28,6 @@ from ..labels.scanline import concat_ranges
 from ..splits.features import MAX_PATCHES_ACROSS, SnapshotFeatures, has_imagery_beyond_area
 from ..splits.inputs import NO_PAIRS, SplitInputs, VisibleObjects, patch_positions
 
-# A patch's corners, and the middle of each side, since another CRS may bend the sides.
-OUTLINE = np.array([(0, 0), (1, 0), (2, 0), (2, 1), (2, 2), (1, 2), (0, 2), (0, 1)]) / 2
 INSET = 0.25  # pixels, so that a shared edge does not count as an overlap
 CACHE_NAME = ".overlaps.json"
 RADIUS_MARGIN = 1.05  # a safety factor on each patch's bounding circle

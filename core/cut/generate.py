@@ -55,6 +55,10 @@ from .update import Update
 from .workers import Workers
 
 ALREADY_COMPLETE = ", already complete"
+NO_PATCH_LABELLED = (
+    "No patch holds a label. The labels were left out, lie between the patches or over NoData or, "
+    "for change, do not differ."
+)
 
 
 @dataclass(frozen=True)
@@ -244,11 +248,9 @@ def _build(run: PreparedRun, manifest: Manifest) -> Outcome:
         remove_dataset(manifest)
         reasons = *report.lines("patches"), *report.lines("features"), *gaps.warnings(manifest)
         raise EmptyError(join_messages("\n  ", ["No patch is left.", *reasons, *report.remedies()]))
-    if plan.labels and manifest.entries and not manifest.extension.progress.labelled:
-        report.warn(
-            "No patch holds a label. The labels were left out, lie between the patches or over "
-            "NoData or, for change, do not differ."
-        )
+    is_background = plan.labels and manifest.entries and not manifest.extension.progress.labelled
+    if is_background and not plan.recipe.site:  # a collection names such sites itself
+        report.warn(NO_PATCH_LABELLED)
     if was_complete:
         note = f", {committer.restored:,} restored" if committer.restored else ALREADY_COMPLETE
     else:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,12 +35,12 @@ from ..formats.json_schema import (
 )
 from ..remedies import other_wordings, with_wordings
 from .manifest import COLLECTION_NAME
+from .site_names import is_safe_name
 from .split_lists import DEFAULT_LABELED_RATIOS, SPLITS
 
 COLLECTION_FORMAT = 2  # format 1 was written without comparing sites' splits and pixel values
 STORED_KEYS = {"split_options": "dealing"}  # the JSON key, where it differs from the field name
 SITE_SEPARATOR = "__"  # between a site's name, which never contains it, and a patch's name
-SITE_NAME = re.compile(r"[^\W_]+(?:[-_][^\W_]+)*")
 RATIO = in_range(0, 1, int, float)
 # The settings of a split that apply to whole sites. Those with a default are stored only if set.
 SITE_SPLIT_DEFAULTS = {"gap": 0.0, "folds": None, "labeled_ratios": DEFAULT_LABELED_RATIOS}
@@ -63,7 +62,7 @@ COLLECTION_RULES: dict[str, Rule] = {
     "job": optional(OBJECT),
 }
 SITE_RULES: dict[str, Rule] = {
-    "name": lambda value: TEXT(value) and bool(SITE_NAME.fullmatch(value)),
+    "name": lambda value: TEXT(value) and is_safe_name(value),
     "path": lambda value: TEXT(value) and "\0" not in value,
     "split": lambda value: value in (None, *SPLITS),
     "fold": optional(COUNT),

@@ -13,6 +13,8 @@ from .manifest import Manifest
 
 FOOTPRINTS_NAME = "patches.geojson"
 CORNERS = np.array([(0, 1), (1, 1), (1, 0), (0, 0), (0, 1)])  # column and row
+# A rectangle's corners and the middles of its sides, which another CRS may bend.
+OUTLINE = np.array([(0, 0), (1, 0), (2, 0), (2, 1), (2, 2), (1, 2), (0, 2), (0, 1)]) / 2
 DECIMALS = 9
 
 

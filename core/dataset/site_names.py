@@ -7,14 +7,27 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 
 MAX_NAME_LENGTH = 60
+EMOJI_SELECTOR = "\ufe0f"  # an invisible mark
 WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
 
 
 def safe_name(text: str) -> str:
     """Return letters and digits joined by single - or _. A long text keeps its end."""
     text = unicodedata.normalize("NFC", text)[-MAX_NAME_LENGTH:]
-    name = re.sub(r"[-_]{2,}", "_", re.sub(r"[^\w-]", "_", text)).strip("-_") or "site"
+    text = "".join(char if char == "-" or _is_word_part(char) else "_" for char in text)
+    name = re.sub(r"[-_]{2,}", "_", text).strip("-_") or "site"
     return f"{name}_site" if WINDOWS_DEVICE.fullmatch(name) else name
+
+
+def is_safe_name(name: str) -> bool:
+    """Return whether a name is letters and digits joined by single - or _."""
+    return all(word and all(map(_is_word_part, word)) for word in re.split(r"[-_]", name))
+
+
+def _is_word_part(char: str) -> bool:
+    """Return whether a character is a letter, a digit or a mark, such as a Hindi or Thai vowel."""
+    is_mark = unicodedata.category(char).startswith("M") and char != EMOJI_SELECTOR
+    return char.isalnum() or is_mark
 
 
 def unique_names(

@@ -90,6 +90,8 @@ def _assign(sites: _Sites, known: Array, shares: Floats, seed: int) -> Array:
     # A new site follows the first assigned site of its group.
     by_group = dict(zip(sites.groups[is_known][::-1], known[is_known][::-1], strict=True))
     parts = np.where(is_known, known, [by_group.get(group, UNASSIGNED) for group in sites.groups])
+    for site, part in _parts_of_neighbours(sites.overlaps, known).items():
+        parts[site] = part
     if (is_new := parts == UNASSIGNED).any():
         # Make each column sum to 1. Column 0 is the patches, and the others are the classes.
         counts = sites.counts / np.where(sites.counts.any(axis=0), sites.counts.sum(axis=0), 1)
@@ -100,6 +102,20 @@ def _assign(sites: _Sites, known: Array, shares: Floats, seed: int) -> Array:
         )
         parts[is_new] = np.flatnonzero(shares)[_best_assignment(problem, seed)][blocks]
     return parts
+
+
+def _parts_of_neighbours(overlaps: Sequence[SiteOverlap], known: Array) -> dict[int, int]:
+    """Return a split for each new site that overlaps assigned ones, so that those lose no patch.
+
+    Where splits meet, train loses patches first and then val. So a new site takes the first of its
+    neighbours' splits, unless it shows the same area as some of them.
+    """
+    choices = defaultdict(list)
+    for first, second, _, is_same_area in overlaps:
+        for site, other in ((first, second), (second, first)):
+            if known[site] == UNASSIGNED and known[other] != UNASSIGNED:
+                choices[site].append((not is_same_area, known[other]))
+    return {site: min(options)[1] for site, options in choices.items()}
 
 
 def _site_counts(site: Site, class_ids: list[int]) -> list[float]:

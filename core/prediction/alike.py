@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -35,7 +34,7 @@ from ..grid import Array, Grid
 from ..host import Host
 from ..raster.raster_file import has_data
 from ..raster.sampling import spread_order
-from ..raster.source import Profile
+from ..raster.source import UNNAMED_BAND, Profile
 from ..raster.stretch import sample_values
 from ..report import Report
 from ..sources.aligned import AlignedSource
@@ -45,7 +44,6 @@ from ..sources.geotiff.settings import band_key
 from ..sources.settings import TargetGrid
 from ..sources.target_grid import RESOLUTION_TOLERANCE, extent_in_area
 
-UNNAMED_BAND = re.compile(r"b\d+")
 KNOWN_BANDS = {*BANDS, *INDEX_BANDS}
 COARSE_RATIO, MAX_COARSE_RATIO = 1.5, 4.0  # of the imagery's pixel size to the patches'
 MAX_VALUE_RATIO = 200  # brighter or darker than this, imagery is in another unit

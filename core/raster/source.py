@@ -1,5 +1,6 @@
 """The interface of all imagery: a `Profile` and `read(window)`."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ import numpy as np
 
 from ..formats.tiff import Band
 from ..grid import Array, Bools, Grid, Window
+
+UNNAMED_BAND = re.compile(r"b\d+")  # the name of a band that has none of its own
 
 
 class Pixels(NamedTuple):
@@ -55,6 +58,7 @@ class Profile:
     fingerprint: dict[str, Any]  # identifies the imagery, so that an update detects a change
     block_shape: tuple[int, int] = (512, 512)  # the tiles or strips that are decoded as a whole
     categorical: frozenset[int] = frozenset()  # 0-based bands that must not be interpolated
+    colours: tuple[str, ...] = ()  # red, green, blue or "" for each band, as its file tags them
     notes: dict[str, Any] = field(default_factory=dict)  # processing steps, for the manifest
     parts: tuple[tuple[Any, Grid], ...] = ()  # the fingerprint and native grid of each file
     part_files: tuple[tuple[Path, ...], ...] = ()  # for each of `parts`, its file and sidecars

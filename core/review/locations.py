@@ -35,11 +35,8 @@ def patch_rings(manifests: Sequence[Manifest], target_crs: str | None) -> Floats
     rings = np.full((sum(len(m.entries) for m in manifests), 5, 2), np.nan)
     rows_by_crs, start = defaultdict[str, list[range]](list), 0
     for manifest in manifests:
-        rows, grid, size = (
-            range(start, start + len(manifest.entries)),
-            manifest.grid,
-            manifest.patch_size,
-        )
+        grid, size = manifest.grid, manifest.patch_size
+        rows = range(start, start + len(manifest.entries))
         start = rows.stop
         if rows and grid and size and (grid.crs == target_crs or can_have_footprints(manifest)):
             origins = np.array([(entry["col"], entry["row"]) for entry in manifest.entries])

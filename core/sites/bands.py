@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -16,7 +15,7 @@ from ..errors import InputError, join_names, pluralize
 from ..grid import Array
 from ..host import Host
 from ..raster.sampling import spread_order
-from ..raster.source import Profile
+from ..raster.source import UNNAMED_BAND, Profile
 from ..raster.stretch import MAX_SAMPLED_WINDOWS, limits_for_bands, sample_values
 from ..recipe import Recipe
 from ..remedies import setting_name
@@ -26,18 +25,18 @@ from .layers import SiteHost
 from .site_job import SiteJob, for_each_site
 
 Limits = dict[str, list[float]]  # percentiles, min and max
-UNNAMED_BAND = re.compile(r"b\d+")
 BANDS_SETTING = setting_name("imagery.bands", parameter="BANDS", dock="'Bands'")
 
 
 def match_bands(sites: Sequence[SiteJob], reopen: Callable[[SiteJob], None], host: Host) -> None:
     """Put each site's bands in the order of most sites, or fail it if it has other bands.
 
-    If some sites already have a dataset, only they count, so that new files never displace them.
+    If some sites already have a dataset in their file's band order, only they count. So new files
+    never displace them, or change the order.
     """
     profiles = {site: _profiles(site.opened) for site in sites if site.opened}
-    voters = [site for site in profiles if site.old] or list(profiles)
-    kinds = {site: tuple((_describe(p), *_names(p)) for p in profiles[site]) for site in voters}
+    voters = [site for site in profiles if _was_cut_as_stored(site, profiles[site])] or profiles
+    kinds = {s: tuple((_describe(p), *_names(p), *p.colours) for p in profiles[s]) for s in voters}
     commonest = mode(tuple(source[0] for source in kind) for kind in kinds.values())
     alike = [site for site in voters if tuple(source[0] for source in kinds[site]) == commonest]
     kind = mode(kinds[site] for site in alike)
@@ -56,6 +55,12 @@ def match_bands(sites: Sequence[SiteJob], reopen: Callable[[SiteJob], None], hos
 
 def _profiles(opened: OpenImagery) -> list[Profile]:
     return [item.source.profile for item in opened.imagery]
+
+
+def _was_cut_as_stored(site: SiteJob, profiles: Sequence[Profile]) -> bool:
+    """Return whether a site has a dataset, for which its bands were not reordered."""
+    recorded = site.old and [record.fingerprint.get("bands") for record in site.old.sources]
+    return recorded == [profile.fingerprint.get("bands") for profile in profiles]
 
 
 def _names(profile: Profile) -> list[str]:
@@ -84,19 +89,34 @@ def _matching_block(block: Imagery, profile: Profile, expected: Profile, site: s
             + (advice if has_other_count else "Convert the files to one type and unit")
             + "."
         )
-    names, wanted = _names(profile), _names(expected)
-    is_named = not any(map(UNNAMED_BAND.fullmatch, (*names, *wanted)))
-    by_position = getattr(block, "match_bands", "name") == "position"
-    if names == wanted or by_position or not (is_named and {*names} & {*wanted}):
+    if getattr(block, "match_bands", "name") == "position":
         return block
+    names, wanted = _names(profile), _names(expected)
     numbers = profile.fingerprint.get("bands") if block.can_be_mosaic else None
+    if numbers and all(map(UNNAMED_BAND.fullmatch, (*names, *wanted))):
+        colours, wanted_colours = _colours(profile), _colours(expected)
+        if colours == wanted_colours or sorted(colours) != sorted(wanted_colours):
+            return block
+        order = [numbers[colours.index(colour)] for colour in wanted_colours]
+        return _with_keys(block, bands=tuple(order), band_names=tuple(wanted))
+    is_named = not any(map(UNNAMED_BAND.fullmatch, (*names, *wanted)))
+    if names == wanted or not (is_named and {*names} & {*wanted}):
+        return block
     if sorted(names) != sorted(wanted) or not numbers:
         raise InputError(
             f"It has the bands {join_names(names, 12)}, but {site} has {join_names(wanted, 12)}."
         )
-    raster: Any = block
-    reordered: Imagery = replace(raster, bands=tuple(numbers[names.index(n)] for n in wanted))
-    return reordered
+    return _with_keys(block, bands=tuple(numbers[names.index(name)] for name in wanted))
+
+
+def _colours(profile: Profile) -> list[str]:
+    """Return the colour that each band is tagged as, or else its name."""
+    return [colour or name for colour, name in zip(profile.colours, _names(profile), strict=False)]
+
+
+def _with_keys(block: Any, **keys: Any) -> Imagery:
+    changed: Imagery = replace(block, **keys)
+    return changed
 
 
 def share_stretch(

@@ -18,7 +18,7 @@ from ..collection.collection import Collection, load_manifests
 from ..collection.compatibility import compatibility_warnings
 from ..cut.backup import back_up_edits, back_up_unsaved_labels
 from ..cut.folder import NEXT_FOLDER, RECIPE_NAME, remove_dataset, require_usable
-from ..cut.generate import ALREADY_COMPLETE, Outcome, make_dataset
+from ..cut.generate import ALREADY_COMPLETE, NO_PATCH_LABELLED, Outcome, make_dataset
 from ..cut.losses import join_with_and
 from ..cut.workers import SharedWorkers
 from ..dataset.collection_manifest import CollectionManifest, FailedSite, SiteEntry
@@ -39,7 +39,7 @@ from .plan import CollectionPlan, load_listing, require_a_site
 from .saved_recipe import joint_transform, save_recipe
 from .site_job import SITES_FOLDER, SiteJob, for_each_site
 from .splitting import CollectionSplitter, warn_of_split_problems
-from .summary import NO_PATCHES, merge_site_reports, warn_of_failures
+from .summary import MAX_NAMED, NO_PATCHES, background_sites, merge_site_reports, warn_of_failures
 
 MAX_SITES_AT_ONCE = 32  # on a cluster; each takes a thread here
 
@@ -191,6 +191,11 @@ def _summarize(
         lines.append(splits_line(counts))
     if classes := collection.sites[0].target.class_map:
         lines.append("Classes: " + join_names(f"{name} = {n}" for name, n in classes.items()))
+    if len(background := background_sites(collection)) == sites:
+        report.warn(NO_PATCH_LABELLED)
+    elif background:
+        names = join_names(background, MAX_NAMED)
+        lines.append(f"Sites that show only background: {len(background):,} ({names})")
     return Outcome(
         folder=folder,
         patches=patches,

@@ -1,6 +1,6 @@
 """Reading a job's vector layers once, and giving each site only the features near it.
 
-Sites read layers through their host, as every dataset does. So the hosts here hold the cache.
+A dataset reads its layers through a `Host`, so the cache and the selection are hosts too.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import shapely
 from .. import crs
 from ..cut.inputs import FileStats, stat_vector_file
 from ..cut.plan import OpenImagery
+from ..dataset.footprints import OUTLINE
 from ..errors import InputError
 from ..grid import Array
 from ..host import Features, Host, LayerRenderer, NetworkSettings, ProjectTransforms, VectorRef
@@ -25,7 +26,6 @@ from ..parallel.threads import is_stop_requested
 from ..recipe import Recipe
 from ..vector import geometry
 from ..vector.files import read_features
-from .outlines import RING
 
 # Projecting bends straight edges. This share of a shape's size is more than they bend.
 BEND_MARGIN = 0.05
@@ -171,7 +171,7 @@ class NearbyHost(SiteHost):
         margin += recipe.task_class.label_requirements(recipe.options).point_box or 0
         if width := layer.widest(buffer):
             margin += width / min(crs.pixel_metres(grid, (0, 0)))
-        ring = grid.to_world(RING * np.add((grid.width, grid.height), 2 * margin) - margin)
+        ring = grid.to_world(OUTLINE * np.add((grid.width, grid.height), 2 * margin) - margin)
         ring = opened.transforms.label_transformer(source, grid).backward(ring)
         in_degrees = crs.is_in_degrees(source)
         # Around a pole, the ring does not enclose the grid.

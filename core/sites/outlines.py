@@ -4,16 +4,15 @@ import numpy as np
 import shapely
 
 from .. import crs
+from ..dataset.footprints import OUTLINE
 from ..grid import Floats, Grid
 from ..vector.sites import FeatureSite
 
-# A rectangle's corners and the middles of its sides, which another CRS may bend.
-RING = np.array([(0, 0), (1, 0), (2, 0), (2, 1), (2, 2), (1, 2), (0, 2), (0, 1)]) / 2
 DECIMALS = 7  # of a degree, which is about a centimetre
 
 
 def grid_outline(grid: Grid) -> shapely.Geometry | None:
-    return _polygon(grid.to_world(RING * (grid.width, grid.height)), grid.crs)
+    return _polygon(grid.to_world(OUTLINE * (grid.width, grid.height)), grid.crs)
 
 
 def feature_outline(site: FeatureSite) -> shapely.Geometry | None:

@@ -4,6 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from ..collection.collection import Collection
+from ..collection.sites import Site
+from ..dataset.objects import PatchObjects
 from ..errors import join_names, pluralize
 from ..remedies import join_messages
 from ..report import Reason, Report
@@ -35,6 +38,18 @@ def warn_of_failures(heading: str, sites: Sequence[SiteJob], report: Report) -> 
     if sites:
         first_line = f"{pluralize(len(sites), 'site')} {heading}:"
         report.warn(join_messages("\n  ", [first_line, *failure_lines(sites)]))
+
+
+def background_sites(collection: Collection) -> list[str]:
+    """Return the names of the sites in which no patch holds a label."""
+    sites = collection.sites if collection.has_targets else ()
+    return [site.name for site in sites if not _shows_labels(site)]
+
+
+def _shows_labels(site: Site) -> bool:
+    manifest = site.manifest
+    counts = (site.task.class_counts(manifest, entry, PatchObjects()) for entry in manifest.entries)
+    return any(share or any(by_class[n] for n in by_class if n) for by_class, share in counts)
 
 
 def merge_site_reports(reports: Iterable[tuple[str, Report]], total: Report) -> None:

@@ -24,7 +24,7 @@ from ..raster.longitudes import wrap_longitudes
 from ..raster.source import Source, VirtualSource
 from ..raster.stretch import Stretched, percentile_limits
 from ..raster.warp import Warped, footprint, to_grid
-from ..remedies import setting_name
+from ..remedies import RESOLUTION_SETTING
 from ..report import Report
 from ..vector.transform_context import TransformContext
 from ..vector.transformer import GridTransformer
@@ -144,7 +144,7 @@ def _align_first(source: Source | VirtualSource, block: Imagery, spec: GridSpec)
     if not (source.profile.has_resolution or target_has_resolution):
         raise RecipeError(
             f"{source.profile.product_id} has no pixel size of its own. Choose one, as "
-            + setting_name("grid.resolution", parameter="RESOLUTION", dock="'Pixel size'")
+            + RESOLUTION_SETTING
             + "."
         )
     corner = spec.sampler.origin or (None if source.profile.has_resolution else (0, 0))

@@ -22,6 +22,7 @@ from .files import read_features
 from .site_settings import FeatureSites
 
 KEY_LENGTH = 16
+MIN_SIZE = 0.1  # metres; a smaller size was meant in degrees
 SIZE_SETTING = setting_name("sites.size", parameter="SITE_SIZE", dock="'Size of a site'")
 # A projection this close to true scale, such as UTM or Albers, has its own metres counted. So a
 # site of 640 m has 64 pixels of 10 m throughout it.
@@ -137,6 +138,11 @@ def _usable_shapes(
         raise InputError(
             f"{features.name} holds points. Give the side of the square around each, in metres, "
             "as " + SIZE_SETTING + "."
+        )
+    if settings.size and settings.size < MIN_SIZE:
+        raise InputError(
+            SIZE_SETTING + f" is in metres, whatever the layer's CRS, so {settings.size:g} is too "
+            "small for a site."
         )
     is_polygon = shapely.get_dimensions(shapes) == geometry.POLYGON
     shapes[is_point] = shapely.centroid(shapes[is_point])

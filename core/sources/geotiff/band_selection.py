@@ -26,6 +26,7 @@ class BandSelection(NamedTuple):
     scales: list[float]
     offsets: list[float]
     outputs: list[str]  # the names of the bands and indices to write, if there are indices
+    colours: tuple[str, ...] = ()  # see `Profile.colours`
 
 
 class _FileBands(NamedTuple):
@@ -73,7 +74,11 @@ class BandSelector:
         elif alpha and not is_mask and bands == without_alpha:
             notes = {"alpha": "left out"}
         return self._first[1]._replace(
-            bands=bands, masks_by_alpha=is_mask, notes=notes, quality_band=choice.quality_band
+            bands=bands,
+            masks_by_alpha=is_mask,
+            notes=notes,
+            quality_band=choice.quality_band,
+            colours=tuple(colours.get(band, "") for band in bands),
         )
 
     @cached_property

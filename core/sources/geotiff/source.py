@@ -95,7 +95,8 @@ def _open_file(
     bands = file.profile.bands
     if len(selection.names) == len(bands):
         bands = tuple(b._replace(name=n) for b, n in zip(bands, selection.names, strict=True))
-    file.profile = replace(file.profile, bands=bands, notes=file.profile.notes | selection.notes)
+    notes = file.profile.notes | selection.notes
+    file.profile = replace(file.profile, bands=bands, colours=selection.colours, notes=notes)
     return file
 
 

@@ -23,8 +23,8 @@ from support.places import (
     write_image,
     write_places,
 )
-from support.running import make, manifest, write_recipe
-from support.sites import run_cli
+from support.running import edit_json, make, manifest, write_recipe
+from support.sites import run_cli, splits_of
 
 PLOTS = RECIPE | {"sites": {"path": "plots.gpkg", "name_field": "plot", "size": 32}}
 
@@ -36,17 +36,20 @@ def write_plots(folder, plots):
 
 def test_squares_have_exact_sizes_and_unwarped_pixels(tmp_path):
     write_places(tmp_path, 3)
-    centres = {"a": (20.3, 19.6, 0), "b/1": (21.49, 17, 1), "bare": (45, 45, 2), "far": (5, 5, 8)}
+    centres = {"a": (20.3, 19.6, 0), "ไม้/1": (21.49, 17, 1), "bare": (45, 45, 2), "far": (5, 5, 8)}
     write_plots(
         tmp_path, {k: in_degrees(shapely.Point(x, y), n) for k, (x, y, n) in centres.items()}
     )
     outcome, patches = make(tmp_path, **PLOTS), first_patches(tmp_path / "out")
     assert (outcome.patches, list(outcome.failed)) == (3, ["far"])
     assert outcome.skipped == {"features_off_imagery": 1}
-    for name, number, left, top in (("a", 0, 4, 4), ("b_1", 1, 5, 1), ("bare", 2, 29, 29)):
+    for name, number, left, top in (("a", 0, 4, 4), ("ไม้_1", 1, 5, 1), ("bare", 2, 29, 29)):
         image = noise(shape=(SIDE, SIDE), seed=number)[:, top : top + 32, left : left + 32]
         assert np.array_equal(patches[name]["image"], image)
     assert not patches["bare"]["target"].any()
+    for run in (outcome, make(tmp_path, **PLOTS, update=True)):
+        assert "Sites that show only background: 1 (bare)" in run.lines
+        assert "No patch holds a label" not in "".join(run.warnings)
     (failed,) = listing(tmp_path / "out")["failed"]
     assert shapely.Polygon(failed["outline"]).contains(in_degrees(shapely.Point(5, 5), 8))
 
@@ -78,6 +81,21 @@ def test_plots_keep_their_splits_when_renamed_moved_or_lost_to_cloud(tmp_path):
     assert list(make(tmp_path, **PLOTS, update=True).failed) == ["n2"]
     del splits["n2"]
     assert splits_by_site(out) == splits
+
+
+def test_a_new_plot_between_two_splits_costs_the_earlier_plots_nothing(tmp_path):
+    write_places(tmp_path, 1)
+    plots = {n: in_degrees(shapely.Point(x, 16), 0) for n, x in (("a", 16), ("b", 48))}
+    write_plots(tmp_path, plots)
+    make(tmp_path, **PLOTS)
+    edit_json(
+        tmp_path / "out/collection.json",
+        lambda keys: [keys["sites"][n].update(split=to) for n, to in enumerate(("test", "train"))],
+    )
+    write_plots(tmp_path, plots | {"between": in_degrees(shapely.Point(32, 40), 0)})
+    make(tmp_path, **PLOTS, update=True)
+    expected = {"a__patch_0000000.png": "test", "b__patch_0000000.png": "train"}
+    assert splits_of(tmp_path / "out") == expected
 
 
 def test_ground_beyond_a_polygon_is_unknown(tmp_path):
@@ -140,10 +158,11 @@ def test_sites_that_all_miss_the_imagery_are_compared_with_it(tmp_path):
         make(tmp_path, **PLOTS)
 
 
-def test_points_need_a_size(tmp_path):
+@pytest.mark.parametrize(("size", "cause"), [(None, "holds points"), (0.005, "is in metres")])
+def test_points_need_a_size_in_metres(tmp_path, size, cause):
     write_plots(tmp_path, {"a": shapely.Point(3, 52)})
-    with pytest.raises(core.InputError, match=r"sites\.size"):
-        make(tmp_path, **PLOTS | {"sites": {"path": "plots.gpkg"}})
+    with pytest.raises(core.InputError, match=rf"(?=.*sites\.size).*{cause}"):
+        make(tmp_path, **PLOTS | {"sites": {"path": "plots.gpkg", "size": size}})
 
 
 @pytest.mark.parametrize(("crs", "x", "y"), [("EPSG:5070", -2e6, 3e6), (CRS, 170_000, 0)])
@@ -153,7 +172,7 @@ def test_a_square_is_size_over_resolution_pixels_off_the_central_meridian(crs, x
 
 
 def test_names_are_safe_unique_and_stable():
-    texts = ["a b", "A_b", "a_b_2", "../..", "NUL", "Zürich"]
+    texts = ["a b", "A_b", "a_b_2", "../..", "NUL", "Zürich", "हिन्दी", "=1 ❤️"]
     names = unique_names(texts, texts, {})
-    assert names == ["a_b", "A_b_3", "a_b_2", "site", "NUL_site", "Zürich"]
+    assert names == ["a_b", "A_b_3", "a_b_2", "site", "NUL_site", "Zürich", "हिन्दी", "1"]
     assert unique_names(texts[1:], texts[1:], dict(zip(names, texts, strict=True))) == names[1:]

@@ -5,6 +5,7 @@ import pytest
 import shapely
 from PIL import Image
 from rasterio import Affine
+from rasterio.enums import ColorInterp
 
 from patchmill import core
 from support.inputs import box, noise, write_raster, write_vectors
@@ -149,6 +150,24 @@ def test_bands_are_matched_by_name_and_stretched_alike(tmp_path):
     assert patches["p2"]["image"].mean() > 2 * patches["p0"]["image"].mean()
     pooled = np.concatenate([values, values, values * 3], axis=1)
     assert limits["image"]["max"] == pytest.approx(np.percentile(pooled, 98, axis=(1, 2)))
+
+
+def test_unnamed_bands_are_matched_by_colour_and_keep_their_order(tmp_path):
+    values = noise(4, dtype="uint16", shape=(SIDE, SIDE))
+    colours = ColorInterp.red, ColorInterp.green, ColorInterp.blue, ColorInterp.undefined
+
+    def write(number, order):
+        tags = [colours[n] for n in order]
+        write_image(tmp_path, number, values[order], edit=lambda f: setattr(f, "colorinterp", tags))
+
+    write(0, [0, 1, 2, 3])
+    write(1, [0, 1, 2, 3])
+    for number in (2, 3, 4, 5):  # in the end, most files have blue first
+        write(number, [2, 1, 0, 3])
+        make(tmp_path, sites="files", imagery="images", update=number > 2)
+    patches = first_patches(tmp_path / "out")
+    expected = values[:, :32, :32]
+    assert [np.array_equal(patch["image"], expected) for patch in patches.values()] == [True] * 6
 
 
 def test_a_class_raster_gives_all_sites_one_table(tmp_path):
