@@ -88,7 +88,9 @@ class ImportAnnotations(Algorithm):
     outputs = number_outputs(FEATURE_COUNT="Features")
 
     def inputs(self) -> Inputs:
-        annotations = QgsProcessingParameterFile("ANNOTATIONS", "Annotations", optional=True)
+        annotations = QgsProcessingParameterFile(
+            "ANNOTATIONS", "Annotations", optional=True, fileFilter="All files (*)"
+        )
         images_help = (
             "The georeferenced images, or the dataset or export that they come from. "
             "Default: the folder of the annotations."

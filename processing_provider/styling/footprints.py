@@ -151,9 +151,14 @@ def _add_or_reload(
 
 
 def fill_category(
-    value: str, colour: Sequence[int], opacity: int, label: str, style: str = "solid"
+    value: str,
+    colour: Sequence[int],
+    opacity: int,
+    label: str,
+    style: str = "solid",
+    width: float = 0.5,
 ) -> QgsRendererCategory:
     rgb = ",".join(map(str, colour))
-    outline = {"outline_color": f"{rgb},255", "outline_width": "0.5"}
+    outline = {"outline_color": f"{rgb},255", "outline_width": str(width)}
     symbol = QgsFillSymbol.createSimple({"color": f"{rgb},{opacity}", "style": style, **outline})
     return QgsRendererCategory(value, symbol, label)

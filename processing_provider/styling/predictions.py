@@ -29,12 +29,13 @@ from ...core.review.colours import IGNORED_COLOUR, VALUE_RAMP, Colour, parse_col
 from .footprints import TOP_SORT_KEY, fill_category, load_on_completion
 
 MASK_OPACITY, FILL_ALPHA = 0.6, 90
+THIN, THICK = 0.15, 0.5  # outlines, in mm. Thick ones would hide small polygons.
 MAX_LAYERS = 24  # that one result adds to the map
 SAMPLED_PIXELS = 250_000
 MISTAKES = {  # the colour and title of each kind
     "miss": ((0, 170, 255), "Missed"),
     "false_alarm": ((255, 50, 50), "False alarm"),
-    "wrong_class": ((255, 214, 0), "Wrong class"),
+    "wrong_class": ((190, 90, 255), "Wrong class"),
 }
 
 
@@ -115,10 +116,10 @@ def require_not_edited(path: Path, context: QgsProcessingContext) -> None:
 
 
 def mistakes_renderer() -> QgsCategorizedSymbolRenderer:
-    categories = [fill_category(kind, rgb, 130, title) for kind, (rgb, title) in MISTAKES.items()]
-    for category in categories:  # a class map's mistakes are often thinner than an outline
-        symbol: Any = category.symbol()
-        symbol.symbolLayer(0).setStrokeWidth(0.2)
+    categories = [
+        fill_category(kind, rgb, FILL_ALPHA, title, width=THIN)
+        for kind, (rgb, title) in MISTAKES.items()
+    ]
     return QgsCategorizedSymbolRenderer("kind", categories)
 
 
@@ -154,9 +155,10 @@ def _class_band_layers(path: Path, style: ResultStyle) -> Iterator[Any]:
 
 def _features_layer(path: Path, style: ResultStyle) -> Any:
     """Return features coloured by class. Those that an edit gives another class are grey."""
-    layer, alpha = QgsVectorLayer(str(path), path.stem), FILL_ALPHA if style.is_filled else 0
+    layer = QgsVectorLayer(str(path), path.stem)
+    alpha, width = (FILL_ALPHA, THIN) if style.is_filled else (0, THICK)
     categories = [
-        fill_category(name, style.colour(number), alpha, name)
+        fill_category(name, style.colour(number), alpha, name, width=width)
         for number, name in style.classes.items()
         if number != BACKGROUND
     ]

@@ -13,7 +13,7 @@ from ...core.dataset.split_lists import ALL_PATCHES, SPLITS
 from ...core.errors import DatasetError, InputError, PatchmillError
 from ...core.evaluation.run import ScoresText
 from ...processing_provider.versions import POLYGON_LAYERS, RASTER_LAYERS
-from ..context import PluginContext
+from ..context import ROLE_PROPERTY, PluginContext
 from ..installing import ExtraOffer
 from ..jobs import AlgorithmJob, IncompleteFormError, JobResult
 from ..widgets import controls
@@ -23,7 +23,7 @@ from ..widgets.layer_box import FieldBox, LayerBox, valid_layer_id
 from ..widgets.scores import ScoresView
 from .annotation_rows import AnnotationRows
 from .facts import DatasetFacts
-from .page import Page
+from .page import RESULT_ROLE, Page
 
 SPLIT_CHOICES = (*reversed(SPLITS), ALL_PATCHES)
 
@@ -130,6 +130,10 @@ class EvaluatePage(Page):
         self.clear_result()
 
     def _request_review(self) -> None:
+        layer = self.layer_box.layer
+        if layer is not None and layer.customProperty(ROLE_PROPERTY) == RESULT_ROLE:
+            node = self._plugin.project.layerTreeRoot().findLayer(layer)
+            node.setItemVisibilityChecked(False)  # it would cover the mistakes
         self.review_requested.emit(self._scored_folder)
 
     def _open_report(self) -> None:

@@ -28,8 +28,7 @@ from .page import WritingPage
 
 CLASSES, POLYGONS, SCORES = "classes", "polygons", "scores"
 MAX_SOURCES = 4
-POLYGON_OPTIONS = ("min_pixels", "simplify")
-MAP_OPTIONS = ("logits",)  # those that object models do not take
+OUTLINE_OPTIONS, OBJECT_OPTIONS = ("min_pixels", "simplify"), ("min_score", "max_iou")
 
 
 class ModelPage(WritingPage):
@@ -42,6 +41,7 @@ class ModelPage(WritingPage):
         )
         self._options = {k: s for k, s in settings_of(PredictOptions).items() if k != SCORES}
         self._is_trial_cropped = False
+        self._asked_about: str | None = None  # the model whose values the user was asked for
         self.try_button = button(tr("Try on This View"), self._try, "mActionMapIdentification")
         self.run_button = button(tr("Predict"), self.run, "mActionStart")
         parts = [self.offer, self._input_rows(), self.area, self._output_rows(), self._more_group()]
@@ -59,17 +59,20 @@ class ModelPage(WritingPage):
             if changed == "model":  # the answer was about another model
                 form["normalize"] = None
             if changed in ("", "model"):
-                form.show("normalize", form["normalize"])
+                form.show("normalize", form["normalize"] or self._asked_about == form["model"])
             sources = facts.sources if facts else []
             for index in range(MAX_SOURCES):
                 title = sources[index] if len(sources) > max(index, 1) else tr("Imagery")
                 form.show(f"imagery{index}", index < max(len(sources), 1), title)
             has_objects = bool(facts and facts.task.has_objects)
             form.show("result", facts and facts.task.has_classes and not has_objects)
-            for key in POLYGON_OPTIONS:
-                form.show(key, form.value_if_shown("result") == POLYGONS)
-            for key in MAP_OPTIONS:
-                form.show(key, not has_objects)
+            has_outlines = form.value_if_shown("result") == POLYGONS or bool(
+                facts and facts.task.has_object_masks
+            )
+            applies = dict.fromkeys(OUTLINE_OPTIONS, has_outlines) | {"logits": not has_objects}
+            applies |= dict.fromkeys(OBJECT_OPTIONS, has_objects)
+            for key in applies.keys() & self._options.keys():
+                form.show(key, applies[key])
             is_own = not self._chosen_imagery()
             self.area.set_whole_title(tr("The dataset's area") if is_own else tr("Whole image"))
             stem = Path(form["model"]).stem.replace(".", "_") or "model"
@@ -208,7 +211,8 @@ class ModelPage(WritingPage):
             "would give a wrong map. Choose them under Values, and run it again."
         )
         self.message.set_message(question, WARNING)
-        self.form.show("normalize", True)
+        self._asked_about = self.form["model"]
+        self.refresh()
         self.form.widget("normalize").setFocus()
 
     def _cancelled_text(self, job: AlgorithmJob) -> str:

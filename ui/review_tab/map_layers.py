@@ -127,9 +127,9 @@ class DatasetLayers(QObject):
         if is_visible and self._dataset and self._dataset.scores:
             self.mistakes.load(self._dataset.scores.mistakes, lambda: self.group)
 
-    def colour_by(self, field: str) -> None:
+    def colour_by(self, field: str, *, is_filled: bool) -> None:
         if self._dataset and (layer := self.footprints) is not None:
-            layer.setRenderer(footprints_renderer(field, *self._dataset))
+            layer.setRenderer(footprints_renderer(field, *self._dataset, is_filled=is_filled))
             layer.triggerRepaint()
 
     def select(self, patches: list[int]) -> None:

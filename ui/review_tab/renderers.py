@@ -44,7 +44,12 @@ def colouring_titles() -> dict[str, str]:
 
 
 def footprints_renderer(
-    field: str, table: PatchTable, thumbnails: Thumbnails, scores: StoredEvaluation | None
+    field: str,
+    table: PatchTable,
+    thumbnails: Thumbnails,
+    scores: StoredEvaluation | None,
+    *,
+    is_filled: bool,
 ) -> Any:
     """Return a renderer that colours footprints by a field, and hatches the rejected ones."""
     legend: Legend
@@ -63,9 +68,10 @@ def footprints_renderer(
     else:
         cases = (f"WHEN \"{field}\" <= {step / 100} THEN '{step}'" for step in SHARE_STEPS)
         key_expression, legend = f"CASE {' '.join(cases)} END", _share_legend()
-    categories = _categories(legend, opacity=80 if field == "split" else 130)
+    opacity, width = (80 if field == "split" else 130, 0.5) if is_filled else (0, 1)
+    categories = _categories(legend, opacity, width)
     if field == "error":
-        categories.append(fill_category(UNSCORED, NOT_SCORED, 0, tr("not scored")))
+        categories.append(fill_category(UNSCORED, NOT_SCORED, 0, tr("not scored"), width=0.15))
     rejected = fill_category(REJECTED, STATUS_COLOURS[REJECTED], 255, tr("rejected"), "diagonal_x")
     expression = f"if(\"status\" = '{REJECTED}', '{REJECTED}', {key_expression})"
     return QgsCategorizedSymbolRenderer(expression, [*categories, rejected])
@@ -89,8 +95,11 @@ def mask_renderer(provider: Any, table: PatchTable, thumbnails: Thumbnails) -> A
     return QgsPalettedRasterRenderer(provider, 1, classes)
 
 
-def _categories(legend: Legend, opacity: int) -> list[Any]:
-    return [fill_category(key, colour, opacity, title) for key, (colour, title) in legend.items()]
+def _categories(legend: Legend, opacity: int, width: float = 0.5) -> list[Any]:
+    return [
+        fill_category(key, colour, opacity, title, width=width)
+        for key, (colour, title) in legend.items()
+    ]
 
 
 def _class_legend(table: PatchTable, thumbnails: Thumbnails) -> Legend:

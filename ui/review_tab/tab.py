@@ -289,8 +289,9 @@ class ReviewTab(QWidget):
         table, form = self.table, self.form
         if table is None:
             return
-        if changed == "colouring":
-            self.map_layers.colour_by(form["colouring"])
+        if changed in ("colouring", "mistakes"):  # a fill would change the mistakes' colours
+            has_mistakes = form["mistakes"] and self.scores_bar.scores
+            self.map_layers.colour_by(form["colouring"], is_filled=not has_mistakes)
         if changed == "targets":
             self.map_layers.show_overlay(self.map_layers.target_layers, form["targets"])
         if changed == "images":
@@ -311,7 +312,7 @@ class ReviewTab(QWidget):
     def _apply_to_map(self) -> None:
         """Apply the display options and the selection to the newly loaded map layers."""
         self.map_layers.set_scores(self.scores_bar.scores)
-        for name in ("colouring", "targets", "images", "mistakes"):
+        for name in ("targets", "images", "mistakes"):
             self._apply_option(name)
         self.map_layers.select(self.browser.selected)
         # Checking for changed inputs any earlier would slow down the opening. The check needs
@@ -334,7 +335,7 @@ class ReviewTab(QWidget):
             self.browser.gallery.scrollToTop()
             self.pages.setCurrentWidget(self.browser)
         self._wants_scores = False
-        for name in ("colouring", "mistakes", "predictions"):
+        for name in ("mistakes", "predictions"):
             self._apply_option(name)
 
     def _on_bands_changed(self, thumbnails: Thumbnails) -> None:

@@ -11,6 +11,8 @@ from qgis.PyQt.QtWidgets import QLabel, QWidget
 from ...core.evaluation.run import ScoresText
 from .basic import MessageLabel, PlainLabel, set_column_layout
 
+MAX_COLUMNS = 5  # of the scores by class; the counts after them would not fit
+
 
 class ScoresView(QWidget):
     """It is hidden while it has no scores."""
@@ -34,7 +36,10 @@ class ScoresView(QWidget):
                 [title, value, limits and f"({limits})"]
                 for title, value, limits in text.headline_rows
             ]
-            tables = _table(headline, bold_column=1), _table(text.class_rows, bold_row=0)
+            tables = (
+                _table(headline, bold_column=1),
+                _table((row[:MAX_COLUMNS] for row in text.class_rows), bold_row=0),
+            )
             self.tables.setText("<br>".join(filter(None, tables)))
             self.notes.setText(" ".join(text.notes))
 
@@ -44,7 +49,8 @@ def _table(rows: Iterable[Sequence[str]], bold_row: int = -1, bold_column: int =
 
     def cell(row: int, column: int, text: str) -> str:
         tag = "th" if row == bold_row or column == bold_column else "td"
-        return f"<{tag} align='{'right' if column else 'left'}'>{escape(text)}</{tag}>"
+        content = f"<nobr>{escape(text)}</nobr>" if column and row != bold_row else escape(text)
+        return f"<{tag} align='{'right' if column else 'left'}'>{content}</{tag}>"
 
     lines = (
         f"<tr>{''.join(cell(row, column, text) for column, text in enumerate(texts))}</tr>"

@@ -60,7 +60,7 @@ def test_review_sorts_and_colours_by_error(analyst, open_in_review, here, task, 
     assert [errors[name] for name in listed[: len(errors)]] == sorted(errors.values())[::-1]
     colours = colours_on_map(review.map_layers.footprints)
     assert colours[listed[0]][:3] == (127, 0, 0)
-    assert {name for name, colour in colours.items() if colour[3]} == errors.keys()
+    assert {name for name, colour in colours.items() if colour[:3] != (130,) * 3} == errors.keys()
     kinds = [feature["kind"] for feature in review.map_layers.mistakes.layer.getFeatures()]
     assert {"miss", "wrong_class"} & {*kinds}
     assert review.scores_bar.warning.message == ""
@@ -138,7 +138,7 @@ def test_unsaved_edits_count_and_unknown_classes_can_be_matched(analyst, open_in
     assert page.form.widget("match").isVisible()
     evaluate(analyst, layer, match="<b>roof=house")
     assert page.scores.summary.text().startswith("found on all: 20 patches")
-    assert ">Mean IoU</td><th align='right'>1.000<" in page.scores.tables.text()
+    assert ">Mean IoU</td><th align='right'><nobr>1.000<" in page.scores.tables.text()
     layer.rollBack()
 
 
@@ -156,4 +156,4 @@ def test_imported_labels_are_styled_and_can_be_scored(analyst, open_in_review, h
     assert colours == {name: (*rgb, 0) for name, rgb in analyst.review.class_colours.items()}
 
     scores = evaluate(analyst, {"folder": str(labels)}).scores
-    assert ">AP50</td><th align='right'>1.000<" in scores.tables.text()
+    assert ">AP50</td><th align='right'><nobr>1.000<" in scores.tables.text()
