@@ -102,7 +102,7 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
 
 def pluralize(count: int, noun: str) -> str:
     """Return '1 scene' or '2 scenes'."""
-    plural = noun + ("es" if noun.endswith("ch") else "s")
+    plural = noun + ("es" if noun.endswith(("ch", "ss")) else "s")
     return f"{count:,} {noun if count == 1 else plural}"
 
 

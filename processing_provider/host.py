@@ -4,6 +4,7 @@ The core never imports QGIS, and gets all that it needs from it through a Host. 
 Patchmill's panel in the QGIS window.
 """
 
+import html
 import math
 import threading
 import time
@@ -161,6 +162,15 @@ class QgisHost(Host):
         """Tell the dock what an update changed. Other front ends show only the run's log."""
         if isinstance(self._feedback, DockFeedback):
             self._feedback.update_summary = summary
+
+    def show_code(self, code: str) -> None:
+        """Log a script with its indentation. The dock has a box of its own for it."""
+        if isinstance(self._feedback, DockFeedback):
+            return
+        if hasattr(self._feedback, "pushFormattedMessage"):  # since QGIS 3.36
+            self._feedback.pushFormattedMessage(f"<pre>{html.escape(code)}</pre>", code)
+        else:
+            self._feedback.pushConsoleInfo(code)
 
     def warn(self, warning: str) -> None:
         self._feedback.pushWarning(text_for(warning, self.front_end))

@@ -1,6 +1,6 @@
 """The manual's commands run as they are written, except for the addresses of services.
 
-tests/trainers runs those of the page on exports.
+tests/trainers runs those of the pages on exports and on training a model.
 """
 
 import os
@@ -29,7 +29,7 @@ SETUP_LINE = re.compile(r"^(make|pip|earthengine) .*\n", re.MULTILINE)
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
-    if page.stem != "exports"
+    if page.stem not in ("exports", "labels-to-map")
     and any(SETUP_LINE.sub("", text) for _, text in BLOCK.findall(page.read_text("utf-8")))
 ]
 JOB = {"imagery": "rgb.tif", "labels": {"path": "labels.gpkg", "label_field": "class"}, "split": {}}

@@ -279,6 +279,8 @@ def export(
     with terminal.working():
         result = export_dataset(folder, name, out, keys, terminal)
     terminal.show(result.lines, result.warnings)
+    if script := result.script:
+        terminal.show(["", script.introduction, "", script.code.rstrip()])
 
 
 COMMANDS = (info, split, review, stats, card, verify, audit, merge, export)

@@ -19,23 +19,28 @@ NOT_IN_FOLDER_NAMES = (
 def safe_class_names(
     export: Export, names: Mapping[Key, str], forbidden: str, replacement: str
 ) -> dict[Key, str]:
-    """Replace whatever the regex `forbidden` matches, and warn of each name that changes.
+    """Return `safe_names`, and warn of each name that changes."""
+    results = safe_names(names, forbidden, replacement)
+    for key, name in names.items():
+        if results[key] != name:
+            export.warn(f"The class {name!r} is written {results[key]!r}.")
+    return results
+
+
+def safe_names(names: Mapping[Key, str], forbidden: str, replacement: str) -> dict[Key, str]:
+    """Replace whatever the regex `forbidden` matches.
 
     The results are unique even on a case-insensitive file system.
     """
-    safe_names = {
+    results = {
         key: re.sub(forbidden, replacement, name[:MAX_NAME_LENGTH]) or replacement
         for key, name in names.items()
     }
     used_names: set[str] = set()
-    for key in sorted(
-        names, key=lambda key: safe_names[key] != names[key]
-    ):  # unchanged names first
-        base, number = safe_names[key], 1
-        while safe_names[key].casefold() in used_names:
+    for key in sorted(names, key=lambda key: results[key] != names[key]):  # unchanged names first
+        base, number = results[key], 1
+        while results[key].casefold() in used_names:
             number += 1
-            safe_names[key] = f"{base}{replacement}{number}"
-        used_names.add(safe_names[key].casefold())
-        if safe_names[key] != names[key]:
-            export.warn(f"The class {names[key]!r} is written {safe_names[key]!r}.")
-    return safe_names
+            results[key] = f"{base}{replacement}{number}"
+        used_names.add(results[key].casefold())
+    return results

@@ -27,6 +27,7 @@ from . import output
 from .job import Export
 from .registry import FORMATS, ExportFormat, Targets, formats_for, load_writer
 from .source import write_source
+from .training_script import TrainingScript, training_script
 
 FILE_SUFFIXES = (".yaml", ".yml")
 Stamps = dict[Path, tuple[int, ...]]  # each file's size, modification time and inode
@@ -37,6 +38,7 @@ class ExportResult(NamedTuple):
     patches: int
     lines: list[str]
     warnings: list[str]  # such as data that the format cannot store
+    script: TrainingScript | None
 
 
 def export_dataset(
@@ -90,7 +92,9 @@ def export_dataset(
         lines.append(f"Splits: {join_names(counts)}")
     if export.rejected_count:
         lines.append(f"Rejected in review, and left out: {export.rejected_count:,}")
-    return ExportResult(out, count, lines, export.warnings)
+    return ExportResult(
+        out, count, lines, export.warnings, training_script(export, export_format.name)
+    )
 
 
 def _split_list_text(kind: Kind, value: Any) -> Any:

@@ -36,6 +36,7 @@ class Written(NamedTuple):
     paths: list[Path]
     lines: list[str]  # a summary for the user
     features: int | None = None
+    warnings: Sequence[str] = ()
 
 
 @dataclass
@@ -73,6 +74,10 @@ class Decoder(ABC):
     @abstractmethod
     def check_outputs(self, outputs: list[Array], window_count: int) -> None:
         """Learn the form of the outputs from those for a few windows, or raise if it is wrong."""
+
+    def as_numbers(self, outputs: list[Array], window_count: int) -> list[Array]:
+        """Return outputs as arrays of numbers, by which a resumed run recognises its model."""
+        return outputs
 
     def column_bytes(self) -> int:
         """Return the memory that `predict_block` needs for each pixel of a block's width."""

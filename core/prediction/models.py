@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..errors import InputError
 from ..grid import Array
 from .settings import NONE
 
@@ -64,7 +65,10 @@ class CallableModel(Model):
     def run(self, batch: Array) -> list[Array]:
         with self._lock:
             result = self._function(batch)
-        return list(map(np.asarray, result if isinstance(result, tuple) else [result]))
+        try:
+            return list(map(np.asarray, result if isinstance(result, tuple) else [result]))
+        except ValueError:
+            raise InputError(f"{self.name} returns arrays that differ in shape.") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # comes with Dask, and unlike pickle it takes a script's own functions

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,10 +26,12 @@ from .engine import Engine
 from .imagery import Scene, open_scenes
 from .maps import MapDecoder
 from .models import CallableModel, Model
-from .onnx_model import OnnxModel
+from .objects.decoder import ObjectDecoder
+from .onnx_model import OnnxModel, is_ultralytics
 from .other_imagery import ImageryChoice
 from .settings import FEATURES_SUFFIX, RASTER_SUFFIXES, PredictOptions
 from .training import Training
+from .ultralytics import Detector, adapt_ultralytics
 
 ModelChoice = str | os.PathLike[str] | Callable[[Array], Any] | Model
 AreaChoice = str | os.PathLike[str] | Mapping[str, Any] | VectorRef | Region | None
@@ -88,7 +90,8 @@ def predict(
         images = engine.sample(host)
         outputs = decoder.run_model(images)
         decoder.check_outputs(outputs, len(images))
-        with open_checkpoint(out, _job_digest(engine, outputs)) as checkpoint:
+        digest = _job_digest(engine, decoder.as_numbers(outputs, len(images)))
+        with open_checkpoint(out, digest) as checkpoint:
             lines = ["Resumed an interrupted prediction."] if checkpoint.has_parts else []
             results = engine.run(checkpoint, host)
             _require_replaceable(paths, overwrite=overwrite)
@@ -101,7 +104,7 @@ def predict(
         training.colours,
         written.features,
         lines + written.lines,
-        report.warnings,
+        [*report.warnings, *written.warnings],
     )
 
 
@@ -109,16 +112,20 @@ def open_model(model: ModelChoice, training: Training, host: Host) -> Model:
     if isinstance(model, Model):
         return model
     if isinstance(model, str | os.PathLike):
-        return OnnxModel(Path(model).expanduser(), host)
+        with ExitStack() as on_error:
+            opened = on_error.enter_context(closing(OnnxModel(Path(model).expanduser(), host)))
+            adapted = (
+                adapt_ultralytics(opened, training) if is_ultralytics(opened.metadata) else opened
+            )
+            on_error.pop_all()
+        return adapted
     if callable(model):
         return CallableModel(model)
     raise RecipeError("The model must be the path of an ONNX file, or a function.")
 
 
 def decoder_class(training: Training, model: Model) -> type[Decoder]:
-    if training.task.has_objects:
-        raise RecipeError(f"Models for {training.task.name} cannot be run yet.")
-    return MapDecoder
+    return ObjectDecoder if training.task.has_objects or isinstance(model, Detector) else MapDecoder
 
 
 def _region(area: AreaChoice) -> Region | None:

@@ -42,7 +42,8 @@ class PredictOptions:
     )
     min_pixels: int = setting(
         integer(0, 100_000),
-        "In the polygons of a class map, a region of fewer pixels joins its largest neighbour.",
+        "In the polygons of a class map, a region of fewer pixels joins its largest neighbour. "
+        "An object's outline loses smaller specks and holes.",
         8,
         title="Smallest polygon (pixels)",
     )
@@ -51,6 +52,19 @@ class PredictOptions:
         "The distance in pixels by which the outline of a polygon may be simplified.",
         1.0,
         title="Simplify outlines (pixels)",
+    )
+    min_score: float = setting(
+        Number(0, 1),
+        "Objects with a lower score are left out.",
+        0.25,
+        title="Lowest score of an object",
+    )
+    max_iou: float = setting(
+        Number(0, 1),
+        "Of two boxes of one class that overlap by more, a YOLO model's less confident one is left "
+        "out. A model with its own NMS ignores this.",
+        0.7,
+        title="Most overlap of two boxes (IoU)",
     )
     batch_size: int = setting(
         integer(1, 1024),

@@ -32,6 +32,7 @@ class ExportDataset(DatasetTool):
     outputs = (
         *number_outputs(PATCH_COUNT="Patches exported"),
         ("WARNINGS", "What the format could not hold", QgsProcessingOutputString),
+        ("TRAINING_SCRIPT", "A Python script that trains a model", QgsProcessingOutputString),
     )
 
     def tool_inputs(self) -> Inputs:
@@ -61,4 +62,12 @@ class ExportDataset(DatasetTool):
         result = export_dataset(folder, format_name, out, options, host)
         host.show(result.lines, result.warnings)
         warnings = "\n".join(text_for(text, host.front_end) for text in result.warnings)
-        return {"OUTPUT": str(result.path), "PATCH_COUNT": result.patches, "WARNINGS": warnings}
+        if script := result.script:
+            host.show([script.introduction])
+            host.show_code(script.code)
+        return {
+            "OUTPUT": str(result.path),
+            "PATCH_COUNT": result.patches,
+            "WARNINGS": warnings,
+            "TRAINING_SCRIPT": script.code if script else "",
+        }

@@ -1,4 +1,4 @@
-"""The Export page: the formats that suit the dataset, their options, and the export's warnings."""
+"""The Export page: the formats that suit the dataset, their options, and the result."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from ..context import PluginContext
 from ..jobs import AlgorithmJob, JobResult, JobRunner
 from ..widgets import controls
 from ..widgets.basic import HINT, WARNING, MessageLabel, button, row, set_column_layout, tr
+from ..widgets.code_box import CodeBox
 from ..widgets.form import FolderRow, Form, Rows
 
 
@@ -40,12 +41,13 @@ class ExportPage(QWidget):
         self.output = FolderRow(plugin, self.form, rows, "folder", tr("The export's folder"))
         self.message = MessageLabel()
         self.warning_label = MessageLabel()
+        self.script = CodeBox()
         self.run_button = button(tr("Export"), self._run, "mActionSharingExport")
         self.open_button = button(tr("Open Folder"), self._open_folder, "mIconFolderOpen")
         buttons = row(self.run_button, self.open_button, None)
         self.runner = JobRunner(plugin, replaces=buttons)
         self.form.widget("format").currentIndexChanged.connect(self._on_format_changed)
-        parts = rows, buttons, self.runner, self.message, self.warning_label
+        parts = rows, buttons, self.runner, self.warning_label, self.message, self.script
         set_column_layout(self, *parts, None, margin=4)
 
     def set_dataset(self, table: PatchTable) -> None:
@@ -68,6 +70,7 @@ class ExportPage(QWidget):
     def _clear_result(self) -> None:
         self.message.set_message()
         self.warning_label.set_message()
+        self.script.set_code()
         self.open_button.setEnabled(False)
 
     def _run(self) -> None:
@@ -88,6 +91,7 @@ class ExportPage(QWidget):
             self.open_button.setEnabled(True)
             self.message.set_message(result.log.lines, HINT)
             self.warning_label.set_message(result.log.warnings, WARNING)
+            self.script.set_code(result.outputs["TRAINING_SCRIPT"])
 
     def _open_folder(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(self._export_path))

@@ -1,6 +1,7 @@
 """Exporting from the Review tab, and from qgis_process."""
 
 import numpy as np
+from qgis.PyQt.QtWidgets import QApplication
 
 from patchmill import core
 from support.exports import dataset, export, items
@@ -34,12 +35,15 @@ def test_export_leaves_out_rejected_patch_and_reports_dropped_bands(analyst, her
     assert "These bands are left out: b1, b5, b6." in page.warning_label.message
     written = {path.stem for path in here.glob("instance-yolo-seg/images/*/*.png")}
     assert written == set(items(source))
+    analyst.click(page.script.copy_button)
+    assert QApplication.clipboard().text() == export(source, "yolo-seg").script.code
 
 
 def test_qgis_process_export_matches_cli_export(here):
     source = dataset(here, "segmentation")
     given = {"DATASET": source.name, "FORMAT": "hf-parquet", "SHARD_MB": 2, "OUTPUT": "hub"}
     results = qgis_process(here, "export", **given)
+    assert results.pop("TRAINING_SCRIPT") == export(source, "hf-parquet").script.code
     assert results == {"OUTPUT": str(here / "hub"), "PATCH_COUNT": 20, "WARNINGS": ""}
     assert all_bytes(here / "hub") == all_bytes(export(source, "hf-parquet").path)
     results = qgis_process(here, "export", DATASET=source.name, FORMAT="terratorch")

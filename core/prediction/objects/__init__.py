@@ -1,0 +1,1 @@
+"""Models that find objects, as boxes, oriented boxes or outlines."""
