@@ -55,7 +55,7 @@ class MistakesLayer:
         layer.setDisplayExpression('"kind"')
         self._layer_id, active = layer.id(), self._plugin.iface.activeLayer()
         with self._plugin.keeping_dirty_state():
-            self._plugin.add_on_top(layer, find_group())
+            self._plugin.add_on_top(layer, find_group()).setExpanded(True)
             self._plugin.iface.setActiveLayer(active)
 
 
