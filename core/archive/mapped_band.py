@@ -51,6 +51,12 @@ class MappedBand(Source):
             )
         if name == scene.sensor.qa or stored.kind == "f":
             return
+        if scene.offset_removed is False and asset.offset and mapping.offset is None:
+            raise refuse(
+                "may or may not include ESA's offset of 1000",
+                "Use the sensor sentinel2, which judges that from the pixels, or add offset to "
+                f"the mapping of {name}",
+            )
         unknown = {}
         if not file.has_nodata_or_mask:
             unknown["nodata"] = "nodata: none if every value is data"

@@ -16,7 +16,14 @@ from ..errors import join_names
 from ..net.urls import SECRET_PARAMETER
 from . import ard_tiles
 from .mapping import BandMapping
-from .sensors import ORBIT_DIRECTIONS, SENTINEL1, Sensor
+from .sensors import (
+    ESA_SHIFT,
+    FIRST_BASELINE_WITH_OFFSET,
+    ORBIT_DIRECTIONS,
+    SENTINEL1,
+    SENTINEL2,
+    Sensor,
+)
 from .stac import Asset, Item
 
 SIGNED_QUERY = re.compile(rf"\?(.*&)?[\w-]*{SECRET_PARAMETER}.*", re.IGNORECASE)
@@ -28,6 +35,8 @@ ARD_EXTRAS = {
     **{key: (key,) for key in ("start_datetime", "end_datetime")},
     **{f"proj_{key}": (f"proj:{key}",) for key in ("wkt2", "shape", "transform")},
 }
+OFFSET_REMOVED = "earthsearch:boa_offset_applied"
+SENTINEL2_REFLECTANCE_KEYS = {key for band in SENTINEL2.bands for key in SENTINEL2.assets[band]}
 LANDSAT_PRODUCT = re.compile(r"L[A-Z]\d\d_\w{2,4}_\d{6}_\d{8}_(\d{8})_\d\d(_T[12]|_RT)?")
 
 
@@ -126,7 +135,7 @@ def parse_scene(item: Item, sensor: Sensor, asset_keys: Mapping[str, str]) -> Sc
         baseline=_baseline(properties) if sensor.has_baselines else None,
         generation_time=generation_time,
         product_id=product_id,
-        offset_removed=properties.get("earthsearch:boa_offset_applied"),
+        offset_removed=properties.get(OFFSET_REMOVED),
         extra=_extra_provenance(item, sensor, product_id, is_ard=tile is not None),
         compressed_record=zlib.compress(record.encode(), 1),
     )
@@ -137,11 +146,21 @@ def _asset(item: Item, key: str, mapping: BandMapping | None) -> Asset:
     if mapping is None:
         return item.asset(key)
     asset = item.asset(key, mapping.band or 1)
+    scale, offset = mapping.scale or asset.scale, asset.offset
+    baseline = _baseline(item.properties) if _is_sentinel2_reflectance(item, key) else None
+    if baseline and scale:  # its declared offset can be absent or wrong
+        is_removed = item.properties.get(OFFSET_REMOVED)
+        offset = 0.0 if is_removed or baseline < FIRST_BASELINE_WITH_OFFSET else -ESA_SHIFT * scale
     return asset._replace(
-        scale=mapping.scale or asset.scale,
-        offset=asset.offset if mapping.offset is None else mapping.offset,
+        scale=scale,
+        offset=offset if mapping.offset is None else mapping.offset,
         nodata=asset.nodata if mapping.nodata is None else mapping.nodata,
     )
+
+
+def _is_sentinel2_reflectance(item: Item, key: str) -> bool:
+    is_sentinel2 = "s2:processing_baseline" in item.properties or "_MSIL" in item.id
+    return is_sentinel2 and key in SENTINEL2_REFLECTANCE_KEYS
 
 
 def _first_value(properties: dict[str, Any], *keys: str) -> str | None:

@@ -24,6 +24,8 @@ BAND_ALIASES = {"swir16": "swir1", "swir22": "swir2"}
 ORBIT_DIRECTIONS = ("ascending", "descending")
 MIXED_ORBITS = "mixed"  # the setting that treats both directions as one
 DECIBEL_UNIT = "gamma-0 backscatter, dB"
+# What ESA adds to each stored value of Sentinel-2, from this processing baseline on.
+ESA_SHIFT, FIRST_BASELINE_WITH_OFFSET = 1000, "04.00"
 # Band numbers on Landsat 4 to 7 (TM and ETM+). OLI, on 8 and 9, puts a coastal band first.
 TM_BAND_NUMBERS = {"blue": 1, "green": 2, "red": 3, "nir": 4, "nir08": 4, "swir1": 5, "swir2": 7}
 OLI_BAND_NUMBERS = {band: n + 1 for band, n in TM_BAND_NUMBERS.items()} | {"coastal": 1, "swir2": 7}
@@ -100,7 +102,7 @@ class Sensor:
         if self.saturated is not None:
             mask |= stored == self.saturated
             if self.has_baselines:  # a provider that removes ESA's offset shifts this value too
-                mask |= stored == self.saturated - 1000
+                mask |= stored == self.saturated - ESA_SHIFT
         return mask
 
 

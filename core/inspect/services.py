@@ -31,7 +31,7 @@ AREA, INTERVAL = (-123.1, 44.0, -123.0, 44.1), "2023-07-01T00:00:00Z/2023-07-31T
 # A service that answers a bare request with one of these is in reach.
 EXPECTED_REFUSALS = (400, 401, 404, 405)
 
-Trial = Callable[[Client], object]  # raises a PatchmillError if the service does not work
+Check = Callable[[Client], object]  # raises a PatchmillError if the service does not work
 
 
 class ServiceStatus(NamedTuple):
@@ -44,8 +44,8 @@ class ServiceStatus(NamedTuple):
         return f"{self.name}: {outcome.removesuffix('.')}."
 
 
-def built_in_trials() -> dict[str, Trial]:
-    """Return a trial for each service that Patchmill knows, by the service's name."""
+def built_in_checks() -> dict[str, Check]:
+    """Return a check for each service that Patchmill knows, by the service's name."""
     return {
         PlanetaryComputer.title: partial(_search_and_read, PlanetaryComputer),
         EarthSearch.title: partial(_search_and_read, EarthSearch),
@@ -62,23 +62,23 @@ def built_in_trials() -> dict[str, Trial]:
 
 def check_services(host: Host, catalogues: Sequence[str] = ()) -> list[ServiceStatus]:
     """Try the STAC APIs in `catalogues` or, if there are none, every built-in service."""
-    trials: dict[str, Trial] = {
+    checks: dict[str, Check] = {
         public_url(url): partial(_open_catalogue, url) for url in catalogues
-    } or built_in_trials()
+    } or built_in_checks()
 
     def run(name: str, _stop: object) -> ServiceStatus:
         started, problem = time.monotonic(), None
         try:
-            trials[name](client)
+            checks[name](client)
         except CancelledError:
             raise
         except PatchmillError as error:
             problem = str(error)
         return ServiceStatus(name, time.monotonic() - started, problem)
 
-    with closing(Client(host, len(trials))) as client:
+    with closing(Client(host, len(checks))) as client:
         client.quick_waits, client.outage_seconds = (), 0
-        return list(parallel_map(run, trials, host, len(trials), stop=client.stop))
+        return list(parallel_map(run, checks, host, len(checks), stop=client.stop))
 
 
 def _search(provider: type[Provider], client: Client) -> stac.Item:

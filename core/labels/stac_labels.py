@@ -99,11 +99,10 @@ class StacClasses(RasterClasses):
 
     def fingerprint(self) -> LabelFingerprint:
         fingerprint, names = super().fingerprint(), self.table.names
+        # Reversed, so that a merged class takes the colour of its first value.
         fingerprint.colours = {
             names[class_id]: self._colours[value]
-            for value, class_id in reversed(
-                self.table.ids.items()
-            )  # a merged class takes the first
+            for value, class_id in reversed(self.table.ids.items())
             if class_id and value in self._colours
         }
         return fingerprint

@@ -26,8 +26,13 @@ ADD_AUTHORITY = (
 )
 OUT_OF_DATE = "it has expired or is not valid yet. Check this computer's date"
 OTHER_HOST = "it is for another host. Check the address, and whether the network wants a sign-in"
-# By OpenSSL's verification code.
-CERTIFICATE_PROBLEMS = {9: OUT_OF_DATE, 10: OUT_OF_DATE, 62: OTHER_HOST, 64: OTHER_HOST}
+NOT_YET_VALID, EXPIRED, HOST_MISMATCH, IP_MISMATCH = 9, 10, 62, 64  # OpenSSL's verification codes
+CERTIFICATE_PROBLEMS = {
+    NOT_YET_VALID: OUT_OF_DATE,
+    EXPIRED: OUT_OF_DATE,
+    HOST_MISMATCH: OTHER_HOST,
+    IP_MISMATCH: OTHER_HOST,
+}
 
 
 def status_error(
@@ -65,7 +70,8 @@ def _tls_error(name: str, error: Exception) -> ServiceError | None:
         # urllib3 1.26 checks the host's name itself, and has a class of its own for that.
         is_other_host = type(cause).__name__ == "CertificateError"
         if is_other_host or isinstance(cause, ssl.SSLCertVerificationError):
-            problem = CERTIFICATE_PROBLEMS.get(getattr(cause, "verify_code", 62), ADD_AUTHORITY)
+            code = getattr(cause, "verify_code", HOST_MISMATCH)
+            problem = CERTIFICATE_PROBLEMS.get(code, ADD_AUTHORITY)
             return OutageError(f"the certificate of {name} is not trusted: {problem}")
         if isinstance(cause, ssl.SSLError) and "WRONG_VERSION_NUMBER" in str(cause):
             return ServiceError(f"{name}, or the proxy, does not speak TLS. Try http:// for it")

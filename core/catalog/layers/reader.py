@@ -80,11 +80,10 @@ class LayerReader:
     def native_grid(self, area: Geometry) -> Grid:
         """Return the grid of a tile on the lattice that covers most of a lon/lat area."""
         items = self._items_in(area)
-        files = self._open(items)
-        item_of = dict(zip(map(id, files), items, strict=True))
+        item_of: dict[Source, LayerItem] = dict(zip(self._open(items), items, strict=True))
         largest = max(
-            group_by_lattice(files),
-            key=lambda group: round(_covered_share(area, [item_of[id(f)] for f in group]), 2),
+            group_by_lattice(list(item_of)),
+            key=lambda group: round(_covered_share(area, [item_of[f] for f in group]), 2),
         )
         return largest[0].profile.grid
 

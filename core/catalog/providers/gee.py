@@ -96,7 +96,6 @@ class Gee(Provider):
                     yield Item(record, self.catalogue_url)
 
     def computed_band(self, scene: Scene, band: str, fill: float) -> Source:
-
         return ComputedBand(self.session, scene, band, fill)
 
     def _list_images(self, images: Any) -> Iterator[dict[str, Any]]:

@@ -14,7 +14,7 @@ from patchmill import core
 from support.collections import cut_all, other, serve, stored
 from support.inputs import write_vectors
 from support.running import read_json
-from support.scenes import CRS, pixels
+from support.scenes import CRS, UNCLEAR, pixels, uniform_sentinel
 from support.stac_server import paths
 
 SIDE, DAY = 64, "2023-06-01"
@@ -97,6 +97,35 @@ def test_a_composite_joins_items_of_different_types_and_scales(stac):
     second[:, 41:] = np.nan
     assert_close(stored(paths(fetched)[0])[0], np.nanmean([first * 0.1, second], axis=0))
     json.loads((fetched.folder / "manifest.json").read_text(), parse_constant=pytest.fail)
+
+
+@pytest.mark.parametrize(
+    ("baseline", "is_removed", "is_declared", "value"),
+    [
+        ("05.09", True, True, 500),  # Earth Search declares the offset that it has removed
+        ("05.09", None, True, 1500),
+        ("05.09", None, False, 1500),  # Planetary Computer declares none
+        ("03.01", None, False, 500),
+    ],
+)
+def test_mapped_sentinel_2_is_alike_in_every_baseline(
+    stac, baseline, is_removed, is_declared, value
+):
+    properties = {"s2:processing_baseline": baseline, "earthsearch:boa_offset_applied": is_removed}
+    scene = uniform_sentinel(stac, DAY, properties, red=value)
+    if not is_declared:
+        del scene.item["assets"]["red"]["raster:bands"]
+    bands = {"red": {"asset": "red", "scale": 0.0001, "nodata": 0}}
+    assert_close(stored(paths(fetch(stac, bands, collection="sentinel-2-l2a"))[0]), 0.05)
+
+
+def test_an_unclear_offset_of_mapped_sentinel_2_must_be_stated(stac):
+    uniform_sentinel(stac, DAY, UNCLEAR, red=500)
+    red = {"asset": "red", "nodata": 0}
+    with pytest.raises(core.PatchmillError, match="may or may not include ESA's offset"):
+        fetch(stac, {"red": red}, collection="sentinel-2-l2a")
+    fetched = fetch(stac, {"red": red | {"offset": 0}}, collection="sentinel-2-l2a")
+    assert_close(stored(paths(fetched)[0]), 0.05)
 
 
 def test_a_collection_in_degrees_keeps_its_pixels(stac):

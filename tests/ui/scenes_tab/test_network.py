@@ -13,7 +13,7 @@ from support.stac_server import AREA
 
 @pytest.fixture
 def tab(analyst, stac, monkeypatch):
-    monkeypatch.setattr(services, "built_in_trials", dict)
+    monkeypatch.setattr(services, "built_in_checks", dict)
     analyst.go_to(analyst.scenes)
     analyst.set(analyst.scenes.form, provider="aws_earth_search", catalogue=stac.stub_catalogue)
     return analyst.scenes
@@ -35,12 +35,12 @@ def test_check_network_says_what_is_wrong_and_can_be_stopped(analyst, tab, stac)
 
 
 def test_without_a_catalogue_the_built_in_services_are_tried(analyst, stac, monkeypatch):
-    def trial(path):
+    def check(path):
         return lambda client: client.send(HttpRequest(f"{stac.url}/{path}"))
 
     stac.fail("A", Response(200))
     stac.fail("", Response(503))
-    monkeypatch.setattr(services, "built_in_trials", lambda: {name: trial(name) for name in "ABCD"})
+    monkeypatch.setattr(services, "built_in_checks", lambda: {name: check(name) for name in "ABCD"})
     analyst.go_to(analyst.scenes)
     analyst.click(analyst.scenes.check_button)
     analyst.settle()
