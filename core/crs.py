@@ -39,6 +39,7 @@ def canonical(crs: str) -> str:
     return crs if _is_wkt(crs) else str(parsed.to_wkt())
 
 
+@lru_cache(maxsize=64)
 def wkt(crs: str) -> str:
     """Return the CRS as WKT for a file. WKT 1 is preferred, since all readers support it."""
     if _is_wkt(crs):

@@ -45,6 +45,7 @@ class CurrentSite(NamedTuple):
 
     name: str
     feature: FeatureSite | None  # None if the site is a file
+    nodata: tuple[tuple[str, float | None], ...] = ()  # by source: the job's value, if not its own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +113,8 @@ class Recipe:
 
     @cached_property
     def folder(self) -> Path:
-        return self.writer.staging_dir.resolve()
+        # A site's recipe is copied many times, and its job has already resolved the path.
+        return self.writer.staging_dir if self.site else self.writer.staging_dir.resolve()
 
     @property
     def has_sites(self) -> bool:

@@ -19,11 +19,11 @@ class Scaling(NamedTuple):
     scale: float
     offset: float
 
-    def apply(self, raw: Array) -> Array:
-        """Return `raw * scale + offset` in float32."""
-        values = raw.astype(np.float32)
+    def apply(self, raw: Array, out: Array | None = None) -> Array:
+        """Return `raw * scale + offset` in float32, in `out` if that is given."""
         # Shifting first is exact for Sentinel-2, so that no bit differs between baselines.
-        values += np.float32(self.offset / (self.scale or 1))
+        shift = np.float32(self.offset / (self.scale or 1))
+        values: Array = np.add(raw, shift, out=out, dtype=np.float32)
         values *= np.float32(self.scale)
         return values
 

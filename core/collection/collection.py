@@ -262,7 +262,8 @@ def _gap(listing: CollectionManifest, manifests: Sequence[Manifest]) -> float:
 
 def load_manifests(folder: Path, sites: Sequence[SiteEntry], host: Host) -> list[Manifest]:
     """Load the manifest of each site, or raise one error that names all unusable sites."""
-    if missing_sites := [f"{s.name} ({s.path})" for s in sites if not s.folder(folder).is_dir()]:
+    folders = {site.name: site.folder(folder) for site in sites}
+    if missing_sites := [f"{s.name} ({s.path})" for s in sites if not folders[s.name].is_dir()]:
         raise DatasetError(
             f"{folder} refers to missing sites: {join_names(missing_sites, 10)}. Move them with "
             f"the collection, correct their paths in {COLLECTION_NAME}, or take them out with "
@@ -272,7 +273,7 @@ def load_manifests(folder: Path, sites: Sequence[SiteEntry], host: Host) -> list
     for done, site in enumerate(sites, 1):
         host.stop_if_cancelled()
         try:
-            manifests.append(Manifest.load(site.folder(folder)))
+            manifests.append(Manifest.load(folders[site.name]))
             manifests[-1].require_complete()
         except DatasetError as error:
             problems.append(f"{site.name}: " + str(error))

@@ -27,7 +27,13 @@ from ..raster.identity import identity
 from ..recipe import Recipe
 from ..report import Reason, Report
 from ..settings.blocks import Redo, mapcv_values, patchmill_values
-from ..sources.aligned import AlignedSource, GridSpec, open_imagery, with_common_nodata
+from ..sources.aligned import (
+    AlignedSource,
+    GridSpec,
+    open_imagery,
+    with_common_nodata,
+    with_nodata_values,
+)
 from ..sources.area import Area, read_area, site_area
 from ..tasks.base import Task
 from ..vector.polygons import PolygonLayer
@@ -179,10 +185,12 @@ class OpenImagery(NamedTuple):
         return self.imagery[0].native_grid
 
     def with_common_nodata(self, recipe: Recipe) -> OpenImagery:
-        """Give the sources one NoData value, if they are stacked or compared."""
-        if not (recipe.writer.stack_sources or recipe.task_class.detects_change):
-            return self
-        imagery = with_common_nodata(self.imagery, is_stacked=recipe.writer.stack_sources)
+        """Give the sources one NoData value, if they are stacked or compared, or are a site's."""
+        imagery = self.imagery
+        if recipe.writer.stack_sources or recipe.task_class.detects_change:
+            imagery = with_common_nodata(imagery, is_stacked=recipe.writer.stack_sources)
+        if recipe.site:
+            imagery = with_nodata_values(imagery, dict(recipe.site.nodata))
         return self._replace(imagery=imagery)
 
     def label_context(self, recipe: Recipe, host: Host) -> LabelContext:

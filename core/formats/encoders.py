@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib import format as npy_format
 
 from ..grid import Array, Grid, Transform
 from .png import RowCache, encode_png
@@ -55,9 +56,11 @@ class NpyEncoder(Encoder):
         self._shape = tuple(shape)
 
     def encode(self, values: Array, transform: Transform, cache: RowCache | None = None) -> bytes:
-        buffer = io.BytesIO()
-        np.save(buffer, np.ascontiguousarray(values).reshape(self._shape))
-        return buffer.getvalue()
+        array, header = np.ascontiguousarray(values).reshape(self._shape), io.BytesIO()
+        # `np.save` into memory would copy the values twice more.
+        fields = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+        npy_format.write_array_header_1_0(header, fields)  # type: ignore[no-untyped-call]
+        return header.getvalue() + array.data
 
 
 class GeoTiffEncoder(Encoder):

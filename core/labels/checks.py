@@ -42,6 +42,8 @@ def find_hidden_class(
         is_known &= np.isin(np.arange(len(shapes)), inside)
     for class_id in candidates:
         members = np.flatnonzero(is_known & (shapes.values == class_id))
+        if len(shapes) <= FULL_SAMPLE and 2 * _count_coverable(shapes, members) <= len(members):
+            continue
         if not any(_covering_class(shapes, i) is not None for i in _sample(members, QUICK_SAMPLE)):
             continue
         sample = _sample(members, FULL_SAMPLE)
@@ -49,6 +51,16 @@ def find_hidden_class(
         if 2 * covering.total() > len(sample):
             return class_id, covering.most_common(1)[0][0]
     return None
+
+
+def _count_coverable(shapes: LabelShapes, members: Array) -> int:
+    """Count the members whose extent meets that of a later feature of another class."""
+    low, high = shapes.extents[:2, None], shapes.extents[2:, None]
+    own = shapes.extents[:, members, None]
+    meets = ((low < own[2:]) & (high > own[:2])).all(axis=0)
+    meets &= np.arange(len(shapes)) > members[:, None]
+    meets &= shapes.values != shapes.values[members, None]
+    return int(meets.any(axis=1).sum())
 
 
 def _sample(members: Array, count: int) -> Array:

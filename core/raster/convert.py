@@ -83,10 +83,12 @@ def with_nodata(
 class WithNoData(Source):
     """A source with another NoData value, and perhaps a wider data type, to match others.
 
-    Padding gets that value too.
+    With `pads`, padding gets that value even in integer data.
     """
 
-    def __init__(self, source: Source, nodata: float | None, dtype: str) -> None:
+    def __init__(
+        self, source: Source, nodata: float | None, dtype: str, *, pads: bool = True
+    ) -> None:
         self._source, old = source, source.profile
         notes = dict(old.notes)
         if dtype != old.dtype:
@@ -95,7 +97,7 @@ class WithNoData(Source):
             notes["nodata"] = "nan"
         elif nodata != old.nodata:
             notes["nodata"] = nodata
-        self.profile = replace(old, dtype=dtype, nodata=nodata, notes=notes, pads_with_nodata=True)
+        self.profile = replace(old, dtype=dtype, nodata=nodata, notes=notes, pads_with_nodata=pads)
 
     def read(self, window: Window) -> Pixels:
         return self._convert(self._source.read(window))

@@ -90,6 +90,9 @@ class Regridded(Source):
         cols = (np.arange(window.col, window.right) - left) // factor
         part = window_around(rows, cols)
         values, valid = self._source.read(part)
-        index = np.ix_(rows - part.row, cols - part.col)
-        repeated = values.transpose(1, 2, 0)[index].transpose(2, 0, 1)
-        return Pixels(repeated, None if valid is None else none_if_all_valid(valid[index]))
+
+        def repeat(array: Array) -> Array:
+            return np.asarray(array.take(cols - part.col, axis=1).take(rows - part.row, axis=0))
+
+        repeated = repeat(values.transpose(1, 2, 0)).transpose(2, 0, 1)
+        return Pixels(repeated, None if valid is None else none_if_all_valid(repeat(valid)))

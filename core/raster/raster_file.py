@@ -43,6 +43,7 @@ class RasterFile(Source):
         path: str | Storage,
         report: Report,
         *,
+        dataset: Any = None,
         key: str = "imagery",
         title: str = "",
         bands: Sequence[int] | None = None,
@@ -54,7 +55,7 @@ class RasterFile(Source):
         needs_every_band: bool = False,
         georeferenced: bool = True,
     ) -> None:
-        """Open `path` and read its metadata.
+        """Read the metadata of `path`, from `dataset` if the caller has it open.
 
         `key` is the recipe block that error messages name. `title` is the source's name, which can
         mark it as a quality band. By default an alpha band is a mask, unless `bands` lists it. With
@@ -65,7 +66,7 @@ class RasterFile(Source):
         if storage.warning:
             report.warn(storage.warning)
         with ExitStack() as stack:
-            dataset = stack.enter_context(storage.open())
+            dataset = dataset or stack.enter_context(storage.open())
             require_single_raster(dataset, self.name, key)
             if overview and overview > (count := len(dataset.overviews(1))):
                 raise InputError(

@@ -11,6 +11,7 @@ import numpy as np
 import shapely
 from PIL import Image, ImageDraw
 
+from ..collection.bands import source_nodata
 from ..collection.sites import SitePatch
 from ..dataset.patch_files import valid_mask
 from ..errors import DatasetError
@@ -89,8 +90,7 @@ class Thumbnails:
             same_dtype = [n for n in range(self.panels) if sources[n].dtype == sources[panel].dtype]
             parts = [sample[n][band] for sample in samples for n in same_dtype]
             values = np.concatenate([[], *parts])
-            nodata = sources[panel].fingerprint.get("nodata")
-            if isinstance(nodata, int | float):
+            if (nodata := source_nodata(self._table.manifest, sources[panel])) is not None:
                 values = values[values != nodata]
             if len(values):
                 limits[panel, band] = np.percentile(values, PERCENTILES)

@@ -1,4 +1,4 @@
-"""Making a pixel value mean the same in all sites: the same bands, and one stretch."""
+"""Making a pixel value mean the same in all sites: the same bands, stretch and NoData."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ from statistics import mode
 from typing import Any
 
 from ..catalog.sensors import TOP_OF_ATMOSPHERE
+from ..collection.bands import source_nodata
 from ..cut.plan import OpenImagery
 from ..errors import InputError, join_names, pluralize
 from ..grid import Array
 from ..host import Host
+from ..raster.convert import common_nodata
 from ..raster.sampling import spread_order
 from ..raster.source import UNNAMED_BAND, Profile
 from ..raster.stretch import MAX_SAMPLED_WINDOWS, limits_for_bands, sample_values
@@ -146,6 +148,36 @@ def share_stretch(
             site.recipe = replace(site.recipe, imagery=tuple(blocks))
             apply_stretch(item.imagery, blocks, None, host)
     return found
+
+
+def share_nodata(sites: Sequence[SiteJob], *, keeps_old: bool) -> None:
+    """Give each source one NoData value in all sites, if their files have different ones.
+
+    With `keeps_old`, the datasets of sites that cannot be opened count too, since they will stay.
+    """
+    imagery = {
+        site: site.opened.with_common_nodata(site.recipe).imagery
+        for site in sites
+        if site.opened and not site.error
+    }
+    kept = [site.old for site in sites if site.old and site.error and keeps_old]
+    for number, first in enumerate(next(iter(imagery.values()))):
+        own = {site: items[number].source.profile.nodata for site, items in imagery.items()}
+        values = [*own.values()]
+        values += [source_nodata(m, s) for m in kept for s in m.sources if s.name == first.name]
+        if all(_is_same_value(value, values[0]) for value in values):
+            continue
+        shared = common_nodata(values, first.source.profile.dtype)
+        for site, value in own.items():
+            if (current := site.recipe.site) and not _is_same_value(value, shared):
+                current = current._replace(nodata=(*current.nodata, (first.name, shared)))
+                site.recipe = replace(site.recipe, site=current)
+
+
+def _is_same_value(first: float | None, second: float | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return first == second or (math.isnan(first) and math.isnan(second))
 
 
 def _with_limits(block: Imagery, limits: Limits | None) -> Imagery:

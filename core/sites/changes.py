@@ -12,7 +12,7 @@ from ..dataset.manifest import Manifest
 from ..errors import EmptyError, join_names, pluralize
 from ..recipe import FORCED_UPDATE, OVERWRITE, RESUME, UPDATE
 from .plan import CollectionPlan
-from .site_job import SITES_FOLDER, SiteJob
+from .site_job import SITES_FOLDER, SiteJob, readable_manifest
 
 MAX_NAMED = 5
 
@@ -29,7 +29,7 @@ class SiteChanges:
 
     added: list[str]
     changed: list[str]
-    removed: dict[str, Manifest | None]  # with the dataset, unless its folder is lost
+    removed: dict[str, Manifest | None]  # with the dataset, unless that is lost or damaged
 
     @classmethod
     def from_plan(cls, plan: CollectionPlan) -> SiteChanges:
@@ -38,11 +38,11 @@ class SiteChanges:
         known, sites = plan.old.job.keys, {site.name: site for site in plan.sites}
         planned = [(site, site.run.plan) for site in plan.sites if site.run and not site.error]
         removed = {
-            entry.name: Manifest.load_if_exists(entry.folder(plan.recipe.folder))
+            entry.name: readable_manifest(entry.folder(plan.recipe.folder))
             for entry in plan.old.sites
             if entry.path == f"{SITES_FOLDER}/{entry.name}"
             if not (site := sites.get(entry.name))
-            or (site.error and not keeps_old_dataset(site, plan.if_exists))
+            or (site.error and not (site.is_damaged or keeps_old_dataset(site, plan.if_exists)))
         }
         added = [name for name in sites if name not in known] if plan.old.complete else []
         changed = [

@@ -37,7 +37,7 @@ from .layers import SiteHost
 from .outlines import as_ring, grid_outline
 from .plan import CollectionPlan, load_listing, require_a_site
 from .saved_recipe import joint_transform, save_recipe
-from .site_job import SITES_FOLDER, SiteJob, for_each_site
+from .site_job import SITES_FOLDER, SiteJob, for_each_site, readable_manifest
 from .splitting import CollectionSplitter, warn_of_split_problems
 from .summary import MAX_NAMED, NO_PATCHES, background_sites, merge_site_reports, warn_of_failures
 
@@ -147,7 +147,7 @@ def _remove_unlisted(plan: CollectionPlan, listing: CollectionManifest) -> None:
     parent = plan.recipe.folder / SITES_FOLDER
     for folder in sorted(p for p in parent.glob("*") if p.name not in kept and p.is_dir()):
         with files.lock_folder(folder):
-            if (manifest := Manifest.load_if_exists(folder)) and _is_site(manifest):
+            if (manifest := readable_manifest(folder)) and _is_site(manifest):
                 _remove(manifest, plan.report)
         files.remove_if_empty(folder)
     files.remove_if_empty(parent)

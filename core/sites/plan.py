@@ -19,7 +19,7 @@ from ..cut.planning import can_update, plan_run
 from ..cut.recorded_transform import read_transform
 from ..cut.splitting import read_split_polygons
 from ..dataset.collection_manifest import CollectionManifest, JobRecord
-from ..dataset.manifest import COLLECTION_NAME, Manifest
+from ..dataset.manifest import COLLECTION_NAME, MANIFEST_NAME, Manifest
 from ..errors import DatasetError, EmptyError, InputError, error_subject
 from ..host import Host
 from ..recipe import FORCED_UPDATE, OVERWRITE, RESUME, UPDATES, Recipe
@@ -67,7 +67,7 @@ def plan_sites(recipe: Recipe, host: Host, if_exists: str | None) -> CollectionP
     split_polygons = read_split_polygons(recipe.split, cache, report)
     sites = list_sites(recipe, earlier.keys, cache, report)
     for site in sites if old else ():
-        site.old = Manifest.load_if_exists(site.recipe.folder)
+        _load_old(site)
         if site.old and if_exists != OVERWRITE:
             site.recipe = pin_stac_layers(_with_recorded_transform(site.recipe, site.old), site.old)
     open_site = partial(_open_site, cache=cache)
@@ -76,6 +76,7 @@ def plan_sites(recipe: Recipe, host: Host, if_exists: str | None) -> CollectionP
     bands.match_bands(sites, open_site, host)
     stretch = bands.share_stretch(recipe, sites, pinned.stretch, host)
     require_a_site(sites)
+    bands.share_nodata(sites, keeps_old=if_exists not in (OVERWRITE, FORCED_UPDATE))
     classes = labels.share_classes(recipe, sites, pinned.classes, cache, report)
     typical = labels.typical_imagery(sites)
 
@@ -129,6 +130,15 @@ def require_a_site(sites: Sequence[SiteJob]) -> None:
     raise error
 
 
+def _load_old(site: SiteJob) -> None:
+    """Load a site's manifest. If it is damaged, the site fails, and its files are left alone."""
+    try:
+        site.old = Manifest.load_if_exists(site.recipe.folder)
+    except DatasetError as error:
+        advice = f" Restore its {MANIFEST_NAME}, or delete that file to cut the site again."
+        site.error = DatasetError(str(error) + advice)
+
+
 def _open_site(site: SiteJob, cache: LayerCache) -> None:
     """Open a site's imagery. It is stretched later, once all sites have been sampled."""
     unstretched = tuple(replace(block, stretch=None) for block in site.recipe.imagery)
@@ -165,12 +175,15 @@ def _prepare_site(
     assert opened  # nosec B101 (a site that was not opened has failed)
     host, inputs = NearbyHost(cache, recipe, opened), InputFiles.from_recipe(recipe)
     mode = FORCED_UPDATE if if_exists in UPDATES else if_exists  # the job guards against losses
-    plan = None
-    if old and mode != OVERWRITE and can_update(old) and (mode != RESUME or old.extension.updated):
-        plan = plan_run(recipe, host, mode)
-        if changed_inputs(old, plan) and not _fits_dataset(plan, old, recipe):
-            plan, mode = None, OVERWRITE
-    plan = plan or finish_plan(recipe, opened.with_common_nodata(recipe), host)
+    plan = finish_plan(recipe, opened.with_common_nodata(recipe), host)
+    # Pinning a site to its dataset opens the imagery again, which an unchanged site is spared.
+    if old and mode != OVERWRITE and can_update(old):
+        needs_pinning = old.extension.updated or (mode != RESUME and changed_inputs(old, plan))
+        pinned = plan_run(recipe, host, mode) if needs_pinning else plan
+        if needs_pinning and changed_inputs(old, pinned) and not _fits_dataset(pinned, old, recipe):
+            mode = OVERWRITE
+        else:
+            plan = pinned
     is_outdated = bool(old and changed_inputs(old, plan))
     if old and is_outdated and not can_update(old):
         mode = OVERWRITE  # an unfinished site holds no work of the user's

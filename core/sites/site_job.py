@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import shapely
 
 from ..cut.generate import Outcome, PreparedRun
 from ..cut.plan import OpenImagery
 from ..dataset.manifest import Manifest
-from ..errors import EmptyError, InputError, OutageError, PatchmillError, RecipeError, ServiceError
+from ..errors import (
+    DatasetError,
+    EmptyError,
+    InputError,
+    OutageError,
+    PatchmillError,
+    RecipeError,
+    ServiceError,
+)
 from ..host import Host
 from ..parallel.progress import Progress
 from ..parallel.threads import parallel_map
@@ -35,6 +45,18 @@ class SiteJob:
     run: PreparedRun | None = None
     outcome: Outcome | None = None
     error: PatchmillError | None = None  # why it gets nothing; later steps skip it
+
+    @property
+    def is_damaged(self) -> bool:
+        """Whether its folder holds a manifest that cannot be read."""
+        return isinstance(self.error, DatasetError)
+
+
+def readable_manifest(folder: Path) -> Manifest | None:
+    """Return a site's manifest, or None if it is missing or damaged."""
+    with suppress(DatasetError):
+        return Manifest.load_if_exists(folder)
+    return None
 
 
 def for_each_site(

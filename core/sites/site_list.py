@@ -88,7 +88,7 @@ def _site_job(recipe: Recipe, name: str, key: str, feature: FeatureSite | None) 
         site=CurrentSite(name, feature),
         imagery=tuple(map(_share_connections, recipe.imagery)),
         sampler=_with_own_seed(recipe.sampler, name),
-        writer=replace(recipe.writer, staging_dir=recipe.writer.staging_dir / SITES_FOLDER / name),
+        writer=replace(recipe.writer, staging_dir=recipe.folder / SITES_FOLDER / name),
         split=None,  # the collection is split as a whole
         allow_empty=False,  # a site without patches has failed
     )

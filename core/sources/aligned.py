@@ -5,7 +5,7 @@ A block is one source's settings in the recipe. The area is the recipe's area of
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -109,6 +109,21 @@ def with_common_nodata(
         convert = partial(WithNoData, nodata=common_nodata(values, dtype), dtype=dtype)
         converted.append(item.wrap(convert))
     return converted
+
+
+def with_nodata_values(
+    imagery: Sequence[AlignedSource], values: Mapping[str, float | None]
+) -> list[AlignedSource]:
+    """Give sources other NoData values, by name. They are padded like files with that value."""
+
+    def convert(source: Source, name: str) -> Source:
+        old = source.profile
+        return WithNoData(source, values[name], old.dtype, pads=old.pads_with_nodata)
+
+    return [
+        item.wrap(partial(convert, name=item.name)) if item.name in values else item
+        for item in imagery
+    ]
 
 
 def _with_surroundings(

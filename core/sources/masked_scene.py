@@ -28,15 +28,15 @@ class StoredBand(NamedTuple):
     missing_values: tuple[float, ...] = ()  # such as NoData, and the value of a saturated pixel
     limits: tuple[float, float] | None = None  # the converted values are clipped to these
 
-    def convert(self, pixels: Pixels) -> Array:
+    def convert(self, pixels: Pixels, out: Array | None = None) -> Array:
         """Return this band of its source's pixels as float32, with NaN where it is missing."""
         stored = pixels.values[self.position]
-        values = Scaling(self.scale, self.offset).apply(stored)
+        values = Scaling(self.scale, self.offset).apply(stored, out)
         for missing in self.missing_values:
             values[stored == missing] = np.nan
         if pixels.valid is not None:
             values[~pixels.valid] = np.nan
-        return values.clip(*self.limits) if self.limits else values
+        return values.clip(*self.limits, out=values) if self.limits else values
 
 
 class MaskedScene(Source):
@@ -79,7 +79,7 @@ class MaskedScene(Source):
         for band in values:
             valid &= np.isfinite(band)
         if not valid.all():
-            values.transpose(1, 2, 0)[~valid] = np.nan
+            np.copyto(values, np.nan, where=~valid)
         return Pixels(values, none_if_all_valid(valid))
 
     def read_unmasked(self, window: Window) -> tuple[Array, Bools]:
@@ -89,11 +89,18 @@ class MaskedScene(Source):
         def read(source: Source, part: Window) -> Pixels:
             return source.read(part)
 
-        stored = {name: self._stored[name] for name in self._inputs}
-        bands = {name: band.convert(read(band.source, window)) for name, band in stored.items()}
-        values = self.profile.new_array(window.shape)
-        for name, out in zip(self._names, values, strict=True):
-            out[:] = bands[name] if name in bands else compute_index(name, bands)
+        # Each band is contiguous, as in its file, and is converted straight into its place.
+        values = np.empty((len(self._names), *window.shape), np.float32)
+        planes, bands = list(values), {}
+        places = dict(zip(self._names, planes, strict=True))
+        for name in self._inputs:
+            band = self._stored[name]
+            bands[name] = band.convert(read(band.source, window), places.get(name))
+        for name, out in zip(self._names, planes, strict=True):
+            if name not in bands:
+                out[:] = compute_index(name, bands)
+            elif out is not places[name]:  # a band that is named twice
+                out[:] = bands[name]
         if not self._filter:
             return values, np.ones(window.shape, bool)
         qa = self._stored[self._filter.quality.name]

@@ -27,8 +27,10 @@ def compare(names, folder, options):
 
 def measure(name, folder, rounds):
     print(f"Timing {name}", file=sys.stderr)
+    cache = folder / "cache"
+    start = "env", f"PATCHMILL_CACHE={cache}", sys.executable
     contenders = {
-        "patchmill": (sys.executable, "-c", MAIN, "generate", f"{name}.yaml", "-y", "-q"),
+        "patchmill": (*start, "-c", MAIN, "generate", f"{name}.yaml", "-y", "-q"),
         "rasterio": (*PEER, "cut", name),
         "reading": (*PEER, "read", name),
     }
@@ -36,5 +38,6 @@ def measure(name, folder, rounds):
     for _ in range(rounds):
         for contender, command in contenders.items():
             shutil.rmtree(folder / contender, ignore_errors=True)
+            shutil.rmtree(cache, ignore_errors=True)  # or only one round would pay for checksums
             runs[contender].append(timed(command, folder))
     return [median(times) for times in runs.values()]

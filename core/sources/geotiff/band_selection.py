@@ -45,14 +45,14 @@ class BandSelector:
         self._storages, self._settings = storages, settings
         self._first: tuple[_FileBands, BandSelection] | None = None
 
-    def select(self, storage: Storage) -> BandSelection:
+    def select(self, storage: Storage, dataset: Any) -> BandSelection:
+        """Select the bands of the next file, which is open as `dataset`."""
         settings = self._settings
-        with storage.open() as dataset:
-            require_single_raster(dataset, storage.name, "imagery")
-            all_bands, alpha = list(dataset.indexes), alpha_band_index(dataset)
-            names = [(text or "").strip().casefold() for text in dataset.descriptions]
-            colours = {n: c.name for n, c in enumerate(dataset.colorinterp, 1) if c in COLOURS}
-            titles = band_names(dataset)
+        require_single_raster(dataset, storage.name, "imagery")
+        all_bands, alpha = list(dataset.indexes), alpha_band_index(dataset)
+        names = [(text or "").strip().casefold() for text in dataset.descriptions]
+        colours = {n: c.name for n, c in enumerate(dataset.colorinterp, 1) if c in COLOURS}
+        titles = band_names(dataset)
         selects_alpha = alpha in (settings.bands or ())
         may_be_mask = bool(alpha) and (settings.keep_alpha or not selects_alpha)
         is_mask = may_be_mask and self._alpha_is_mask

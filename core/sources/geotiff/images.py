@@ -82,7 +82,7 @@ def is_product_layer(path: str) -> bool:
 
 
 def _is_safe(path: Path) -> bool:
-    return safe_folder(path) == path
+    return path.is_dir() and safe_folder(path) == path
 
 
 def _require_no_product_beside(folder: Path, raster: str) -> None:

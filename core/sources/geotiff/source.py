@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate, chain
 from pathlib import Path
+from typing import Any
 
 from ...errors import InputError
 from ...grid import Bools, Grid
@@ -65,8 +66,9 @@ def _open_tiles(
     selector, selections, files = BandSelector(storages, settings), [], []
     for storage in storages:
         context.host.stop_if_cancelled()
-        selections.append(selector.select(storage))
-        files.append(_open_file(storage, selections[-1], settings, context.report))
+        with storage.open() as dataset:
+            selections.append(selector.select(storage, dataset))
+            files.append(_open_file(storage, dataset, selections[-1], settings, context.report))
     _mark_categorical_bands(files, settings)
     _require_no_empty_band(files, context)
     tiles = []
@@ -78,11 +80,16 @@ def _open_tiles(
 
 
 def _open_file(
-    storage: Storage, selection: BandSelection, settings: RasterImagery, report: Report
+    storage: Storage,
+    dataset: Any,
+    selection: BandSelection,
+    settings: RasterImagery,
+    report: Report,
 ) -> RasterFile:
     file = RasterFile(
         storage,
         report,
+        dataset=dataset,
         title=settings.name or "",
         bands=selection.bands,
         overview=settings.overview,

@@ -3,7 +3,9 @@
 import shutil
 from contextlib import closing
 
+import numpy as np
 import pytest
+import rasterio
 
 from patchmill import core
 from patchmill.core.errors import CancelledError
@@ -11,8 +13,17 @@ from patchmill.core.host import Host
 from patchmill.core.jobs import make_dataset, pending_changes, prepare
 from support.child import in_child
 from support.cluster import Cluster
-from support.places import RECIPE, listing, splits_by_site, write_image, write_labels, write_places
-from support.running import all_bytes, edit_json, make, patchmill, write_recipe
+from support.places import (
+    RECIPE,
+    SIDE,
+    first_patches,
+    listing,
+    splits_by_site,
+    write_image,
+    write_labels,
+    write_places,
+)
+from support.running import all_bytes, edit_json, make, patchmill, read_json, write_recipe
 from support.sites import run_cli, splits_of
 
 
@@ -163,3 +174,64 @@ def test_a_cluster_gives_the_same_bytes(tmp_path):
         address = cluster.with_two_workers().address
         patchmill("generate", tmp_path / "out.yaml", "--scheduler", address)
     assert all_bytes(tmp_path / "out") == expected
+
+
+@pytest.mark.parametrize("keys", [{}, {"update": True}, {"overwrite": True}])
+def test_a_site_with_a_damaged_manifest_is_named_and_the_others_go_on(tmp_path, keys):
+    write_places(tmp_path)
+    make(tmp_path, **RECIPE)
+    site = tmp_path / "out/sites/p1"
+    intact = all_bytes(site)
+    (site / "manifest.json").write_text('{"version": 3, "patch')
+    damaged = all_bytes(site)
+    outcome = make(tmp_path, **RECIPE, **keys)
+    assert list(outcome.failed) == ["p1"]
+    assert "delete that file" in outcome.failed["p1"]
+    assert len(core.open_dataset(outcome.folder)) == 20
+    assert all_bytes(site) == damaged
+    (site / "manifest.json").unlink()
+    assert make(tmp_path, **RECIPE).patches == 24
+    assert all_bytes(site) == intact
+
+
+@pytest.mark.parametrize(
+    ("dtype", "usual", "odd", "shared"),
+    [
+        ("int16", -9999, 32767, -32768),
+        ("uint16", 0, 65535, 65535),
+        ("float32", -9999, -1, np.nan),
+        ("uint8", 255, 0, 0),
+    ],
+)
+def test_missing_pixels_have_one_value_in_all_sites(tmp_path, dtype, usual, odd, shared):
+    def write(number, nodata):
+        values = np.full((3, SIDE, SIDE), 100, dtype)
+        values[:, :4] = nodata
+        write_image(tmp_path, number, values, nodata=nodata)
+
+    def fills(folder):
+        images = [patch["image"] for patch in first_patches(folder).values()]
+        assert all((image[:, 4:] == 100).all() for image in images)
+        return np.unique([image[:, :4] for image in images])
+
+    write_places(tmp_path)
+    for number in range(6):
+        write(number, usual)
+    out = make(tmp_path, **RECIPE).folder
+    assert fills(out) == [usual]
+    write(1, odd)
+    make(tmp_path, **RECIPE, update=True)
+    for folder in (out, make(tmp_path, "fresh", **RECIPE).folder):
+        np.testing.assert_array_equal(fills(folder), [shared])
+    (tmp_path / "images/p1.tif").write_bytes(b"being copied")
+    assert "already complete" in make(tmp_path, **RECIPE, update=True).lines[0]
+    run_cli("stats", out)
+    (bands,) = read_json(out / "stats.json")["sources"].values()
+    assert (bands["min"], bands["max"]) == ([100] * 3, [100] * 3)
+    if dtype != "uint8":
+        run_cli("export", out, "--format", "folders", "--out", tmp_path / "export")
+        exported = set()
+        for path in (tmp_path / "export").rglob("*.tif"):
+            with rasterio.open(path) as image:
+                exported |= {image.nodata} if image.count == 3 else set()
+        np.testing.assert_array_equal(np.unique([*exported]), [shared])
