@@ -50,3 +50,17 @@ def test_every_page_and_picture_is_linked():
         for path, _ in LINK.findall(page.read_text("utf-8"))
     }
     assert {*ROOT.glob("docs/**/*.md"), *ROOT.glob("docs/images/*")} - linked == set()
+
+
+def test_no_page_holds_a_merge_conflict():
+    marker = re.compile(r"^(<{7}|>{7}) ", re.MULTILINE)
+    assert [page.name for page in PAGES if marker.search(page.read_text("utf-8"))] == []
+
+
+def test_the_architecture_lists_the_layers_that_are_enforced():
+    contract = (ROOT / "pyproject.toml").read_text("utf-8").split("Inside the core, imports")[1]
+    enforced = re.findall(r'^    "(.+)",$', contract.split("\n\n")[0], re.MULTILINE)
+    table = (ROOT / "docs/architecture.md").read_text("utf-8").split("| Layer of `core`")[1]
+    listed = re.findall(r"^\| `(.+?)` \|", table.split("\n\n")[0], re.MULTILINE)
+    assert "cli" in enforced
+    assert [row.split("`, `") for row in listed] == [layer.split(" : ") for layer in enforced]
