@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,7 +26,6 @@ from .site_dates import site_days
 from .sites import ArchiveSite
 
 PRECISION = 1e-7  # degrees; about a centimetre
-SAME_PLACE_DEGREES, SAME_AREA_TOLERANCE = 5 * PRECISION, 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +36,8 @@ class SceneArea:
     is_from_file: bool  # false if the request gave a box or ARD tiles
     sites: tuple[ArchiveSite, ...] = ()
     other_sites: tuple[ArchiveSite, ...] = ()  # those that the archive has from earlier requests
+    former_sites: tuple[ArchiveSite, ...] = ()  # the old places of sites that were moved
+    renamed: Mapping[str, str] = field(default_factory=dict)  # new names, by the archive's
     site: ArchiveSite | None = None  # set if this is one of another area's `parts`
 
     @cached_property
@@ -89,26 +90,21 @@ def with_scattered_sites(area: SceneArea) -> SceneArea:
 def read_site_area(
     settings: RequestSites, recorded: Mapping[str, ArchiveSite], host: Host, report: Report
 ) -> SceneArea:
-    """Read a request's sites. `recorded` has those of the archive, which stay unless replaced."""
+    """Read a request's sites. Those that the archive has `recorded` keep their names."""
     earlier = {name: site.key for name, site in recorded.items()}
     features = read_sites(settings, host, report, fields=settings.date_fields, earlier=earlier)
-    by_name = {name.casefold(): site for name, site in recorded.items()}
     sites = []
     with error_subject("sites"):
         for feature in features:
-            site = ArchiveSite(feature.name, feature.key, _in_degrees(feature), feature.size)
-            if old := by_name.pop(site.name.casefold(), None):
-                site = old if _is_same_place(old, site) else replace(site, name=old.name)
             days = site_days(feature, settings) if settings.date_field else None
+            shape, lacks_date = _in_degrees(feature), bool(settings.date_field and not days)
             sites.append(
-                replace(site, days=days, lacks_date=bool(settings.date_field and not days))
+                ArchiveSite(feature.name, feature.key, shape, feature.size, days, lacks_date)
             )
         if all(site.lacks_date for site in sites):
             raise InputError(f"No site has a date in {settings.date_field}.")
-    places = {(site.digest, site.days) for site in sites}  # to tell which were only renamed
-    others = tuple(site for site in by_name.values() if (site.digest, site.days) not in places)
     shape = shapely.union_all([site.outline for site in sites])
-    return SceneArea(shape, is_from_file=True, sites=tuple(sites), other_sites=others)
+    return SceneArea(shape, is_from_file=True, sites=tuple(sites))
 
 
 def _in_degrees(feature: FeatureSite) -> Geometry:
@@ -119,11 +115,3 @@ def _in_degrees(feature: FeatureSite) -> Geometry:
     if shape.is_empty:
         raise InputError(f"The site {feature.name} has no valid coordinates.")
     return shape
-
-
-def _is_same_place(first: ArchiveSite, second: ArchiveSite) -> bool:
-    """Compare loosely, so that saving the layer in another CRS or format moves no site."""
-    shapes = first.shape, second.shape
-    if np.ptp(shapely.bounds(shapes), axis=0).max() > SAME_PLACE_DEGREES:
-        return False
-    return bool(shapely.symmetric_difference(*shapes).area <= SAME_AREA_TOLERANCE * shapes[0].area)

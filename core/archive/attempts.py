@@ -112,9 +112,8 @@ class RetryRunner:
         self._on_change(match)
         if is_first_pass:  # a retry pass holds only scenes that have already failed
             self._consecutive_failures.append((match, counts))
-        scene_count = len(
-            {failed.scene for failed, _ in self._consecutive_failures}
-        )  # sites share scenes
+        # Sites share scenes, so a scene that fails for many counts once.
+        scene_count = len({failed.scene for failed, _ in self._consecutive_failures})
         if 0 < self._request.max_consecutive_failures <= scene_count:
             for failed, counted_in in self._consecutive_failures:  # none was the scene's fault
                 counted_in[failed.key] -= 1

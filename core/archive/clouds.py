@@ -12,6 +12,7 @@ import shapely
 from ..catalog import lonlat
 from ..grid import Bools, Window
 from ..raster.features import geometry_mask
+from ..raster.sampling import may_miss_pixels
 from ..vector.geometry import window_polygon
 from .discovery import MatchedScene
 from .grids import ArchiveGrid
@@ -78,9 +79,8 @@ def beyond_clearest_dates(
 
     def rank(same_day: Sequence[MatchedScene]) -> tuple[float, int]:
         site, day = same_day[0].grid.part.site, same_day[0].scene.date
-        return -clear_km2(same_day), site.days.distance_from_middle(
-            day
-        ) if site and site.days else 0
+        distance = site.days.distance_from_middle(day) if site and site.days else 0
+        return -clear_km2(same_day), distance
 
     rankings = (sorted(d.values(), key=rank) for d in dates_by_window.values())
     return [match for ranking in rankings for day in ranking[count:] for match in day]
@@ -98,5 +98,5 @@ def _area_mask(grid: ArchiveGrid, window: Window) -> Bools:
     if not part.area:
         return np.zeros(window.shape, bool)
     transform = rasterio.Affine(*grid.grid.crop(window).transform)
-    is_tiny = grid.area.area < 4 * grid.grid.pixel_area
-    return geometry_mask([part], window.shape, transform, all_touched=is_tiny, invert=True)
+    is_narrow = may_miss_pixels(grid.area, min(grid.grid.pixel_size))
+    return geometry_mask([part], window.shape, transform, all_touched=is_narrow, invert=True)

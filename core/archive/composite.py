@@ -83,7 +83,7 @@ def build_composite(
         return encoded
 
     name = "_".join(filter(None, (window.label, first.orbit, request.reduce)))
-    stem = f"{first.grid_key}/composites/{name}"
+    stem = f"{first.folder}/composites/{name}"
     tile_bytes = (
         len(rasters)
         * len(band_names)
@@ -148,7 +148,7 @@ class CompositeDownloader(SceneDownloader):
 
     def _download_sources(self, sources: Sequence[MatchedScene], downloads: ResultCache) -> None:
         def target(match: MatchedScene) -> tuple[Product, str]:
-            stem = f"{STATE_FOLDER}/sources/{match.grid_key}/{match.file_id}"
+            stem = f"{STATE_FOLDER}/sources/{match.folder}/{match.file_id}"
             return self._product(match).composite_input, stem
 
         def record(match: MatchedScene, fetched: Row) -> None:

@@ -41,6 +41,12 @@ class MatchedScene:
         return f"{self.scene.sensor.name}/{self.grid.name}"
 
     @property
+    def folder(self) -> str:
+        """Where new files go. A site's name alone would not do: it can pass to another place."""
+        site = self.grid.part.site
+        return f"{self.grid_key}_{site.short_digest}" if site else self.grid_key
+
+    @property
     def key(self) -> str:
         return f"{self.grid_key}/{self.scene.id}"
 
@@ -97,6 +103,7 @@ def discover(
 
     `manifest` is that of the archive to add to, or {}.
     """
+    provider.check_area(area.shape)
     discovery = Discovery(request, area, request_windows(request, area))
     if request.is_composite:
         discovery.windows = _with_earlier_days(discovery.windows, manifest, report)

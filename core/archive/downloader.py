@@ -99,7 +99,7 @@ class SceneDownloader:
     def _fetch(self, matches: Sequence[MatchedScene]) -> None:
         def target(match: MatchedScene) -> tuple[Product, str]:
             day = match.scene.date
-            return self._product(match), f"{match.grid_key}/{day.year}/{day}_{match.file_id}"
+            return self._product(match), f"{match.folder}/{day.year}/{day}_{match.file_id}"
 
         def record(match: MatchedScene, fetched: Row) -> None:
             row = self._scene_row(match)

@@ -4,18 +4,17 @@ A row is one line of the archive's items.jsonl: the record of one scene or compo
 """
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import DatasetError, join_names, pluralize
+from ..errors import DatasetError, join_names
 from ..host import Host
 from ..report import Report
 from . import store
 from .area import SceneArea, read_aoi, read_site_area, with_scattered_sites
-from .grids import SITE_DIGEST_KEY
 from .request import request_differences, request_record, with_archive_defaults
 from .settings import Request
-from .sites import recorded_sites, site_of_grid
+from .site_changes import with_recorded_sites, with_renamed_grids
+from .sites import recorded_sites
 from .store import Row
 from .time_windows import recorded_windows
 
@@ -25,7 +24,7 @@ IGNORED_FILES = ("thumbs.db", "desktop.ini")
 class ResolvedRequest(NamedTuple):
     request: Request  # with what it takes from the archive
     area: SceneArea
-    old_manifest: dict[str, Any]  # {} for a new archive; without replaced sites and empty years
+    old_manifest: dict[str, Any]  # {} for a new archive; with new site names, without empty years
 
 
 def resolve_request(request: Request, host: Host, report: Report) -> ResolvedRequest:
@@ -33,15 +32,20 @@ def resolve_request(request: Request, host: Host, report: Report) -> ResolvedReq
     aoi = read_aoi(request.aoi, host, report) if request.aoi else None
     manifest = _existing_manifest(request, aoi.digest if aoi else None)
     area = _with_sites(request, aoi, manifest, host, report)
-    if request.sites and manifest:
-        manifest = _without_replaced_sites(request.folder, manifest, area, report)
     request = with_archive_defaults(request, manifest)
     if not manifest:
         return ResolvedRequest(request, area, manifest)
     rows, _ = store.read_rows(request.folder, manifest)
     acquired = [row for row in rows.values() if row["status"] == "acquired"]
     request = _with_earlier_scenes(request, acquired)
-    return ResolvedRequest(request, area, _without_empty_years(manifest, acquired))
+    manifest = with_renamed_grids(_without_empty_years(manifest, acquired), area.renamed)
+    former_names = {site.name for site in area.former_sites}
+    if moved := [old for old, new in area.renamed.items() if new in former_names]:
+        report.warn(
+            f"These sites were moved: {join_names(moved, 5)}. The scenes of their old places stay "
+            "in the archive, but are no longer cut."
+        )
+    return ResolvedRequest(request, area, manifest)
 
 
 def read_area(request: Request, host: Host, report: Report) -> SceneArea:
@@ -55,7 +59,7 @@ def _with_sites(
 ) -> SceneArea:
     recorded = recorded_sites(manifest)
     if request.sites:
-        return read_site_area(request.sites, recorded, host, report)
+        return with_recorded_sites(read_site_area(request.sites, recorded, host, report), manifest)
     assert aoi  # nosec B101 (a request has one or the other)
     if manifest:  # an archive keeps the sites that it began with, or its lack of them
         return replace(aoi, sites=tuple(recorded.values()))
@@ -100,42 +104,3 @@ def _without_empty_years(manifest: dict[str, Any], acquired: list[Row]) -> dict[
     years = {row.get("seasonYear") for row in acquired}
     kept = [window.record() for window in recorded_windows(manifest) if window.season_year in years]
     return manifest | {"coverage": manifest.get("coverage", {}) | {"timeWindows": kept}}
-
-
-def _without_replaced_sites(
-    folder: Path, manifest: dict[str, Any], area: SceneArea, report: Report
-) -> dict[str, Any]:
-    """Drop the grids of the sites that were moved or renamed, unless most of them were."""
-    digests = {site.name: site.digest for site in area.all_sites}
-    kept: dict[str, dict[str, Any]] = {}
-    fetched, replaced = set(), set()
-    for sensor, records in manifest.get("grids", {}).items():
-        for name, record in records.items():
-            fetched.add(site := site_of_grid(name))
-            if record.get(SITE_DIGEST_KEY) == digests.get(site):
-                kept.setdefault(sensor, {})[name] = record
-            else:
-                replaced.add(site)
-    names = join_names(sorted(replaced), 5)
-    if 2 * len(replaced) > max(len(fetched), 2):
-        raise DatasetError(
-            f"{len(replaced):,} of the {pluralize(len(fetched), 'site')} in {folder} have another "
-            f"place or name in this request: {names}. Choose a new folder."
-        )
-    if replaced:
-        report.warn(f"These sites were moved or renamed, so their scenes are replaced: {names}.")
-    return manifest | {"grids": kept}
-
-
-def rows_of_kept_grids(manifest: dict[str, Any], rows: dict[str, Row]) -> dict[str, Row]:
-    grids = manifest.get("grids", {})
-    return {
-        k: row for k, row in rows.items() if row.get("grid") in grids.get(row.get("sensor"), ())
-    }
-
-
-def drop_replaced_sites(folder: Path, manifest: dict[str, Any], rows: dict[str, Row]) -> None:
-    """Delete the files and the rows of the grids that `resolve_request` dropped."""
-    for key in rows.keys() - rows_of_kept_grids(manifest, rows).keys():
-        for file in rows.pop(key).get("files") or ():
-            (folder / file["path"]).unlink(missing_ok=True)

@@ -28,12 +28,13 @@ from . import store
 from .composite import CompositeDownloader
 from .discovery import discover
 from .downloader import SceneDownloader
-from .existing import drop_replaced_sites, resolve_request
+from .existing import resolve_request
 from .journal import Journal
 from .records import build_manifest, cloud_scope
 from .remote_bands import FetchContext
 from .request import fetch_scope, request_yaml
 from .settings import Request
+from .site_changes import renamed_rows
 from .sites import empty_site_lines, empty_sites, sites_geojson
 from .store import Row
 from .upgrade import upgrade_row
@@ -89,8 +90,7 @@ def fetch(
         if old_manifest.get("schemaVersion") == "1.0":
             for row in rows.values():
                 upgrade_row(row, old_manifest)
-        if area.sites:
-            drop_replaced_sites(folder, old_manifest, rows)
+        rows = renamed_rows(rows, area.renamed)
         journal = Journal(folder, build_manifest(provider, discovery, old_manifest), rows)
         executor = stack.enter_context(_open_executor(request, provider, host, report))
         downloader_type = CompositeDownloader if request.is_composite else SceneDownloader

@@ -30,7 +30,6 @@ MAX_PIXELS = 100_000_000_000
 EDGE_TOLERANCE = 0.02  # pixels; allows for an edge that was converted to degrees and back
 UTM_ZONE_EXTENT = shapely.box(0, -1e7, 1e6, 1e7)  # every scene of a zone lies within this
 SOURCE_ALIGNED_KEY = "onSourceLattice"  # see ArchiveGrid.is_source_aligned
-SITE_DIGEST_KEY = "siteDigest"
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,7 +175,6 @@ def _assign_area_grids(
             grid = _covering_grid(area, grid_crs, resolution, origin)
             record = {"kind": "aoi", "crs": grid_crs, "aoi": _corners_record(request, area)}
             record |= _geometry_record(grid, resolution)
-            record |= {SITE_DIGEST_KEY: area.site.digest} if area.site else {}
             records[name] = record | {SOURCE_ALIGNED_KEY: not fixed_crs}
         name_by_crs[grid_crs] = name
     return {scene: name_by_crs[grid_crs] for scene, grid_crs in crs_by_scene.items()}

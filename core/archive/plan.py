@@ -22,10 +22,11 @@ from ..report import Report
 from . import store
 from .clouds import EQUAL_AREA
 from .discovery import Discovery, MatchedScene, discover, request_windows
-from .existing import read_area, resolve_request, rows_of_kept_grids
+from .existing import read_area, resolve_request
 from .fetch import open_provider
 from .product import Product
 from .settings import Request
+from .site_changes import renamed_rows
 from .sites import empty_site_lines, empty_sites
 from .store import Row
 
@@ -108,7 +109,7 @@ def plan_fetch(request: Request, host: Host) -> FetchPlan:
     if not discovery.matches:
         raise discovery.no_match_error(provider)
     rows = store.read_rows(request.folder, old_manifest)[0] if old_manifest else {}
-    rows = rows_of_kept_grids(old_manifest, rows) if area.sites else rows
+    rows = renamed_rows(rows, area.renamed)
     sizes, keys_to_fetch = dict[str, float](), set()
     for match in discovery.matches:
         key = match.composite_key if request.is_composite else match.key

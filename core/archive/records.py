@@ -13,6 +13,7 @@ from .discovery import Discovery, MatchedScene
 from .product import Product
 from .request import request_record
 from .settings import Request
+from .sites import DATE_FIELDS_KEY, FORMER_SITES_KEY
 from .store import EXTENSION_KEY, Row
 from .time_windows import merge_overlapping, recorded_windows
 
@@ -41,7 +42,6 @@ def build_manifest(
     if made_by_patchmill and not request.ard_tiles:
         # DataLoader would add a different grid to this archive. This key makes it refuse to.
         request_fields[EXTENSION_KEY] = {"format": store.EXTENSION_FORMAT}
-    sites = {site.name: site.record() for site in discovery.area.all_sites}
     time = request.time
     windows = merge_overlapping([*discovery.windows, *recorded_windows(old_manifest)])
     run = {"started": store.now(), "finished": None, **store.software_record()}
@@ -79,8 +79,21 @@ def build_manifest(
             "excludedProcessingVersions": discovery.excluded,
         },
         "items": old_manifest.get("items", store.ITEMS_NAME),
-        EXTENSION_KEY: {"format": store.EXTENSION_FORMAT} | ({"sites": sites} if sites else {}),
+        EXTENSION_KEY: {"format": store.EXTENSION_FORMAT} | _sites_record(discovery, old_manifest),
     }
+
+
+def _sites_record(discovery: Discovery, old_manifest: dict[str, Any]) -> dict[str, Any]:
+    area, settings = discovery.area, discovery.request.sites
+    date_fields = list(settings.date_fields) if settings else []
+    if date_fields == [store.FIRST_DAY_FIELD, store.LAST_DAY_FIELD]:  # the archive's own copy
+        date_fields = (old_manifest.get(EXTENSION_KEY) or {}).get(DATE_FIELDS_KEY, date_fields)
+    record = {
+        "sites": {site.name: site.record() for site in area.all_sites},
+        FORMER_SITES_KEY: {site.name: site.record() for site in area.former_sites},
+        DATE_FIELDS_KEY: date_fields,
+    }
+    return {key: value for key, value in record.items() if value}
 
 
 def update_totals(manifest: dict[str, Any], rows: Collection[Row]) -> None:

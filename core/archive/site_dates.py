@@ -2,8 +2,10 @@
 
 import calendar
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date, timedelta
+from typing import Any, NamedTuple
 
 from ..errors import InputError
 from ..vector.sites import FeatureSite
@@ -20,9 +22,24 @@ FORMS = (
 )
 
 
+class LabelDates(NamedTuple):
+    """A site's own dates, and the fields that date the features of the layer it came from."""
+
+    fields: tuple[str, ...]
+    days: Days
+
+    def distance(self, values: Mapping[str, Any]) -> int | None:
+        """Return how many days a feature is from the site's date; None if outside its dates."""
+        periods = [_period(values[field]) for field in self.fields]
+        start, end = periods[0], periods[-1] or periods[0]
+        if not (start and end) or end.last < self.days.first or self.days.last < start.first:
+            return None
+        return self.days.distance_from_middle(start.first + (end.last - start.first) / 2)
+
+
 def site_days(site: FeatureSite, settings: RequestSites) -> Days | None:
     """Return the days to search for a site, or None if its date is empty."""
-    periods = [_period(site, field) for field in settings.date_fields]
+    periods = [_site_period(site, field) for field in settings.date_fields]
     start, end = periods[0], periods[-1] or periods[0]
     if not (start and end):
         return None
@@ -34,11 +51,19 @@ def site_days(site: FeatureSite, settings: RequestSites) -> Days | None:
     return Days(start.first - timedelta(margin), end.last + timedelta(margin))
 
 
-def _period(site: FeatureSite, field: str) -> Days | None:
-    """Return the day, the month or the year that a field names."""
-    text = str(site.values[field]).strip().removesuffix(".0")  # integers can be read as floats
-    if text.lower() in EMPTY_TEXTS:
-        return None
+def _site_period(site: FeatureSite, field: str) -> Days | None:
+    text = str(site.values[field]).strip()
+    if (period := _period(text)) or text.lower() in EMPTY_TEXTS:
+        return period
+    raise InputError(
+        f"The site {site.name} has '{text[:40]}' in {field}. Write a date with its year first, "
+        f"as 2023-08-15, 2023-08 or 2023, and from {FIRST_YEAR} on."
+    )
+
+
+def _period(value: Any) -> Days | None:
+    """Return the day, the month or the year that a field's value names, if any."""
+    text = str(value).strip().removesuffix(".0")  # integers can be read as floats
     for match in filter(None, (re.fullmatch(form, text) for form in FORMS)):
         year, month, day = (int(match[part] or -1) for part in ("year", "month", "day"))
         with suppress(ValueError):
@@ -47,7 +72,4 @@ def _period(site: FeatureSite, field: str) -> Days | None:
             last = date(year, month, calendar.monthrange(year, month)[1] if day < 0 else day)
             if FIRST_YEAR <= year <= LAST_YEAR:
                 return Days(first, last)
-    raise InputError(
-        f"The site {site.name} has '{text[:40]}' in {field}. Write a date with its year first, "
-        f"as 2023-08-15, 2023-08 or 2023, and from {FIRST_YEAR} on."
-    )
+    return None

@@ -29,6 +29,7 @@ from ..vector.sites import KEY_LENGTH, FeatureSite
 from .store import EXTENSION_KEY, FIRST_DAY_FIELD, LAST_DAY_FIELD, NAME_FIELD, Row
 from .time_windows import Days
 
+FORMER_SITES_KEY, DATE_FIELDS_KEY = "formerSites", "siteDateFields"  # of the manifest
 DECIMALS = 10  # of a degree
 MAX_NAMED = 20
 FIGURES = re.compile(r" is [\d.]+%,")
@@ -68,6 +69,10 @@ class ArchiveSite:
         return hashlib.sha256(units.astype("<i8").tobytes()).hexdigest()[:KEY_LENGTH]
 
     @property
+    def short_digest(self) -> str:
+        return self.digest[:8]
+
+    @property
     def _rounded(self) -> Geometry:
         return shapely.transform(self.shape, lambda xy: xy.round(DECIMALS))
 
@@ -88,10 +93,10 @@ class ArchiveSite:
         return cls(name, str(record["key"]), shape, size, days, bool(record.get("lacksDate")))
 
 
-def recorded_sites(manifest: Mapping[str, Any]) -> dict[str, ArchiveSite]:
+def recorded_sites(manifest: Mapping[str, Any], key: str = "sites") -> dict[str, ArchiveSite]:
     """Return an archive's sites by name. An archive of one area has none."""
     try:
-        records = (manifest.get(EXTENSION_KEY) or {}).get("sites") or {}
+        records = (manifest.get(EXTENSION_KEY) or {}).get(key) or {}
         return {name: ArchiveSite.from_record(name, record) for name, record in records.items()}
     except PARSE_ERRORS:
         raise DatasetError("The archive's manifest is damaged: a site is malformed.") from None

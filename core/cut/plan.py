@@ -197,8 +197,10 @@ class OpenImagery(NamedTuple):
         clip = self.area.clip_polygons(self.grid) if self.area else None
         requirements = recipe.task_class.label_requirements(recipe.options)
         sources = [item.source for item in self.imagery]
+        site, shape = self.area and self.area.site, (recipe.sampler.patch_size,) * 2
+        is_centred = bool(site and site.size and site.window(self.grid).shape == shape)
         return LabelContext(
-            self.grid, requirements, host, self.report, clip, self.transforms, sources
+            self.grid, requirements, host, self.report, clip, self.transforms, sources, is_centred
         )
 
 

@@ -51,6 +51,7 @@ class LabelContext:
     area: Array | None = None  # polygons in the grid's CRS; labels are unknown outside them
     transforms: TransformContext = field(default_factory=TransformContext)
     imagery: Sequence[Source] = ()
+    is_centred: bool = False  # whether the one patch is the square around a site's point
 
 
 class PreviousSnapshot(NamedTuple):

@@ -20,6 +20,11 @@ def spread_order(count: int) -> Array:
     return np.argsort(np.arange(count) * GOLDEN_RATIO % 1)
 
 
+def may_miss_pixels(area: shapely.Geometry, pixel_size: float) -> bool:
+    """Return whether an area is so small or narrow that it may hold no pixel's centre."""
+    return bool(2 * area.area < area.length * pixel_size)
+
+
 def sample_windows_in_area(window: Window, area: Array | None) -> Iterator[tuple[Window, Bools]]:
     """Yield every sample window that touches the area, with a mask of its pixels inside the area.
 
@@ -35,13 +40,14 @@ def sample_windows_in_area(window: Window, area: Array | None) -> Iterator[tuple
     from .features import geometry_mask  # slow to import, and most runs do not need it
 
     shapely.prepare(outline := shapely.union_all(area))
+    is_narrow = may_miss_pixels(outline, 1)
     rows, cols, heights, widths = np.array(samples).T
     boxes = shapely.box(cols, rows, cols + widths, rows + heights)
     touching = np.flatnonzero(shapely.intersects(outline, boxes))
     for index in touching[spread_order(len(touching))]:
         sample = samples[index]
         corner = Affine.translation(sample.col, sample.row)
-        yield sample, geometry_mask([outline], sample.shape, corner, invert=True)
+        yield sample, geometry_mask([outline], sample.shape, corner, is_narrow, invert=True)
 
 
 def sample_windows(window: Window, side: int = SAMPLE_SIZE) -> Iterator[Window]:

@@ -21,7 +21,7 @@ from ..labels.vector_labels import VectorLabelSet
 from ..recipe import Recipe
 from ..remedies import remedy
 from ..report import Reason, Report
-from .layers import LayerCache, NearbyFeatures, NearbyHost
+from .layers import LayerCache, NearbyFeatures, NearbyHost, label_dates
 from .site_job import SiteJob, for_each_site
 
 # These are counted once for a whole layer, and not for each site.
@@ -51,6 +51,9 @@ def share_classes(
     context = replace(context, grid=context.grid.crop(Window.from_shape((1, 1))), area=None)
     with error_subject("labels"):
         label_sets = read_label_sets(recipe.label_blocks, context, allow_empty=True)
+    for (ref, _), layer in list(cache.layers.items()):  # only this thread may read their dates
+        if dates := label_dates(next(iter(opened)).recipe, layer.features):
+            cache.layer(ref, dates.fields)
     if any(isinstance(b, RasterLabels) and not b.classes for b in recipe.label_blocks.values()):
         peers = [*label_sets.values(), *_scan_rasters(recipe, opened, cache)]
         for labels in label_sets.values():

@@ -14,6 +14,7 @@ import numpy as np
 import shapely
 
 from .. import crs
+from ..archive.site_dates import LabelDates
 from ..cut.inputs import FileStats, stat_vector_file
 from ..cut.plan import OpenImagery
 from ..dataset.footprints import OUTLINE
@@ -143,6 +144,12 @@ class LayerCache(SiteHost):
         return self._host.is_cancelled()
 
 
+def label_dates(recipe: Recipe, features: Features) -> LabelDates | None:
+    """Return a site's own dates, if it has any and a layer has the fields that they came from."""
+    dates = next(filter(None, (block.label_dates() for block in recipe.imagery)), None)
+    return dates if dates and set(dates.fields) <= set(features.fields) else None
+
+
 class NearbyHost(SiteHost):
     """A site's host. Once its imagery is open, it gives only the labels that may touch that."""
 
@@ -160,7 +167,23 @@ class NearbyHost(SiteHost):
         if self._opened is None or is_region or not (uses and layer.features.wkb):
             return replace(layer.features, from_file=False)
         rows = [self._rows_near(layer, self._opened, *use) for use in uses]
-        return layer.take(np.unique(np.concatenate(rows)))
+        return layer.take(self._in_site_dates(layer, ref, np.unique(np.concatenate(rows))))
+
+    def _in_site_dates(self, layer: CachedLayer, ref: VectorRef, rows: Array) -> Array:
+        """Leave out the features of other dates. The nearest in time come last, and so on top.
+
+        Of a place that was surveyed several times, only the nearest survey counts.
+        """
+        dates = label_dates(self._recipe, layer.features)
+        if dates is None:
+            return rows
+        columns = self._cache.layer(ref, dates.fields).features.columns
+        values = ({field: columns[field][row] for field in dates.fields} for row in rows)
+        distances = zip(rows, map(dates.distance, values), strict=True)
+        ranked = sorted((-days, row) for row, days in distances if days is not None)
+        wkb = layer.features.wkb
+        nearest = {wkb[row]: rank for rank, row in ranked}
+        return np.array([row for rank, row in ranked if rank == nearest[wkb[row]]], int)
 
     def _rows_near(
         self, layer: CachedLayer, opened: OpenImagery, override: str | None, buffer: Buffer | None

@@ -26,6 +26,7 @@ from .settings import Stretch
 if TYPE_CHECKING:  # importing it would load shapely and pyproj
     from shapely import Geometry
 
+    from ..archive.site_dates import LabelDates
     from ..vector.sites import FeatureSite
     from .area import Area
 
@@ -115,6 +116,10 @@ class Imagery:
     def at_site(self, outline: Geometry | None, name: str) -> Imagery:
         """Return the block with only what lies under a lon/lat outline, if it `has_sites`."""
         raise NotImplementedError
+
+    def label_dates(self) -> LabelDates | None:
+        """Return the dates that labels must lie in, if it is one site with dates of its own."""
+        return None
 
     def local_paths(self) -> list[str]:
         """Return the local files, folders and globs that the `path` setting names, if any."""

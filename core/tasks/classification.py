@@ -111,6 +111,8 @@ class Classification(Task):
                 "Every sample gets the same class, so a model has nothing to tell apart. Choose a "
                 "class field, or set classification.empty to background."
             )
+        is_around_point = labels["labels"].context.is_centred and labels["labels"].shapes
+        self._is_centred = sampler.mode == "features" or bool(is_around_point)
         if labels["labels"].area_digest:  # a second rasterizer shows the labels beyond the area
             self.rasterizers.append(labels["labels"].rasterizer(beyond_area=True))
 
@@ -137,7 +139,7 @@ class Classification(Task):
             return Target(drop_reason=Reason.PATCHES_UNANNOTATED)
         pixels = {c: n for c, n in counts.items() if c not in (BACKGROUND, self.ignore_index)}
         labels = [c for c, n in pixels.items() if n / total >= self.options.min_fraction]
-        if len(labels) > 1 and self.options.mode == "single" and self.sampler.mode == "features":
+        if len(labels) > 1 and self.options.mode == "single" and self._is_centred:
             labels = [_most_central(mask, labels, patch)]
         elif labels and self.options.mode == "single":
             labels = [max(labels, key=pixels.__getitem__)]

@@ -20,6 +20,7 @@ from ...core.raster.band_contents import alpha_is_mask
 from ...core.raster.raster_file import alpha_band_index
 from ...core.raster.storage import Storage
 from ...core.report import Report
+from ...core.sources.archive.index import read_index
 from ...core.sources.archive.selection import ArchiveSelection
 from ...core.sources.archive.settings import ArchiveImagery
 from ...core.sources.geotiff.images import is_product_layer
@@ -160,6 +161,9 @@ class ImageryGroup(Group):
         self.box.is_users_choice = True
         with self._form.batch():
             self._form["imagery_type"], self._form["date"] = None, date
+            with suppress(PatchmillError):  # the preview reports it
+                if side := read_index(Path(folder)).site_pixels:  # more would be mostly padding
+                    self._form["sampler.patch_size"] = min(side, self._form["sampler.patch_size"])
 
     def bands_to_show(self) -> list[int]:
         """Return the bands displayed on the map, or [] unless the dataset has all bands."""

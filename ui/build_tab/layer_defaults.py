@@ -20,7 +20,12 @@ from ...processing_provider.bridge.features import to_python_value
 from ...processing_provider.versions import POLYGON
 from ..context import ROLE_PROPERTY
 
-CLASS_WORDS = ("class", "label", "category", "landcover", "landuse", "species", "type", "kind")
+CLASS_WORDS = (
+    *("class", "label", "category", "landcover", "landuse"),
+    *("species", "crop", "type", "kind"),
+)
+# Fields that tell the outlines of patches, scenes and an archive's sites.
+FOOTPRINT_FIELDS = ({"filename", "empty_ratio"}, {"platform", "cloud"}, {"status", "dates", "why"})
 BLOCKS_ROLE = "blocks"  # marks the layer of polygons inside which the labels are complete
 
 
@@ -108,5 +113,5 @@ def _may_hold_labels(layer: Any) -> bool:
     if not (isinstance(layer, QgsVectorLayer) and layer.isSpatial()):
         return False
     names = set(layer.fields().names())
-    is_footprints = {"filename", "empty_ratio"} <= names or {"platform", "cloud"} <= names
+    is_footprints = any(fields <= names for fields in FOOTPRINT_FIELDS)
     return not is_footprints and layer.customProperty(ROLE_PROPERTY) != BLOCKS_ROLE

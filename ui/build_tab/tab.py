@@ -85,7 +85,8 @@ class BuildTab(JobForm):
     def _suggest_layers(self) -> None:
         self._refresh()
         self.imagery.suggest()
-        self.labels.suggest([self.area.layer, self.completeness.layer, self.manual_split.layer])
+        area = None if self.area.has_sites else self.area.layer  # plots carry their own labels
+        self.labels.suggest([area, self.completeness.layer, self.manual_split.layer])
 
     def _on_layer_changed(self) -> None:
         self._layer_revision += 1

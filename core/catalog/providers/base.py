@@ -98,6 +98,9 @@ class Provider:
     def collection(self, sensor: str) -> str:
         return self.options.collection or self.collections[sensor]
 
+    def check_area(self, area: Geometry) -> None:
+        """Raise if all of a lon/lat area lies outside what the provider covers."""
+
     def search(self, sensor: str, interval: str, area: Geometry) -> Iterator[stac.Item]:
         """Yield a sensor's items in a `start/end` interval, over a lon/lat area."""
         url, page_size = self.catalogue_url, self.page_size

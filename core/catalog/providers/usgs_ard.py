@@ -66,17 +66,19 @@ class UsgsArd(Provider):
         super().check_login()
         self.require_trusted_urls("m2m_url")
 
-    def search(self, sensor: str, interval: str, area: Geometry) -> Iterator[stac.Item]:
-        tiles = list(map(ard_tiles.from_name, self.scope.ard_tiles)) or ard_tiles.intersecting(area)
-        if not tiles:
+    def check_area(self, area: Geometry) -> None:
+        if not (self.scope.ard_tiles or ard_tiles.intersecting(area)):
             raise RecipeError(
                 "The area lies outside Landsat ARD, which covers the conterminous United States, "
                 "Alaska and Hawaii. Use the provider planetary_computer."
             )
+
+    def search(self, sensor: str, interval: str, area: Geometry) -> Iterator[stac.Item]:
         if not self.scope.whole_tiles:
             yield from super().search(sensor, interval, area)
             return
-        for tile in tiles:
+        tiles = list(map(ard_tiles.from_name, self.scope.ard_tiles))
+        for tile in tiles or ard_tiles.intersecting(area):
             yield from self._search_tile(sensor, interval, tile)
 
     def _search_tile(self, sensor: str, interval: str, tile: ard_tiles.Tile) -> list[stac.Item]:

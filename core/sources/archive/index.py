@@ -14,10 +14,12 @@ from shapely import Geometry
 
 from ...archive import store
 from ...archive.reader import Archive
-from ...archive.sites import empty_reason, is_in_days, recorded_sites, rows_by_site
+from ...archive.site_dates import LabelDates
+from ...archive.sites import DATE_FIELDS_KEY, empty_reason, is_in_days, recorded_sites, rows_by_site
 from ...archive.store import Row
 from ...catalog import lonlat
 from ...errors import InputError, did_you_mean
+from ...formats.json_schema import TEXT, list_of
 from ...vector.geometry import object_array
 
 MIN_SHARE = 0.02  # of a place; a site that covers less only borders on it
@@ -49,6 +51,18 @@ class ArchiveIndex:
             raise InputError(f"{name} has no imagery of the site, because {reasons[0]}.")
         rows = ((row, self.sites[site]) for site in sites for row in self._by_site.get(site, ()))
         return [row for row, site in rows if is_in_days(row, site.days)]
+
+    def label_dates(self, site: str) -> LabelDates | None:
+        fields = self.archive.manifest[store.EXTENSION_KEY].get(DATE_FIELDS_KEY)
+        days = self.sites[site].days
+        return LabelDates(tuple(fields), days) if days and list_of(TEXT)(fields) else None
+
+    @property
+    def site_pixels(self) -> int | None:
+        """The side of a patch that three in four sites can fill, if the archive has sites."""
+        by_sensor = self.archive.manifest.get("grids", {}).values() if self.sites else ()
+        sides = sorted(min(g["width"], g["height"]) for grids in by_sensor for g in grids.values())
+        return sides[len(sides) // 4] if sides else None
 
     @cached_property
     def orbit_coverage(self) -> dict[tuple[str, str], float]:

@@ -26,6 +26,7 @@ from ..base import MaskedImagery
 if TYPE_CHECKING:
     from shapely import Geometry
 
+    from ...archive.site_dates import LabelDates
     from ...raster.source import Profile
     from ...vector.sites import FeatureSite
     from .index import ArchiveIndex
@@ -122,6 +123,9 @@ class ArchiveImagery(MaskedImagery):
 
     def at_site(self, outline: Geometry | None, name: str) -> ArchiveImagery:
         return replace(self, site=self._index.sites_at(outline, name))
+
+    def label_dates(self) -> LabelDates | None:
+        return self._index.label_dates(self.site[0]) if self.site and len(self.site) == 1 else None
 
     def local_files(self, output: Path) -> Iterator[str]:
         if not self.site:

@@ -15,13 +15,25 @@ from patchmill.core.archive.plan import plan_fetch
 from patchmill.core.archive.reader import footprints_geojson, status_lines
 from patchmill.core.archive.settings import RequestSites
 from patchmill.core.archive.site_dates import site_days
-from patchmill.core.errors import DatasetError, EmptyError, InputError, RecipeError
+from patchmill.core.errors import EmptyError, InputError, RecipeError
 from patchmill.core.host import Host
 from patchmill.core.vector.sites import FeatureSite
+from support.collections import radar
 from support.inputs import in_crs, write_vectors
 from support.plots import DAYS, PIXELS, serve_plots, write_plots
 from support.running import make
-from support.scenes import CRS, NORTH, WEST, degree_box, degrees, pixels, sentinel
+from support.scenes import (
+    CONUS,
+    CRS,
+    H003V004,
+    NORTH,
+    WEST,
+    ard,
+    degree_box,
+    degrees,
+    pixels,
+    sentinel,
+)
 from support.server import Response
 from support.stac_server import paths, rows
 
@@ -213,7 +225,7 @@ def test_dates_as_users_write_them(values, first, last):
             site_days(site, settings)
 
 
-def test_archive_grows_by_sites_and_redoes_a_moved_one(stac):
+def test_archive_grows_by_sites_and_keeps_the_old_place_of_a_moved_one(stac):
     plots = serve_plots(stac, 9, 1)
     first = dict(list(plots.items())[:4])
     fetch(stac, write_plots(stac.folder, first), **CLEAREST)
@@ -226,18 +238,100 @@ def test_archive_grows_by_sites_and_redoes_a_moved_one(stac):
     )
     fetched = core.fetch_scenes(request)
 
-    assert (fetched.new, fetched.counts["acquired"]) == (2, 5)
-    assert "moved or renamed, so their scenes are replaced: plot_0." in fetched.warnings[0]
+    assert (fetched.new, fetched.counts["acquired"]) == (2, 6)
+    assert fetched.warnings[0].startswith("These sites were moved: plot_0. The scenes")
     assert sorted(fetched.folder.rglob("*_bands.tif")) == sorted(paths(fetched))
     _, images = cut(stac)
     for name, plot in (first | later).items():
         np.testing.assert_allclose(images[name], reflectance(plot), 1e-6)
     assert core.fetch_scenes(core.load_request(fetched.folder / "request.yaml")).new == 0
 
-    others = dict(zip(first, list(plots.values())[4:], strict=False))
-    with pytest.raises(DatasetError, match=r"5 of the 5 sites .* have another place or name"):
-        fetch(stac, write_plots(stac.folder, others), **CLEAREST)
-    assert core.open_archive(fetched.folder).verify() == []
+    # Moved back, it has its old scene again.
+    assert fetch(stac, write_plots(stac.folder, first), **CLEAREST).new == 0
+    _, images = cut(stac, "back")
+    assert sorted(images) == [f"plot_{number}" for number in range(5)]
+    np.testing.assert_allclose(images["plot_0"], reflectance(plots["plot_0"]), 1e-6)
+
+
+@pytest.mark.parametrize("keys", [CLEAREST, {"temporal_mode": "composite"}])
+def test_renamed_sites_keep_their_downloads(stac, keys):
+    plots = serve_plots(stac, 4, 1)
+    a, b, c, d = plots.values()
+    files = set(paths(fetch(stac, write_plots(stac.folder, {"a": a, "b": b, "c": c}), **keys)))
+    reads = len(stac.requests("red"))
+    for layer in ({"b": a, "a": b, "north": c}, {"north": c}):  # the last is like a selection
+        fetched = fetch(stac, write_plots(stac.folder, layer), **keys)
+        assert (fetched.new, fetched.warnings, set(paths(fetched))) == (0, [], files)
+    assert len(stac.requests("red")) == reads
+
+    fetched = fetch(stac, write_plots(stac.folder, {"c": d}), **keys)
+    assert (fetched.new, core.open_archive(fetched.folder).verify()) == (1, [])
+    _, images = cut(stac)
+    for name, plot in {"b": a, "a": b, "north": c, "c": d}.items():
+        np.testing.assert_allclose(images.pop(name)[:, :32], reflectance(plot)[:, :32], 1e-6)
+    assert not images
+
+
+def test_each_plot_is_labelled_by_its_own_survey(stac):
+    for day in ("2022-07-03", "2023-07-03", "2023-07-13"):
+        sentinel(stac, day, side=128, bands=["red", "nir"])
+    here, beside = (pixels(x, 50, x + 2, 52).centroid for x in (50, 60))
+    columns = {
+        "plot": ["early", "late", "last_year", "neighbour"],
+        "seen": ["2023-07-03", "2023-07-13", "2022-07-03", "2023-07-03"],
+        "crop": ["wheat", "rice", "maize", "barley"],
+        "biomass": [1.0, 2.0, 3.0, 4.0],
+    }
+    path = write_vectors(stac.folder / "plots.gpkg", [here, here, here, beside], CRS, **columns)
+    sites = {"path": path, "name_field": "plot", "size": 640, "date_field": "seen"}
+    fetched = fetch(stac, sites, time=None, **CLEAREST)
+    core.fetch_scenes(core.load_request(fetched.folder / "request.yaml"))
+
+    def targets(task, field):
+        labels = {"path": path, "label_field": field, "buffer": {"point": 30}}
+        dataset = core.open_dataset(cut(stac, task, task=task, labels=labels)[0].folder)
+        return dataset, {sample["site"]: sample["target"] for sample in dataset}
+
+    dataset, classes = targets("classification", "crop")
+    assert [dataset.classes[int(classes[name])] for name in columns["plot"]] == columns["crop"]
+    _, values = targets("regression", "biomass")
+    assert [values[name][32, 32] for name in columns["plot"]] == columns["biomass"]
+    assert (np.nanmax(values["early"]), np.nanmax(values["last_year"])) == (4, 3)
+
+
+def test_a_polygon_smaller_than_a_pixel_gets_that_pixel(stac):
+    scene = sentinel(stac, "2023-08-13", side=128, bands=["red", "nir"])
+    shapes = [pixels(50.1, 50.1, 50.4, 50.4), pixels(70.1, 20, 70.4, 60)]
+    fetch(stac, {"path": write_vectors(stac.folder / "plots.gpkg", shapes, CRS)}, **CLEAREST)
+    outcome, images = cut(stac)
+    assert (outcome.patches, outcome.failed) == (2, {})
+    assert images["site_1"][0, 0, 0] == pytest.approx(scene.arrays["red"][50, 50] / 10_000)
+
+
+def test_a_site_outside_landsat_ard_stops_no_other(stac):
+    ard(stac, "2023-08-13")
+    inside = shapely.Point(H003V004[0] + 3000, H003V004[1] - 3000)
+    points = [*in_crs(np.array([inside]), "EPSG:4326", CONUS), shapely.Point(15, 47)]
+    sites = {"path": write_vectors(stac.folder / "plots.gpkg", points, "EPSG:4326"), "size": 960}
+    keys = request_keys(stac, sites, provider="usgs_ard", sensors=["landsat"])
+    plan = plan_fetch(core.load_request(stac.request(**keys)), Host())
+    assert "1 site of up to 32 x 32 pixels" in plan.lines[1]
+    assert "site_2: no scene covers it" in plan.warnings[-1]
+
+
+def test_radar_sites_share_one_orbit_direction(stac):
+    scenes = [radar(stac, day) for day in ("2023-07-03", "2023-07-15")]
+    radar(stac, "2023-07-04", "descending")
+    points = [pixels(x, x, x + 2, x + 2).centroid for x in (39, 79)]
+    path = write_vectors(stac.folder / "plots.gpkg", points, CRS, seen=["2023-07-04", "2023-07-16"])
+    keys = {"provider": "stac", "sensors": ["sentinel1"], "output": {"bands": ["vv"]}, "time": None}
+    request = request_keys(stac, {"path": path, "size": 640, "date_field": "seen"}, **keys)
+    request["provider_options"]["collection"] = "sentinel-1-rtc"
+    stac.fetch(**request)
+    _, images = cut(stac)
+    for name, scene, start in zip(("site_1", "site_2"), scenes, (8, 48), strict=True):
+        expected = scene.arrays["vv"][start : start + PIXELS, start : start + PIXELS]
+        np.testing.assert_array_equal(images[name][0], expected)
 
 
 def test_a_damaged_scene_fails_only_its_sites_and_is_resumed(stac):

@@ -12,6 +12,7 @@ from support.earth_engine import PROJECT
 from support.plots import serve_plots, write_plots
 from support.scenes import CRS, NORTH, WEST, sentinel
 from support.server import Response
+from support.sites import splits_of
 from support.stac_server import AREA
 
 DAYS = ("2023-06-01", "2023-07-01", "2023-08-01", "2023-10-01")
@@ -199,3 +200,35 @@ def test_sites_are_fetched_without_a_search_and_shown(analyst, stac, here):
     analyst.click(tab.build_button)
     analyst.settle()
     assert analyst.tabs.currentWidget() is analyst.build
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_field_plots_go_from_scenes_to_review(analyst, stac, here, task):
+    plots = serve_plots(stac, 9, 2, always_cloudy=[3], bands=["red"])
+    crops, biomass = ["maize", "wheat", "rice"] * 3, [1.5 * number for number in range(9)]
+    columns = {"crop": crops, "biomass": biomass, "seen": ["2023"] * 9}
+    (layer,) = analyst.add(write_plots(here, plots, **columns)["path"])
+    analyst.go_to(tab := analyst.scenes)
+    analyst.set(tab.form, provider="aws_earth_search", catalogue=stac.stub_catalogue)
+    analyst.set(analyst.area.form, kind="layer", layer=layer.id(), as_sites=True, site_size=640)
+    analyst.set(tab.form, site_date_field="seen", bands=["red"])
+    fetch(analyst)
+    fetch(analyst, tab.build_button)
+    analyst.set(analyst.build.form, task=task)
+    analyst.set(analyst.build.form, point_diameter=30)
+    if task == "classification":
+        analyst.answer("features")
+    analyst.run()
+
+    assert analyst.review.message.message.startswith("8 patches from 8 sites.")
+    assert analyst.review.browser.gallery.model().rowCount() == 8
+    (folder,) = here.glob(f"*_{task}")
+    dataset = core.open_dataset(folder)
+    for sample in dataset:
+        number, target = list(plots).index(sample["site"]), sample["target"]
+        np.testing.assert_allclose(sample["image"], plots[sample["site"]].values("red") / 1e4, 1e-6)
+        if task == "classification":
+            assert dataset.classes[int(target)] == crops[number]
+        else:
+            assert {*target[~np.isnan(target)]} == {target[32, 32]} == {biomass[number]}
+    assert set(splits_of(folder).values()) == {"train", "val", "test"}
