@@ -79,7 +79,7 @@ def training_script(export: Export, name: str) -> TrainingScript | None:
         return _pytorch(export)
     if has_polygons(targets):
         weights = POLYGONS if targets.task.has_object_masks else BOXES
-        own_export = dataset.with_name(f"{dataset.name}-{POLYGON_FORMAT}")
+        own_export = Path(f"{out}-ultralytics")  # not a name that the user's own export may have
         return _ultralytics(export, own_export / YAML_NAME, weights, needs_export=True)
     return (
         _ultralytics(export, dataset / YAML_NAME, BOXES)

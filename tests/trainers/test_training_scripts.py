@@ -74,7 +74,7 @@ def test_the_pytorch_script_learns(here, bright, task, keys, levels):
 @pytest.mark.parametrize(
     ("task", "name", "imagery", "trained_on", "out"),
     [
-        ("detection", "voc", "grey.tif", "detection-yolo-seg", "boxes.gpkg"),
+        ("detection", "voc", "grey.tif", "detection-voc-ultralytics", "boxes.gpkg"),
         ("segmentation", "yolo-obb", "six.tif", "segmentation-yolo-obb", "boxes.gpkg"),
         ("classification", "folders", "rgb.tif", "classification-folders", "classes.gpkg"),
     ],
@@ -87,8 +87,9 @@ def test_the_ultralytics_script_gives_a_model(here, task, name, imagery, trained
 
 
 @pytest.mark.timeout(600)
-def test_the_page_goes_from_labels_to_a_scored_map(here, data):
-    shutil.copytree(data / "banepa", here, dirs_exist_ok=True)
+def test_the_page_goes_from_labels_to_a_scored_map(tmp_path, data, monkeypatch):
+    here = shutil.copytree(data / "banepa", tmp_path / "banepa", copy_function=shutil.copyfile)
+    monkeypatch.chdir(here)
     printed = ""
     for language, block in re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL):
         if language == "yaml":

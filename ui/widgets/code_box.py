@@ -17,7 +17,7 @@ class CodeBox(QWidget):
         self._view.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
         self._view.setAccessibleName(tr("Script"))
         self.copy_button = button(tr("Copy Script"), self._copy, "mActionEditCopy")
-        set_column_layout(self, self._view, row(self.copy_button, None), margin=0)
+        set_column_layout(self, row(self.copy_button, None), self._view, margin=0)
         self.hide()
 
     def set_code(self, code: str = "") -> None:
