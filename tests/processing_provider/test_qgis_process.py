@@ -120,6 +120,7 @@ def test_review_rejects_moves_and_leaves_overlaps_out(here):
         here, "review", DATASET=folder, REJECT=f"{first}, {second}", MOVE=third, TO="val"
     )
     assert (results["REJECTED_COUNT"], results["VAL_COUNT"]) == (2, val + 1)
+    patchmill("review", folder, "--restore", third)
     assert "went to no split" in patchmill("review", folder, "--move", "test", third)
 
 

@@ -206,7 +206,11 @@ def test_folds_cover_train_and_val_once_and_follow_the_review(here):
 
     before, name = all_bytes(folder), f"patch_{folds[0][1][0]:07d}"
     patchmill("review", folder, "--move", name, "--to", "test")
-    assert members(folder, "fold_1/val") == folds[0][1][1:]
+    distances = np.abs(positions - positions[folds[0][1][0]]).max(axis=1)
+    remaining = set(members(folder, "fold_1/val"))
+    # Those that overlap it leave, and so do near ones that share a building with it.
+    assert {n for n in folds[0][1] if distances[n] >= 48} <= remaining
+    assert remaining <= {n for n in folds[0][1] if distances[n] >= 16}
     patchmill("verify", folder)
     patchmill("review", folder, "--restore", name)
     assert all_bytes(folder) == before

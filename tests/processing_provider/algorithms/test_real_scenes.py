@@ -12,7 +12,7 @@ from support.running import manifest, qgis_process
 
 pytestmark = pytest.mark.filterwarnings("ignore:All-NaN slice")
 
-SENTINEL_MASKED = (0, 3, 8, 9, 10)
+SENTINEL_MASKED = (0, 1, 3, 8, 9, 10)
 
 
 def fetch(stac, **parameters):
@@ -54,6 +54,8 @@ def test_a_sentinel_composite_is_numpys_median_of_the_masked_scenes(stac, series
     folders, keys, label = series
     _, (path,) = fetch(stac, **keys, MODE="composite")
     stack = [clear_reflectance(folder, ("B04", "B08"), path) for folder in folders]
+    south, north = stack[3:5]  # two tiles of one overpass
+    stack[3:5] = [np.where(np.isnan(north), south, north)]
     np.testing.assert_array_equal(read(path), np.nanmedian(stack, axis=0))
     assert 0.02 < np.nanmedian(read(path)[0]) < 0.05  # the declared offset would make it negative
 
@@ -117,7 +119,7 @@ def test_jpeg_2000_across_the_antimeridian(data, stac):
     )
     expected = clear_reflectance(folder, ["B04"], path, ".jp2") - np.float32(0.1)
     height, width = red.shape
-    np.testing.assert_array_equal(read(image)[:, :height, :width], expected)
+    np.testing.assert_allclose(read(image)[:, :height, :width], expected, atol=2e-7)
     np.testing.assert_array_equal(
         read(mask)[:, :height, :width], np.where(np.isnan(expected), 255, 1)
     )

@@ -34,7 +34,7 @@ NOT_GENERATED = {
     "region": "west south east north crs path layer",
     "imagery": "name stretch",
     "file": "name chunk_rows resampling stretch path bands categorical mosaic_transform quality",
-    "archive": "name chunk_rows resampling stretch path bands date",
+    "archive": "name chunk_rows resampling stretch path site bands date",
     "web": "name chunk_rows resampling stretch max_connections",
     "vector": "path layer label_field files osm classes class_ids names priority buffer "
     "annotated_area",
