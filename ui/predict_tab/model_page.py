@@ -71,8 +71,8 @@ class ModelPage(WritingPage):
             )
             applies = dict.fromkeys(OUTLINE_OPTIONS, has_outlines) | {"logits": not has_objects}
             applies |= dict.fromkeys(OBJECT_OPTIONS, has_objects)
-            for key in applies.keys() & self._options.keys():
-                form.show(key, applies[key])
+            for key, is_shown in applies.items():
+                form.show(key, is_shown)
             is_own = not self._chosen_imagery()
             self.area.set_whole_title(tr("The dataset's area") if is_own else tr("Whole image"))
             stem = Path(form["model"]).stem.replace(".", "_") or "model"

@@ -158,6 +158,29 @@ def test_a_regression_gets_the_ramp_of_its_labels(analyst, open_in_review, here)
     assert limits == pytest.approx(analyst.review.table.value_range)
 
 
+def test_a_detector_gives_boxes_above_the_chosen_score(analyst, open_in_review, here):
+    open_in_review(dataset(here, "detection"))
+    anchors = np.zeros((1, 7, 20), "float32")
+    anchors[0, :, :2] = np.transpose([[20, 20, 6, 6, 0.9, 0, 0], [28, 28, 6, 6, 0, 0.4, 0]])
+    metadata = {
+        "task": "detect",
+        "imgsz": "[48, 48]",
+        "names": "{0: 'house', 1: 'shed', 2: 'tree'}",
+    }
+    nodes, inputs = [make_node("Identity", ["a"], ["y"])], {"x": (1, 3, 48, 48)}
+    choose_model(
+        analyst, models.write_graph(here / "yolo.onnx", nodes, inputs, {"a": anchors}, metadata)
+    )
+    page = analyst.predict.model
+    press(analyst, page.try_button)
+    assert {f["class"] for f in added(analyst, "trial")[0].getFeatures()} == {"house", "shed"}
+    analyst.set(page.form, min_score=0.5)
+    press(analyst, page.run_button)
+    (layer,) = added(analyst)
+    assert {feature["class"] for feature in layer.getFeatures()} == {"house"}
+    assert layer.renderer().categories()[0].symbol().color().alpha() == 0
+
+
 def test_other_imagery_in_an_area_leaves_the_area_of_the_dataset_alone(analyst, page, here):
     later, areas = analyst.add(here / "later.tif", here / "areas.geojson")
     areas.selectByExpression("name = 'north'")
