@@ -1,5 +1,6 @@
 """The algorithm that makes a label layer from OpenStreetMap."""
 
+import os
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from qgis.core import QgsProcessingParameterEnum, QgsProcessingParameterNumber
 
 from ...core.errors import EmptyError, RecipeError, join_names
+from ...core.grid import Bounds
 from ...core.host import VectorRef
 from ...core.labels.osm.presets import PRESETS, parse_classes, preset_classes
 from ...core.labels.osm.settings import CLASS_FIELD, CREDIT, ID_FIELD, OsmSettings
@@ -16,6 +18,7 @@ from ...core.report import Report, count_left_out
 from ...core.review.colours import class_colour
 from ...core.settings.blocks import Block
 from ...core.settings.kinds import POSITIVE, Choice, KeyPath, ListOf, Number
+from ...core.sources.geotiff.settings import RasterImagery
 from ...core.vector.site_settings import FeatureSites
 from ..host import QgisHost
 from ..parameters import define
@@ -24,6 +27,8 @@ from ..parameters.layers import extent_parameter, vector_ref
 from ..parameters.sites import site_inputs, site_keys
 from ..styling.footprints import categorized
 from .base import Algorithm, PolygonLayer, Results, Work, number_outputs
+
+Area = VectorRef | FeatureSites | RasterImagery
 
 TAGS_HELP = (
     "Classes and their tags, as in 'pool: leisure=swimming_pool; court: leisure=pitch & "
@@ -57,6 +62,7 @@ class OsmLabels(Algorithm):
             define.polygons("AOI", "Area", area_help),
             define.extent(),
             *site_inputs(),
+            define.text("IMAGERY_PATH", "Or a folder or glob of images", "Their extents are used."),
             define.with_help(kinds, "Land use has six classes, and the others one each."),
             define.text("TAGS", "Other tags", TAGS_HELP),
             *map(_length_parameter, LENGTH_PARAMETERS),
@@ -76,13 +82,12 @@ class OsmLabels(Algorithm):
         area = _area(params, host)
 
         def work() -> Results:
-            from ...core.labels.osm.area import area_boxes
             from ...core.labels.osm.features import fetch_features
             from ...core.labels.osm.overpass import pad_bounds
             from ...core.labels.osm.polygons import BufferSizes, as_polygons
 
             report, sizes = Report(), BufferSizes(*buffer_sizes)
-            boxes = [pad_bounds(box, margin) for box in area_boxes(area, host, report)]
+            boxes = [pad_bounds(box, margin) for box in _boxes(area, host, report)]
             features = fetch_features(settings, boxes, host, report)
             labels = as_polygons(features, {item.name for item in tag_classes}, sizes, host, report)
             if not labels:
@@ -129,13 +134,17 @@ def _kinds_value(params: ParameterValues) -> tuple[str, ...]:
     return ListOf(Choice(*PRESETS), True, unique=False).parse(names, KeyPath("KINDS", Path()))
 
 
-def _area(params: ParameterValues, host: QgisHost) -> VectorRef | FeatureSites:
+def _area(params: ParameterValues, host: QgisHost) -> Area:
+    if params.at_most_one("AOI", "EXTENT", "SITES", "IMAGERY_PATH") == "IMAGERY_PATH":
+        path = {"path": params.text("IMAGERY_PATH")}
+        images: RasterImagery = Block(RasterImagery).parse(path, KeyPath("imagery", Path.cwd()))
+        return images
     if keys := site_keys(params, host):
         sites: FeatureSites = Block(FeatureSites).parse(keys, KeyPath("sites", Path.cwd()))
         return sites
     name = params.at_most_one("AOI", "EXTENT")
     if name is None:
-        raise RecipeError("Choose the area: AOI, EXTENT or SITES.")
+        raise RecipeError("Choose the area: AOI, EXTENT, SITES or IMAGERY_PATH.")
     if name == "AOI":
         return vector_ref(params, name, host)
     edges, crs = extent_parameter(params, name)
@@ -143,3 +152,16 @@ def _area(params: ParameterValues, host: QgisHost) -> VectorRef | FeatureSites:
     if crs is None and max(-south, north) > 90:
         raise RecipeError("EXTENT is not in degrees. Add its CRS after it, as in [EPSG:32633].")
     return VectorRef(Path(host.register_extent(edges, crs or "EPSG:4326")))
+
+
+def _boxes(area: Area, host: QgisHost, report: Report) -> list[Bounds]:
+    from ...core.crs import WGS84
+    from ...core.labels.osm.area import area_boxes, boxes_around
+    from ...core.sites.file_index import FileIndex, images_of
+    from ...core.vector.geometry import object_array
+
+    if not isinstance(area, RasterImagery):
+        return area_boxes(area, host, report)
+    no_output = Path(os.devnull)  # there is no dataset folder whose files must be skipped
+    outlines = FileIndex(area, images_of(area, no_output), no_output, host, report).outlines
+    return boxes_around(object_array([*filter(None, outlines.values())]), WGS84, area.path[0])

@@ -49,7 +49,7 @@ class LabelsGroup(Group):
         self.table = ClassTable()
         title = tr("New label layer…")
         self.new_button = tool_button("mActionNewGeoPackageLayer", title, self._new_layer)
-        self.osm = OsmFetcher(plugin, area, lambda: imagery.layers)
+        self.osm = OsmFetcher(plugin, area, imagery)
         self.osm.fetched.connect(self.box.set_layer)
         self.box.changed.connect(self.osm.clear_message)
         boxes = self.box, self.after_box, self.box

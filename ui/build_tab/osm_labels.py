@@ -22,7 +22,10 @@ from ..jobs import AlgorithmJob, JobResult, JobRunner
 from ..widgets import controls
 from ..widgets.basic import HINT, MessageLabel, PlainLabel, set_column_layout, tool_button, tr
 from ..widgets.form import Form, Group, Rows
+from .imagery import ImageryGroup
 from .new_layers import add_styled_layer, configure_class_field
+
+IMAGE_MARGIN = 25  # metres; a road beside an image can reach into it
 
 
 class OsmDialog(QDialog):
@@ -84,11 +87,9 @@ class OsmFetcher(QWidget):
 
     fetched = pyqtSignal(object)  # the layer
 
-    def __init__(
-        self, plugin: PluginContext, area: AreaBox, images: Callable[[], list[Any]]
-    ) -> None:
+    def __init__(self, plugin: PluginContext, area: AreaBox, imagery: ImageryGroup) -> None:
         super().__init__()
-        self._plugin, self._area, self._images = plugin, area, images
+        self._plugin, self._area, self._imagery = plugin, area, imagery
         self.dialog = OsmDialog(self._start_fetch, self)
         title = tr("Labels from OpenStreetMap…")
         self.button = tool_button("mActionAddWfsLayer", title, self.dialog.open)
@@ -127,13 +128,16 @@ class OsmFetcher(QWidget):
         self.runner.start(job, self._on_finished)
 
     def _set_area_of_images(self, job: AlgorithmJob) -> None:
-        rasters = (layer for layer in self._images() if isinstance(layer, QgsRasterLayer))
+        job.set_parameters(MARGIN=IMAGE_MARGIN)
+        if self._imagery.is_folder_of_files:
+            job.set_parameters(IMAGERY_PATH=self._imagery.folder)
+            return
+        rasters = (layer for layer in self._imagery.layers if isinstance(layer, QgsRasterLayer))
         if not (images := [image for image in rasters if image.crs().isValid() and image.width()]):
             raise InputError(tr("Choose an area first, or an image file that has a CRS."))
         wgs84 = crs_from_string(WGS84)
         boxes = ((QgsGeometry.fromRect(i.extent()).densifyByCount(16), i.crs()) for i in images)
         job.set_area([self._plugin.transformed(*box, wgs84) for box in boxes], wgs84)
-        job.set_parameters(MARGIN=25)
 
     def _on_finished(self, result: JobResult) -> None:
         if result.error:

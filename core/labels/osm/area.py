@@ -6,7 +6,7 @@ from ... import crs
 from ...archive.nearby import scattered_parts
 from ...catalog import lonlat
 from ...errors import InputError
-from ...grid import Bounds
+from ...grid import Array, Bounds
 from ...host import Host, VectorRef
 from ...report import Report
 from ...vector.geometry import object_array
@@ -16,14 +16,17 @@ from ...vector.sites import read_sites
 
 
 def area_boxes(area: VectorRef | FeatureSites, host: Host, report: Report) -> list[Bounds]:
-    """Return the box around an area in degrees or, if it is scattered, one around each place."""
+    """Return `boxes_around` for a layer's polygons or sites."""
     if isinstance(area, FeatureSites):
         sites = read_sites(area, host, report)
-        name, source = str(area.ref), sites[0].crs
-        shapes = object_array([site.outline(source) for site in sites])
-    else:
-        polygons = read_polygons(area, host, report, key=None)
-        name, source, shapes = polygons.name, polygons.crs, polygons.shapes
+        outlines = [site.outline(site.crs) for site in sites]
+        return boxes_around(object_array(outlines), sites[0].crs, str(area.ref))
+    polygons = read_polygons(area, host, report, key=None)
+    return boxes_around(polygons.shapes, polygons.crs, polygons.name)
+
+
+def boxes_around(shapes: Array, source: str, name: str) -> list[Bounds]:
+    """Return the box around polygons in degrees or, if they are scattered, one for each place."""
     bounds = tuple(shapely.total_bounds(shapes).tolist()) if len(shapes) else None
     whole = bounds and crs.project_bounds(bounds, source, crs.WGS84)
     if not whole:

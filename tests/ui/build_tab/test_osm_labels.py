@@ -95,13 +95,18 @@ def test_scattered_sites_get_their_labels_and_none_between(analyst, overpass, he
     _, far = (overpass.way(square(x, 5, x + 9, 14), building="yes") for x in (20_000, 40_005))
 
     def fetch_distant_ids():
+        earlier = analyst.build.labels.box.layer
         wait_for(analyst, start_fetch(analyst))
+        assert analyst.build.labels.box.layer is not earlier
         features = analyst.build.labels.box.layer.getFeatures()
         return [f["osm_id"] for f in features if f.geometry().centroid().asPoint().x() > 3.1]
 
     analyst.add(*write_images(here / "images", a=0, b=40_000))
     analyst.settle()
     analyst.click(analyst.build.form.widget("similar_images"))
+    assert fetch_distant_ids() == [f"way/{far}"]
+
+    analyst.build.imagery.box.choose_folder(str(here / "images"))
     assert fetch_distant_ids() == [f"way/{far}"]
 
     # The building lies in a corner of the second square, beyond the margin around its point.
