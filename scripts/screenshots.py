@@ -93,6 +93,8 @@ def fit_model(dataset: Path, path: Path) -> Path:
 
 def capture_predict(analyst: Any, folder: Path) -> None:
     tab, review = analyst.predict, analyst.review
+    review.audit.set_dataset(review.table.folder)  # removes the findings from the map
+    review.message.set_message()
     analyst.go_to(tab)
     tab.model.form["model"] = str(fit_model(review.table.folder, folder / "model.onnx"))
     for form, name in (
