@@ -53,6 +53,11 @@ def cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def quick_retries(monkeypatch):
     """In this process, the waits between tries are short."""
     monkeypatch.setattr(retry, "RETRY_WAITS", (0.01,) * len(retry.RETRY_WAITS))

@@ -23,7 +23,7 @@ def test_the_references_are_current(name):
 def test_every_parameter_is_in_the_manual():
     page = "".join(
         (ROOT / f"docs/reference/{name}.md").read_text("utf-8")
-        for name in ("algorithms", "scenes", "osm")
+        for name in ("algorithms", "scenes", "scene-sites", "products", "osm")
     )
     for algorithm in (kind().create() for group in GROUPS for kind in group):
         names = [algorithm.name(), *(item.name() for item in algorithm.parameterDefinitions())]

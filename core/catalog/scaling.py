@@ -10,9 +10,9 @@ import numpy as np
 
 from ..grid import Array
 from .scene import Scene
-from .sensors import Sensor
+from .sensors import FIRST_BASELINE_WITH_OFFSET, Sensor
 
-ESA_OFFSET, FIRST_BASELINE_WITH_OFFSET = -0.1, "04.00"
+ESA_OFFSET = -0.1  # in reflectance
 
 
 class Scaling(NamedTuple):

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..quality import SCL, Quality
-from ..scaling import ESA_OFFSET, FIRST_BASELINE_WITH_OFFSET, Scaling
-from ..sensors import SENTINEL2
+from ..scaling import ESA_OFFSET, Scaling
+from ..sensors import FIRST_BASELINE_WITH_OFFSET, SENTINEL2
 from .listing import COPY_NUMBER, ProductFile
 from .product import Product, ProductBand, is_product
 

@@ -19,9 +19,15 @@ from ...net.earth_engine import URL, EarthEngineSession
 from ...net.retry import TransientError
 from ...raster.source import Pixels, Profile, Source
 from .. import lonlat
-from ..scaling import ESA_OFFSET, FIRST_BASELINE_WITH_OFFSET
+from ..scaling import ESA_OFFSET
 from ..scene import Scene
-from ..sensors import LANDSAT, OLI_BAND_NUMBERS, SENTINEL2, TM_BAND_NUMBERS
+from ..sensors import (
+    FIRST_BASELINE_WITH_OFFSET,
+    LANDSAT,
+    OLI_BAND_NUMBERS,
+    SENTINEL2,
+    TM_BAND_NUMBERS,
+)
 from ..stac import MAX_ITEMS, PARSE_ERRORS, Item
 from .base import PRODUCT_FAMILIES, Provider
 

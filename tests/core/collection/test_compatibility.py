@@ -11,10 +11,7 @@ from support.inputs import TRANSFORM, noise, write_raster
 from support.running import all_bytes, edit_json, make
 from support.sites import FIRST, make_site, merge_pair, run_cli, site_recipe
 
-
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 @pytest.fixture
