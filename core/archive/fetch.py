@@ -186,9 +186,8 @@ def _summarize(downloader: SceneDownloader, report: Report) -> Fetched:
     sites = downloader.discovery.area.all_sites
     empty = empty_sites(sites, rows)
     if sites:
-        acquired = (
-            f"{len(sites) - len(empty):,} of {pluralize(len(sites), 'site')}, with {acquired}"
-        )
+        with_imagery = len(sites) - len(empty)
+        acquired = f"{with_imagery:,} of {pluralize(len(sites), 'site')}, with {acquired}"
     lines = [
         f"{acquired} ({new_count:,} new, {size}) in {journal.folder}",
         *_filter_lines(rows),

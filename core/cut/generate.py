@@ -247,7 +247,8 @@ def _build(run: PreparedRun, manifest: Manifest) -> Outcome:
     if not manifest.entries and not plan.recipe.allow_empty:
         remove_dataset(manifest)
         reasons = *report.lines("patches"), *report.lines("features"), *gaps.warnings(manifest)
-        raise EmptyError(join_messages("\n  ", ["No patch is left.", *reasons, *report.remedies()]))
+        lines = [_no_patch_left(plan), *reasons, *report.remedies()]
+        raise EmptyError(join_messages("\n  ", lines))
     is_background = plan.labels and manifest.entries and not manifest.extension.progress.labelled
     if is_background and not plan.recipe.site:  # a collection names such sites itself
         report.warn(NO_PATCH_LABELLED)
@@ -258,6 +259,16 @@ def _build(run: PreparedRun, manifest: Manifest) -> Outcome:
         if plan.mapcv_could_resume():
             del manifest.sampler.extension
     return _publish(run, manifest, report, note, has_new_recipe=rewrite_recipe)
+
+
+def _no_patch_left(plan: DatasetPlan) -> str:
+    sampler, limit = plan.recipe.sampler, plan.recipe.sampler.max_empty_ratio
+    if limit is None or plan.grid.window.area >= (1 - limit) * sampler.patch_size**2:
+        return "No patch is left."
+    return (
+        f"No patch is left, since the area fills under {1 - limit:.0%} of a patch of "
+        f"{sampler.patch_size} pixels. Choose a smaller patch size."
+    )
 
 
 def _update(run: PreparedRun, old: Manifest, new: Manifest, *, is_outdated: bool) -> Outcome:

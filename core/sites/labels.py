@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from rasterio import Affine
+
 from .. import crs
 from ..cut.pinning import pin_class_ids
 from ..cut.plan import DatasetPlan, OpenImagery
@@ -18,6 +20,8 @@ from ..labels.label_set import LabelSet
 from ..labels.reading import LabelSets, read_label_sets
 from ..labels.settings import UNDER_FEATURES, RasterLabels
 from ..labels.vector_labels import VectorLabelSet
+from ..raster.features import geometry_mask
+from ..raster.sampling import may_miss_pixels
 from ..recipe import Recipe
 from ..remedies import remedy
 from ..report import Reason, Report
@@ -30,6 +34,10 @@ NO_LABELS = (
     "No label lies on it, so it may not have been labelled. To use it as background, put it in "
     "the annotated area, or set "
     + remedy(cli="allow_empty.", algorithm="ALLOW_EMPTY.", dock="'Accept an empty result'.")
+)
+TOO_SMALL = (
+    "It is smaller or narrower than a pixel, so no label can be drawn in it. Give such plots as "
+    "points, with a size."
 )
 
 
@@ -131,6 +139,8 @@ def require_annotated(plan: DatasetPlan, *, allow_empty: bool) -> None:
             labels.check_annotated_area()
         except EmptyError:
             raise EmptyError("It lies outside the annotated area.") from None
+    if label_sets and _misses_all_pixels(plan):
+        raise EmptyError(TOO_SMALL)
     if not label_sets or has_labels(plan):
         return
     if not all(map(_has_background, label_sets)):
@@ -138,6 +148,14 @@ def require_annotated(plan: DatasetPlan, *, allow_empty: bool) -> None:
     is_chosen = (site and site.feature) or any(labels.annotated_area for labels in label_sets)
     if not (is_chosen or allow_empty):
         raise EmptyError(NO_LABELS)
+
+
+def _misses_all_pixels(plan: DatasetPlan) -> bool:
+    """Return whether a site is a polygon that holds no pixel's centre, so that all are unknown."""
+    polygons = plan.area.in_pixels(plan.grid) if plan.area and plan.area.site else None
+    if polygons is None or not may_miss_pixels(polygons[0], 1):
+        return False
+    return not geometry_mask(polygons, plan.grid.window.shape, Affine.identity(), invert=True).any()
 
 
 def _has_background(labels: LabelSet[Any]) -> bool:

@@ -15,12 +15,14 @@ from patchmill.core.archive.plan import plan_fetch
 from patchmill.core.archive.reader import footprints_geojson, status_lines
 from patchmill.core.archive.settings import RequestSites
 from patchmill.core.archive.site_dates import site_days
-from patchmill.core.errors import EmptyError, InputError, RecipeError
+from patchmill.core.errors import EmptyError, InputError, PatchmillError, RecipeError
 from patchmill.core.host import Host
 from patchmill.core.vector.sites import FeatureSite
 from support.collections import radar
+from support.earth_engine import PROJECT
 from support.inputs import in_crs, write_vectors
 from support.plots import DAYS, PIXELS, serve_plots, write_plots
+from support.products import ground, write_safe
 from support.running import make
 from support.scenes import (
     CONUS,
@@ -301,11 +303,19 @@ def test_each_plot_is_labelled_by_its_own_survey(stac):
 
 def test_a_polygon_smaller_than_a_pixel_gets_that_pixel(stac):
     scene = sentinel(stac, "2023-08-13", side=128, bands=["red", "nir"])
-    shapes = [pixels(50.1, 50.1, 50.4, 50.4), pixels(70.1, 20, 70.4, 60)]
-    fetch(stac, {"path": write_vectors(stac.folder / "plots.gpkg", shapes, CRS)}, **CLEAREST)
+    shapes = [pixels(50.1, 50.1, 50.4, 50.4), pixels(70.3, 20, 70.7, 60)]
+    path = write_vectors(stac.folder / "plots.gpkg", shapes, CRS, biomass=[1.0, 2.0])
+    fetch(stac, {"path": path}, **CLEAREST)
     outcome, images = cut(stac)
     assert (outcome.patches, outcome.failed) == (2, {})
     assert images["site_1"][0, 0, 0] == pytest.approx(scene.arrays["red"][50, 50] / 10_000)
+
+    labels = {"path": path, "label_field": "biomass"}
+    outcome, images = cut(stac, "values", task="regression", labels=labels)
+    assert list(images) == ["site_2"]
+    assert "smaller or narrower than a pixel" in outcome.failed["site_1"]
+    with pytest.raises(PatchmillError, match="fills under 50% of a patch of 64 pixels"):
+        cut(stac, "classes", task="classification", labels=labels)
 
 
 def test_a_site_outside_landsat_ard_stops_no_other(stac):
@@ -317,6 +327,32 @@ def test_a_site_outside_landsat_ard_stops_no_other(stac):
     plan = plan_fetch(core.load_request(stac.request(**keys)), Host())
     assert "1 site of up to 32 x 32 pixels" in plan.lines[1]
     assert "site_2: no scene covers it" in plan.warnings[-1]
+
+
+@pytest.mark.parametrize("provider", ["gee", "local"])
+def test_sites_from_earth_engine_and_downloaded_products(stac, request, provider):
+    if provider == "gee":
+        engine = request.getfixturevalue("engine")
+        engine.add_scene(scene := sentinel(stac, "2023-07-05", side=64))
+        options, red = {"stac_url": engine.url, "gee_project": PROJECT}, scene.arrays["red"]
+    else:
+        write_safe(stac.folder / "downloads")
+        options, red = {"path": "downloads"}, ground("B04")
+    points = [pixels(x, 31, x + 2, 33).centroid for x in (31, 20_000)]
+    write_vectors(stac.folder / "plots.gpkg", points, CRS)
+    keys = {
+        "version": 1,
+        "provider": provider,
+        "provider_options": options,
+        "sensors": ["sentinel2"],
+        "sites": {"path": "plots.gpkg", "size": 160},
+        "time": {"start_year": 2023, "end_year": 2023},
+        "output": {"dir": "scenes", "bands": ["red"]},
+    }
+    (path := stac.folder / "request.yaml").write_text(json.dumps(keys))
+    assert list(core.fetch_scenes(core.load_request(path)).empty_sites) == ["site_2"]
+    _, images = cut(stac, sampler={"patch_size": 16})
+    np.testing.assert_allclose(images["site_1"][0], red[24:40, 24:40] / 10_000, atol=1e-6)
 
 
 def test_radar_sites_share_one_orbit_direction(stac):
