@@ -93,12 +93,12 @@ def open_dataset(
     split: str = "all",
     *,
     time_axis: bool = False,
-    normalise: bool = False,
+    normalize: bool = False,
 ) -> Dataset | LimboDataset:
     """Open a dataset, a collection of merged datasets, or a folder in the Limbo format.
 
     `split` is `all` or a name like `train`. With `time_axis`, an image is (steps, bands, height,
-    width). With `normalise`, each band has the mean 0 and the standard deviation 1 over all dates
+    width). With `normalize`, each band has the mean 0 and the standard deviation 1 over all dates
     of train, and missing pixels are 0.
     """
     from .collection.collection import Collection
@@ -107,11 +107,11 @@ def open_dataset(
     from .summaries.stats import training_totals
 
     if is_limbo(Path(folder)):
-        if time_axis or normalise:
-            raise DatasetError("time_axis and normalise need the dataset, not its Limbo export.")
+        if time_axis or normalize:
+            raise DatasetError("time_axis and normalize need the dataset, not its Limbo export.")
         return LimboDataset(Path(folder), split)
     collection = Collection.open(Path(folder).absolute())
-    statistics = training_totals(collection, split) if normalise else None
+    statistics = training_totals(collection, split) if normalize else None
     return Dataset(collection, split, time_axis=time_axis, statistics=statistics)
 
 

@@ -102,7 +102,7 @@ def _choose_scaling(model: Model, normalize: str | None) -> Scaling:
         raise UnknownScalingError(
             f"{model.name} does not say which values it was trained on, and a wrong guess would "
             "give a wrong map. Set " + NORMALIZE + " to none for the patches' own values, to unit "
-            "for 0 to 1, or to stats for those of open_dataset with normalise."
+            "for 0 to 1, or to stats for those of open_dataset with normalize."
         )
     return Scaling(normalize)
 

@@ -28,7 +28,7 @@ def test_a_batch_of_optical_radar_and_heights_holds_no_nan(stac, is_stacked, wor
     stored = next(iter(DataLoader(open_dataset(folder), batch_size=4)))
     assert all(values.isnan().any() for name, values in stored["images"].items() if name != "dem")
 
-    ready = open_dataset(folder, time_axis=True, normalise=True)
+    ready = open_dataset(folder, time_axis=True, normalize=True)
     (batch,) = DataLoader(ready, batch_size=4, num_workers=workers)
     assert (batch["image"].shape, batch["image"].dtype) == ((4, 4, 5, 32, 32), torch.float32)
     assert all(values.isfinite().all() for values in (batch["image"], *batch["images"].values()))

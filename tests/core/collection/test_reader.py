@@ -40,7 +40,7 @@ def test_two_sensors_and_heights_share_one_time_axis(stac):
 
     raw = images(series)
     mean, std = (f(raw, axis=(0, 1, 3, 4), keepdims=True) for f in (np.nanmean, np.nanstd))
-    ready = core.open_dataset(folder, time_axis=True, normalise=True)
+    ready = core.open_dataset(folder, time_axis=True, normalize=True)
     found = images(pickle.loads(pickle.dumps(ready)))
     np.testing.assert_allclose(found, np.nan_to_num((raw - mean) / std), atol=1e-4)
     patchmill("stats", folder)
@@ -89,14 +89,14 @@ def test_sites_keep_their_own_dates(stac):
 
     sites = [site(f"y{year}", f"{year}-06-01", f"{year}-07-31") for year in (2022, 2023)]
     merge(stac.folder / "both", sites, Host())
-    reader = core.open_dataset(stac.folder / "both", time_axis=True, normalise=True)
+    reader = core.open_dataset(stac.folder / "both", time_axis=True, normalize=True)
     assert images(reader, "dates")[:, 0, 0].tolist() == [2022, 2023]
     np.testing.assert_allclose(images(reader).std(axis=(0, 1, 3, 4)), 1, atol=1e-4)
 
     longer = site("longer", "2023-05-01", "2023-08-31", bands=["red"])
     merge(stac.folder / "odd", [sites[0], longer], Host())
     with pytest.raises(core.DatasetError, match="different numbers of time steps"):
-        core.open_dataset(stac.folder / "odd", normalise=True)
+        core.open_dataset(stac.folder / "odd", normalize=True)
 
 
 @pytest.mark.parametrize("prefix", ["", "fold_1/", "sites"])
@@ -107,7 +107,7 @@ def test_val_is_normalised_by_its_train(here, prefix):
         folder = dataset(here, "segmentation", split={"strategy": "random", "folds": 2})
     train, val = (core.open_dataset(folder, prefix + name) for name in ("train", "val"))
     values = np.hstack([item["image"][:, item["valid"]] for item in train]).T
-    item = core.open_dataset(folder, f"{prefix}val", normalise=True)[0]
+    item = core.open_dataset(folder, f"{prefix}val", normalize=True)[0]
     expected = (val[0]["image"][:, item["valid"]].T - values.mean(0)) / values.std(0)
     np.testing.assert_allclose(item["image"][:, item["valid"]].T, expected, atol=1e-5)
     assert not (folder / "stats.json").exists()

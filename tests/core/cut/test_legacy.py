@@ -219,7 +219,7 @@ def test_an_old_stack_opens_and_an_update_redoes_all_its_values(tmp_path):
     shutil.unpack_archive(ARCHIVE.with_name("stack.zip"), tmp_path)
     folder, recipe = tmp_path / "stack", tmp_path / "stack.yaml"
     assert core.open_dataset(folder)[0]["image"][-1, 0, 0] == -32768
-    ready = core.open_dataset(folder, time_axis=True, normalise=True)
+    ready = core.open_dataset(folder, time_axis=True, normalize=True)
     assert (ready.bands, ready.dates[1]) == (["s2_red", "s2_nir", "dem_b1"], "2023-03")
     assert max(abs(item["image"]).max() for item in ready) < 3
     exported = export(folder, "terratorch").path / "all/images"

@@ -72,7 +72,7 @@ def test_windows_equal_patches(folder, keys, normalize):
     write_raster(folder / "deep.tif", values, nodata=0, **named(*COLOURS))
     data = dataset(folder, "segmentation", **keys)
     assert seen(data, normalize=normalize).has_seen(
-        first_image(data, normalise=normalize != "none")
+        first_image(data, normalize=normalize != "none")
     )
 
 
@@ -81,7 +81,7 @@ def test_time_stacks_of_several_archives(stac, monkeypatch):
     keys = optical_radar_and_heights(stac)
     data = make(stac.folder, "stack", **keys).folder
     assert seen(data, classes=2).has_seen(first_image(data))
-    assert seen(data, classes=2, normalize="stats").has_seen(first_image(data, normalise=True))
+    assert seen(data, classes=2, normalize="stats").has_seen(first_image(data, normalize=True))
     copy = shutil.copytree(keys["imagery"][0]["path"], stac.folder / "copy")
     assert seen(data, [f"s2={copy}"], classes=2).has_seen(first_image(data))
     with pytest.raises(core.InputError, match="gives 3 time steps, but the patches have 4"):

@@ -46,7 +46,7 @@ def assert_holds(path, expected, missing):
 def test_a_stack_has_one_missing_value(tmp_path, first, second, missing):
     folder, expected = cut(tmp_path, first, second, missing, writer={"stack_sources": True})
     assert_holds(folder / "Images/patch_0000000.tif", expected, missing)
-    item = core.open_dataset(folder, normalise=True)[0]
+    item = core.open_dataset(folder, normalize=True)[0]
     assert item["valid"].sum() == 20 * 24 - 3 * 24 - 16
     values = expected[:, item["valid"]].T
     scaled = (values - values.mean(0)) / values.std(0)
@@ -71,7 +71,7 @@ def test_a_change_pair_has_one_missing_value_and_one_normalisation(tmp_path):
     folder, expected = cut(tmp_path, *PAIRS[4], task="change")
     for name, values in zip("AB", expected, strict=True):
         assert_holds(folder / name / "patch_0000000.tif", values[None], 65535)
-    dataset = core.open_dataset(folder, time_axis=True, normalise=True)
+    dataset = core.open_dataset(folder, time_axis=True, normalize=True)
     assert dataset[0]["image"].shape == (2, 1, 32, 32)
     mean = expected[:, dataset[0]["valid"]].mean()
     assert [*dataset.mean["a"], *dataset.mean["b"]] == pytest.approx([mean] * 2)
