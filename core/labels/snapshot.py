@@ -35,10 +35,10 @@ class LabelSnapshot:
     def save(self, path: Path) -> None:
         write_geopackage(path, self.shapes, self.crs, self._columns())
 
-    def is_saved_as(self, path: Path) -> bool:
-        """Return whether a file holds these features. Their layers may have had other names."""
+    def is_saved_as(self, path: Path, *, compare_layer_names: bool) -> bool:
         columns = self._columns()
-        del columns["layer"]  # a layer with unsaved edits has its name on the map, not its file's
+        if not compare_layer_names:
+            del columns["layer"]
         expected = self.shapes.wkb, [values for _, values in columns.values()]
         return read_geopackage(path, *columns) == expected
 

@@ -160,7 +160,10 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def is_saved_in(self, folder: Path) -> bool:
         path = self._snapshot_path(folder)
-        has_features = self._is_read_from(folder) or self._snapshot.is_saved_as(path)
+        # A layer's name changes with unsaved edits, which must not outdate the other sites.
+        has_features = self._is_read_from(folder) or self._snapshot.is_saved_as(
+            path, compare_layer_names=self._is_from_files
+        )
         return has_features and super().is_saved_in(folder)
 
     def save(self, folder: Path) -> None:

@@ -121,7 +121,8 @@ def test_review_rejects_moves_and_leaves_overlaps_out(here):
     )
     assert (results["REJECTED_COUNT"], results["VAL_COUNT"]) == (2, val + 1)
     patchmill("review", folder, "--restore", third)
-    assert "went to no split" in patchmill("review", folder, "--move", "test", third)
+    last = (folder / "splits/train.txt").read_text().split()[-1]
+    assert "went to no split" in patchmill("review", folder, "--move", "test", last)
 
 
 def test_without_json_a_file_is_still_read_as_a_recipe_reads_it(here):
