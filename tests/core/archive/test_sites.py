@@ -328,6 +328,10 @@ def test_a_site_outside_landsat_ard_stops_no_other(stac):
     assert "1 site of up to 32 x 32 pixels" in plan.lines[1]
     assert "site_2: no scene covers it" in plan.warnings[-1]
 
+    keys["sites"]["path"] = write_vectors(stac.folder / "abroad.gpkg", points[1:], "EPSG:4326")
+    with pytest.raises(RecipeError, match="outside Landsat ARD"):
+        plan_fetch(core.load_request(stac.request(**keys)), Host())
+
 
 @pytest.mark.parametrize("provider", ["gee", "local"])
 def test_sites_from_earth_engine_and_downloaded_products(stac, request, provider):
