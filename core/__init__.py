@@ -171,6 +171,7 @@ def evaluate(
     *,
     report: str | os.PathLike[str] | None = None,
     min_score: float = 0,
+    predicted_only: bool = False,
     class_field: str | None = None,
     match: Mapping[str, str] | None = None,
     images: str | os.PathLike[str] | None = None,
@@ -188,7 +189,14 @@ def evaluate(
 
     paths = Path(predictions), _optional_path(images), _optional_path(classes)
     given = PredictionInput(*paths, class_field, match or {})
-    result = Evaluation(Path(dataset), given, Host(), split=split, min_score=min_score)
+    result = Evaluation(
+        Path(dataset),
+        given,
+        Host(),
+        split=split,
+        min_score=min_score,
+        predicted_only=predicted_only,
+    )
     store(result)
     if report:
         write_report(result, Path(report))

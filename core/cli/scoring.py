@@ -71,6 +71,11 @@ def import_command(
 @report_option(EVALUATION_REPORT_NAME)
 @layer_option("the misses and false alarms")
 @click.option("--min-score", type=float, default=0, help="Leave out lower scores, except in AP.")
+@click.option(
+    "--predicted-only",
+    is_flag=True,
+    help="Leave out ground without a prediction, which otherwise counts against the model.",
+)
 @click.option("--class-field", metavar="NAME", help="The layer's field that holds the prediction.")
 @click.option(
     "--match",
@@ -90,6 +95,7 @@ def evaluate(
     report: Path | None,
     layer: Path | None,
     min_score: float,
+    predicted_only: bool,
     class_field: str | None,
     match: tuple[str, ...],
     images: Path | None,
@@ -108,7 +114,9 @@ def evaluate(
     given = PredictionInput(predictions, images, classes, class_field, parse_matches(match))
     report = folder / EVALUATION_REPORT_NAME if report == Path(DEFAULT_REPORT_PATH) else report
     with terminal.working():
-        result = Evaluation(folder, given, terminal, split=split, min_score=min_score)
+        result = Evaluation(
+            folder, given, terminal, split=split, min_score=min_score, predicted_only=predicted_only
+        )
         store(result)
         if report:
             write_report(result, report)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import shapely
@@ -92,6 +93,15 @@ class Ground:
 
     def grid(self, index: int) -> Grid:
         return self.site_grid(self.patches[index].site).crop(self.windows[index])
+
+    def outline(self, index: int) -> Any:
+        """Return a patch's outline in its site's pixel coordinates."""
+        return self._boxes[index]
+
+    def to_site(self, index: int, shape: Any) -> Any:
+        """Move a shape from a patch's pixel coordinates to its site's."""
+        window = self.windows[index]
+        return shapely.transform(shape, lambda xy: np.add(xy, (window.col, window.row)))
 
     def known(self, index: int) -> Bools:
         patch = self.patches[index]

@@ -76,11 +76,8 @@ def _open_annotations(
 ) -> Predictions:
     path, positions = given.path, Positions.of(ground.collection)
     images = Images.open(given.images, host) if given.images else Images(path, positions)
-    images = (
-        images
-        if images.positions.task
-        else Images(images.folder, replace(positions, grids={}, coco_names={}, pieces={}))
-    )
+    if not images.positions.task:  # plain images, which still have the dataset's classes
+        images = Images(images.folder, replace(positions, grids={}, coco_names={}, pieces={}))
     classes = read_class_list(given.classes) if given.classes else None
     found, masks = read_annotations(path, images, classes, host)
     indices = {patch.stem: index for index, patch in enumerate(ground.patches)}

@@ -246,7 +246,7 @@ def _record_mistakes(
 
     hits = count_by_patch([matches.labels[number] for number in found - {UNMATCHED}])
     wrong = count_by_patch([*misses, *false_alarms])
-    is_scored = (record.scored_pixels > 0) | (hits + wrong > 0)
+    is_scored = (record.predicted_pixels > 0) | (hits + wrong > 0)
     record.errors[is_scored] = (wrong / np.maximum(2 * hits + wrong, 1))[is_scored]
 
 

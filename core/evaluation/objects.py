@@ -15,14 +15,15 @@ from typing import Any
 import numpy as np
 import shapely
 from rasterio import Affine
+from shapely.affinity import translate
 
 from ..audit.label_snapshot import LabelSnapshot
 from ..collection.sites import Site
 from ..errors import DatasetError
-from ..grid import Bools, Window
+from ..grid import Array, Bools, Grid, Window
 from ..host import Host
-from ..importing.join import frame, join_pieces
-from ..importing.values import Annotation, trace
+from ..importing.join import frame
+from ..importing.values import trace
 from ..labels.classes import BACKGROUND
 from ..parallel.threads import map_with_progress
 from ..raster import features
@@ -30,6 +31,7 @@ from ..tasks.base import Overlay
 from ..tasks.clipping import to_snapped_pixels
 from ..vector.geometry import keep_polygons, object_array, repair
 from .ground import Ground
+from .label_pieces import join_labels
 from .predictions import LayerShapes, Predictions
 from .record import PatchRecord
 
@@ -86,16 +88,16 @@ class Objects:
         return map_with_progress(work, range(len(self._ground)), self._host, batch=2)
 
     def _scored_pixels(self, index: int) -> tuple[Bools, Bools]:
-        """Return the known pixels that have a prediction, and the pixels that belong here."""
+        """Return the known pixels that are scored, and the pixels that belong to the patch."""
         ground, covered = self._ground, self._predictions.covered(index)
         known, belongs = ground.known(index), ground.belongs(index)
         if self._predictions.is_map:
             known &= ~ground.in_earlier_site(index)
         self._record.count_pixels(index, known & belongs, covered)
-        return known & covered, belongs
+        return known & self._predictions.scored(covered), belongs
 
     def _region(self, index: int) -> Any:
-        return _moved(trace(self._scored_pixels(index)[0]), self._ground.windows[index])
+        return self._ground.to_site(index, trace(self._scored_pixels(index)[0]))
 
     def _stored_objects(self, index: int) -> Sequence[tuple[int, Any]]:
         """Return the class and the shape of a patch's labels, in its own pixels."""
@@ -109,19 +111,19 @@ class Objects:
             return self._ground.task.overlay(patch.manifest, patch.entry, objects).shapes
 
     def _patch_group(self, index: int) -> Group:
-        (scored, belongs), window = self._scored_pixels(index), self._ground.windows[index]
+        (scored, belongs), to_site = self._scored_pixels(index), self._ground.to_site
         region, outline, group = trace(scored), frame(self._ground.grid(index)), Group()
-        predicted = trace(self._predictions.covered(index))
+        judged = trace(self._predictions.scored(self._predictions.covered(index)))
         for class_id, shape in self._stored_objects(index):
-            counts = (shape & predicted).area >= MIN_SHARE * shape.area
-            group.labels.append(Item(class_id, _moved(shape, window), [index], counts))
+            counts = (shape & judged).area >= MIN_SHARE * shape.area
+            group.labels.append(Item(class_id, to_site(index, shape), [index], counts))
         for value, shape, score in self._predictions.objects(index):
             inside = shape & outline
             if value == BACKGROUND or not inside.area:
                 continue
             is_known = (inside & region).area >= MIN_SHARE * inside.area
             col, row = np.clip(inside.centroid.coords[0], 0, self._ground.size - 1).astype(int)
-            form = _moved(_pixel_outline(inside) if self.compares_masks else shape.envelope, window)
+            form = to_site(index, _pixel_outline(inside) if self.compares_masks else shape.envelope)
             counts, is_repeat = is_known and belongs[row, col], is_known and not belongs[row, col]
             group.predictions.append(Item(int(value), form, [index], counts, is_repeat, score))
         return group
@@ -130,6 +132,7 @@ class Objects:
         indices = np.array(self._ground.by_site[site])
         tree, group = shapely.STRtree([regions[index] for index in indices]), Group()
         all_touched = bool(site.manifest.target.labels.get("all_touched"))
+        snapshot = _open_snapshot(site, self._ground.site_grid(site))
 
         def item(class_id: int, whole: Any, *, all_touched: bool = False) -> Item:
             self._host.stop_if_cancelled()
@@ -138,6 +141,8 @@ class Objects:
             areas = shapely.area(parts)
             ranked = np.argsort(-areas, kind="stable")[: np.count_nonzero(areas)]
             is_in_one = areas.max(initial=0) >= WHOLE * whole.area
+            if snapshot is None:  # then the labels lack their slivers too
+                parts = _without_slivers(parts, site)
             visible = whole if is_in_one else shapely.union_all(parts)
             enough = min(MIN_SHARE * whole.area, MIN_PATCH_SHARE * self._ground.size**2)
             is_cut, counts = visible.area < WHOLE * whole.area, visible.area >= enough > 0
@@ -148,7 +153,7 @@ class Objects:
             patches = indices[hits[ranked]].tolist()
             return Item(class_id, visible, patches, counts, whole=whole, is_cut=is_cut)
 
-        for class_id, whole, is_labelled in self._features(site):
+        for class_id, whole, is_labelled in self._whole_labels(site, snapshot, layer):
             group.labels.append(label := item(class_id, whole, all_touched=all_touched))
             label.counts &= is_labelled
         near = object_array([*tree.geometries, *(label.whole for label in group.labels)])
@@ -158,37 +163,36 @@ class Objects:
                 prediction.score = score
         return group
 
-    def _features(self, site: Site) -> Iterator[tuple[int, Any, bool]]:
+    def _whole_labels(
+        self, site: Site, snapshot: LabelSnapshot | None, layer: LayerShapes
+    ) -> Iterator[tuple[int, Any, bool]]:
         """Yield the class and shape of each whole feature, and whether it is a patch's label."""
         grid, indices = self._ground.site_grid(site), self._ground.by_site[site]
-        snapshot = None
-        with suppress(KeyError, DatasetError):
-            snapshot = (
-                None if site.manifest.is_legacy else LabelSnapshot(site.manifest, grid, "labels")
-            )
-        if snapshot:
-            stored = [self._ground.patches[index].objects() for index in indices]
-            labelled = {link[0] - 1 for objects in stored for link in objects.links}
-            rows = sorted(labelled | {link[0] - 1 for o in stored for link in o.left_out})
-            shapes = shapely.transform(
-                snapshot.repaired[rows], lambda xy: to_snapped_pixels(xy, grid)
-            )
-            for row, shape in zip(rows, repair(shapes), strict=True):
-                yield site.class_id(int(snapshot.values[row])), shape, row in labelled
+        if snapshot is None:
+            pieces = {index: self._stored_objects(index) for index in indices}
+            joined = join_labels(site, pieces, layer, self._host, are_boxes=not self.compares_masks)
+            yield from ((class_id, shape, True) for class_id, shape in joined)
             return
-        tiles = [
-            (
-                self._ground.grid(i),
-                [
-                    Annotation(str(n), shape, None, not self.compares_masks)
-                    for n, shape in self._stored_objects(i)
-                ],
-            )
-            for i in indices
-        ]
-        for joined, _ in join_pieces(tiles, grid.crs, self._host):
-            shape = shapely.transform(joined.shape, lambda xy: to_snapped_pixels(xy, grid))
-            yield int(joined.label), repair(object_array([shape]))[0], True
+        stored = [self._ground.patches[index].objects() for index in indices]
+        labelled = {link[0] - 1 for objects in stored for link in objects.links}
+        rows = sorted(labelled | {link[0] - 1 for objects in stored for link in objects.left_out})
+        shapes = shapely.transform(snapshot.repaired[rows], lambda xy: to_snapped_pixels(xy, grid))
+        for row, shape in zip(rows, repair(shapes), strict=True):
+            yield site.class_id(int(snapshot.values[row])), shape, row in labelled
+
+
+def _open_snapshot(site: Site, grid: Grid) -> LabelSnapshot | None:
+    with suppress(KeyError, DatasetError):
+        return None if site.manifest.is_legacy else LabelSnapshot(site.manifest, grid, "labels")
+    return None
+
+
+def _without_slivers(parts: Array, site: Site) -> Array:
+    """Return an object's parts without those that the dataset leaves out, unless that is all."""
+    options, bounds = site.manifest.options, shapely.bounds(parts)
+    is_wide = (bounds[:, 2:] - bounds[:, :2]).min(axis=1) >= options.get("min_box_pixels", 0)
+    is_kept = is_wide & (shapely.area(parts) >= options.get("min_area", 0))
+    return parts[is_kept] if is_kept.any() else parts
 
 
 def _mark_repeats(ground: Ground, by_patch: dict[int, list[Item]]) -> None:
@@ -218,19 +222,14 @@ def _mark_repeats(ground: Ground, by_patch: dict[int, list[Item]]) -> None:
             counted.add(number)
 
 
-def _moved(shape: Any, window: Window) -> Any:
-    """Move a shape from a patch's pixel coordinates to its site's."""
-    corner = window.col, window.row
-    return shapely.transform(shape, lambda xy: xy + corner)
-
-
 def _pixel_outline(shape: Any, *, all_touched: bool = False) -> Any:
     """Return the outline of the pixels that a shape covers, so that IoU is that of masks."""
     if not shape.area:
         return shapely.Polygon()
     shape, bounds = keep_polygons(object_array([shape]))[0], np.array(shape.bounds)
     (left, top), (right, bottom) = np.floor(bounds[:2]).astype(int), np.ceil(bounds[2:]).astype(int)
-    window = Window(row=top, col=left, height=bottom - top, width=right - left)
     corner = Affine.translation(left, top)
-    mask = features.geometry_mask([shape], window.shape, corner, all_touched, invert=True)
-    return _moved(trace(mask), window)
+    mask = features.geometry_mask(
+        [shape], (bottom - top, right - left), corner, all_touched, invert=True
+    )
+    return translate(trace(mask), left, top)

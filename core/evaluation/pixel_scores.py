@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +19,7 @@ from ..parallel.threads import map_with_progress
 from ..raster import features
 from ..tasks.base import Overlay
 from ..tasks.classification import Classification
+from .ground import Ground
 from .predictions import Predictions
 from .record import Mistake, PatchRecord, Scores, mean_of_defined, ratio
 
@@ -40,11 +42,12 @@ class _Pair(NamedTuple):
     predicted: Array
     known: Bools
     covered: Bools  # by the prediction
+    scored: Bools  # the known pixels, without any that are left out for having no prediction
     once: Bools  # the pixels that count here, and not in another patch
 
     @property
     def counted(self) -> Bools:
-        return self.known & self.covered & self.once
+        return self.scored & self.once
 
 
 def _pairs(
@@ -58,7 +61,8 @@ def _pairs(
         if predictions.is_map:
             once &= ~ground.in_earlier_site(index)
         (predicted, covered), label = predictions.pixels(index), ground.patches[index].target()
-        pair = _Pair(label, predicted, ground.known(index), covered, once)
+        known = ground.known(index)
+        pair = _Pair(label, predicted, known, covered, known & predictions.scored(covered), once)
         return index, pair, work(index, pair)
 
     for index, pair, result in map_with_progress(read, range(len(ground)), host, batch=2):
@@ -68,7 +72,8 @@ def _pairs(
 
 def score_masks(predictions: Predictions, record: PatchRecord, host: Host) -> Scores:
     ground = predictions.ground
-    size = max(ground.classes) + 1
+    unpredicted = max(ground.classes) + 1  # stands for the class of a pixel without a prediction
+    size = unpredicted + 1
     confusion, totals = np.zeros((size, size), np.int64), np.zeros((len(ground), 3, size))
 
     def compare(index: int, pair: _Pair) -> tuple[Array, list[Mistake]]:
@@ -78,18 +83,17 @@ def score_masks(predictions: Predictions, record: PatchRecord, host: Host) -> Sc
                     f"The mask of {ground.patches[index].name} holds the value {min(unknown)}, "
                     "which is not a class of the dataset."
                 )
-        codes, counted = (
-            pair.label.astype(np.int32) * size + pair.predicted.astype(np.int32),
-            pair.counted,
-        )
+        rows, counted = pair.label.astype(np.int32) * size, pair.counted
+        codes = rows + np.where(pair.covered, pair.predicted, unpredicted)
         counts = np.bincount(codes[counted], minlength=size * size).reshape(size, size)
-        regions = _regions(codes, counted & (pair.label != pair.predicted))
+        found = np.where(pair.covered, pair.predicted, BACKGROUND).astype(np.int32)
+        regions = _regions(rows + found, counted & (pair.label != found))
         return counts, [Mistake(index, shape, *divmod(code, size)) for shape, code in regions]
 
     for index, pair, (counts, mistakes) in _pairs(predictions, record, host, compare):
         confusion += counts
         totals[index] = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
-        is_wrong = (pair.label != pair.predicted)[pair.known & pair.covered]
+        is_wrong = ((pair.label != pair.predicted) | ~pair.covered)[pair.scored]
         record.errors[index] = ratio(np.count_nonzero(is_wrong), is_wrong.size)
         record.mistakes += mistakes
         shown = np.where(pair.covered, pair.predicted, ground.collection.ignore_index or BACKGROUND)
@@ -121,21 +125,19 @@ def score_patch_classes(predictions: Predictions, record: PatchRecord, host: Hos
     ids, weights = list(classes), np.zeros(len(ground))
     is_labelled, is_predicted = np.zeros((2, len(ground), len(ids)), bool)
 
-    def classify(index: int, pair: _Pair) -> list[int] | None:
-        if (
-            not (seen := pair.known & pair.covered).any()
-            or seen.sum() < MIN_PREDICTED_SHARE * pair.known.sum()
-        ):
-            return None
+    def classify(index: int, pair: _Pair) -> list[int]:
+        """Return a patch's predicted classes, or none if too little of it has a prediction."""
+        seen = pair.known & pair.covered
+        if not seen.any() or seen.sum() < MIN_PREDICTED_SHARE * pair.known.sum():
+            return []
         found = predictions.patch_classes(index)
         found = _classes_by_share(pair.predicted[seen], predictions) if found is None else found
-        return ([n for n in dict.fromkeys(found) if n] if ground.is_multi_label else found[:1]) or [
-            BACKGROUND
-        ]
+        found = [n for n in dict.fromkeys(found) if n] if ground.is_multi_label else found[:1]
+        return found or [BACKGROUND]
 
     for index, pair, found in _pairs(predictions, record, host, classify):
-        record.scored_pixels[index] = record.known_pixels[index] if found else 0
-        if not found:
+        record.predicted_pixels[index] = record.known_pixels[index] if found else 0
+        if not pair.known.any() or (predictions.predicted_only and not found):
             continue
         labels = ground.patches[index].summary.get("labels") or [BACKGROUND]
         weights[index] = ratio((pair.known & pair.once).sum(), pair.known.sum())
@@ -212,21 +214,32 @@ def _class_scores(
     details |= {
         key: dict(zip(names, column.tolist(), strict=True)) for key, column in tables.items()
     }
-    return Scores(headline, details, CLASS_COLUMNS | {"support": "Labelled"}, samples > 0)
+    notes = () if confusion.ndim > 2 else (_baseline_note(names, totals[:, 1].sum(axis=0)),)
+    return Scores(headline, details, CLASS_COLUMNS | {"support": "Labelled"}, samples > 0, notes)
+
+
+def _baseline_note(names: Sequence[str], labelled: Floats) -> str:
+    """Say what a model scores that has learned nothing, which is much if one class dominates."""
+    share = float(ratio(labelled.max(), labelled.sum()))
+    return (
+        f"Always predicting {names[int(labelled.argmax())]} would give a mean IoU of "
+        f"{share / max(np.count_nonzero(labelled), 1):.3f} and an accuracy of {share:.3f}."
+    )
 
 
 def score_values(predictions: Predictions, record: PatchRecord, host: Host) -> Scores:
     """Score a regression. Bias is the prediction minus the label."""
     rows = np.zeros((len(predictions.ground), 6))
-
-    def measure(index: int, pair: _Pair) -> tuple[float, ...]:
-        labels = pair.label[pair.counted].astype(float)
-        errors, mean = pair.predicted[pair.counted] - labels, labels.sum() / max(len(labels), 1)
+    mean_label = cache(lambda: _mean_label(predictions.ground, host))
+    for index, pair, _ in _pairs(predictions, record, host, lambda *_: None):
+        # A missing number has no error of its own, so it gets that of a model without skill.
+        fill = mean_label() if (pair.scored & ~pair.covered).any() else np.nan
+        differences = np.where(pair.covered, pair.predicted, fill) - pair.label.astype(float)
+        labels, errors = pair.label[pair.counted].astype(float), differences[pair.counted]
+        mean = labels.sum() / max(len(labels), 1)
         spread = np.square(labels - mean).sum()  # about the patch's own mean, to keep its digits
-        return len(labels), errors.sum(), np.abs(errors).sum(), errors @ errors, mean, spread
-
-    for index, pair, row in _pairs(predictions, record, host, measure):
-        rows[index], errors = row, (pair.predicted - pair.label)[pair.known & pair.covered]
+        rows[index] = len(labels), errors.sum(), np.abs(errors).sum(), errors @ errors, mean, spread
+        errors = differences[pair.scored]
         record.errors[index] = np.sqrt(ratio(errors @ errors, len(errors)))
         shown = np.where(pair.covered, pair.predicted, np.nan)
         record.add_overlay(index, Overlay(shown.astype(np.float32)))
@@ -244,3 +257,12 @@ def score_values(predictions: Predictions, record: PatchRecord, host: Host) -> S
         }
 
     return Scores(headline, {}, {}, counts > 0)
+
+
+def _mean_label(ground: Ground, host: Host) -> float:
+    def total_and_count(index: int) -> tuple[float, int]:
+        labels = ground.patches[index].target()[ground.known(index) & ground.belongs(index)]
+        return labels.sum(dtype=float), labels.size
+
+    total, count = np.sum([*map_with_progress(total_and_count, range(len(ground)), host)], axis=0)
+    return float(total / count)

@@ -35,6 +35,7 @@ class Predictions(ABC):
     has_only_boxes = False
     has_scores = False
     classifies_patches = False  # it is the map of a model that gives each window a class
+    predicted_only = False  # ground without a prediction is left out, and does not count as wrong
 
     def __init__(self, ground: Ground) -> None:
         self.ground = ground
@@ -52,11 +53,15 @@ class Predictions(ABC):
         """Return the pixels of a patch that the model has seen."""
         return self.pixels(index)[1]
 
+    def scored(self, covered: Bools) -> Bools:
+        """Return the pixels to score, given those that have a prediction."""
+        return covered if self.predicted_only else np.ones_like(covered)
+
     def patch_classes(self, index: int) -> list[int] | None:
         """Return the classes given to a patch as a whole, best first; None if there are none."""
         return None
 
-    def is_silent_on(self, index: int) -> bool:
+    def may_have_skipped(self, index: int) -> bool:
         """Return whether it is unclear if the model saw a patch. It counts as having found none."""
         return False
 
@@ -105,7 +110,7 @@ class PatchShapes(ShapePredictions):
     def covered(self, index: int) -> Bools:
         return np.full((self.ground.size,) * 2, index in self._by_patch or not self._is_complete)
 
-    def is_silent_on(self, index: int) -> bool:
+    def may_have_skipped(self, index: int) -> bool:
         return not (self._is_complete or index in self._by_patch)
 
 
@@ -170,7 +175,7 @@ class LayerShapes(ShapePredictions):
             return np.zeros(shape, bool)
         return features.rasterize(polygons, shape, dtype="uint8") > 0
 
-    def is_silent_on(self, index: int) -> bool:
+    def may_have_skipped(self, index: int) -> bool:
         if self._area is not None or self._extent is None:
             return False
         return not len(self._touching(self._extent, index)[0])
@@ -178,7 +183,6 @@ class LayerShapes(ShapePredictions):
     def _touching(self, layer: Mapping[Site, _SiteShapes], index: int) -> tuple[Array, Array]:
         """Return the rows of the shapes that touch a patch, and the shapes in its pixels."""
         window, (tree, rows) = self.ground.windows[index], layer[self.ground.patches[index].site]
-        box = shapely.box(window.col, window.row, window.right, window.bottom)
-        hits = np.sort(tree.query(box, "intersects"))
+        hits = np.sort(tree.query(self.ground.outline(index), "intersects"))
         corner = window.col, window.row
         return rows[hits], shapely.transform(tree.geometries[hits], lambda xy: xy - corner)

@@ -50,7 +50,7 @@ class PatchRecord:
 
     def __init__(self, count: int, overlays: ZipFile) -> None:
         self.errors: Floats = np.full(count, np.nan)
-        self.known_pixels, self.scored_pixels = np.zeros(count, int), np.zeros(count, int)
+        self.known_pixels, self.predicted_pixels = np.zeros(count, int), np.zeros(count, int)
         self.mistakes: list[Mistake] = []
         self._overlays = overlays
         self._side = np.clip(
@@ -60,7 +60,7 @@ class PatchRecord:
     def count_pixels(self, index: int, known: Bools, covered: Bools) -> None:
         """`known` has the known pixels that count in this patch."""
         self.known_pixels[index] = np.count_nonzero(known)
-        self.scored_pixels[index] = np.count_nonzero(known & covered)
+        self.predicted_pixels[index] = np.count_nonzero(known & covered)
 
     def add_overlay(self, index: int, overlay: Overlay) -> None:
         if overlay.mask is not None:

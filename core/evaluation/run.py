@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..collection.collection import Collection
+from ..dataset.split_lists import ALL_PATCHES
 from ..errors import CancelledError, InputError, join_names, pluralize
 from ..host import Host
+from ..remedies import remedy
 from .ground import Ground
 from .inputs import PredictionInput, open_predictions
 from .intervals import CONFIDENCE, MIN_BLOCKS, bootstrap
@@ -21,6 +23,12 @@ from .pixel_scores import score_masks, score_patch_classes, score_values
 from .predictions import Predictions, ShapePredictions
 from .record import PatchRecord, Scores, recording
 
+PREDICTED_ONLY_OPTION = remedy(
+    cli="--predicted-only",
+    python="`predicted_only=True`",
+    algorithm="PREDICTED_ONLY",
+    dock="'Score only predicted ground'",
+)
 TITLES = {
     "mean_iou": "Mean IoU",
     "mean_f1": "Mean F1",
@@ -44,7 +52,11 @@ class ScoresText(NamedTuple):
 
 
 class Evaluation:
-    """The scores of some predictions. `min_score` is the least score of an object that is found."""
+    """The scores of some predictions.
+
+    `min_score` is the least score of an object that is found. Ground without a prediction counts
+    against the model, unless `predicted_only` leaves it out.
+    """
 
     def __init__(
         self,
@@ -54,12 +66,14 @@ class Evaluation:
         *,
         split: str | None = None,
         min_score: float = 0,
+        predicted_only: bool = False,
     ) -> None:
         self.folder, self.path = folder, given.path
         self.overlays = io.BytesIO()  # a zip file of each patch's predictions
         try:
             self.ground = ground = Ground(Collection.open(folder.absolute(), host), split, host)
             predictions = open_predictions(given, ground, host)
+            predictions.predicted_only = predicted_only
             with recording(len(ground), self.overlays) as self.record:
                 self.scores = _score(predictions, self.record, host, min_score)
             self.warnings = [*predictions.warnings, *self._coverage_warnings(predictions)]
@@ -75,7 +89,7 @@ class Evaluation:
     @property
     def coverage(self) -> float:
         """The share of the known ground that has a prediction."""
-        return float(self.record.scored_pixels.sum() / max(self.record.known_pixels.sum(), 1))
+        return float(self.record.predicted_pixels.sum() / max(self.record.known_pixels.sum(), 1))
 
     @property
     def error_title(self) -> str:
@@ -86,19 +100,25 @@ class Evaluation:
     def _coverage_warnings(self, predictions: Predictions) -> Iterator[str]:
         """Yield warnings about ground without a prediction. Raise if that is all of it."""
         ground, record = self.ground, self.record
-        silent = [index for index in range(len(ground)) if predictions.is_silent_on(index)]
-        is_elsewhere = predictions.is_map and len(silent) == len(ground)
-        if is_elsewhere or not record.scored_pixels.any():
+        skipped = [index for index in range(len(ground)) if predictions.may_have_skipped(index)]
+        is_elsewhere = predictions.is_map and len(skipped) == len(ground)
+        if is_elsewhere or not record.predicted_pixels.any():
             raise InputError(
                 f"{self.path} has no prediction on the known ground of the split '{ground.split}'. "
                 "Check that it covers those patches, and that its CRS is right."
             )
-        if missing := np.flatnonzero(record.scored_pixels < record.known_pixels).tolist():
-            yield (
-                f"{(1 - self.coverage) * 100:.3g}% of the known ground has no prediction, and is "
-                f"not scored. It lies in {self._describe(missing)}."
-            )
-        if missed := [index for index in silent if record.errors[index] > 0]:
+        if missing := np.flatnonzero(record.predicted_pixels < record.known_pixels).tolist():
+            share = f"{(1 - self.coverage) * 100:.3g}% of the known ground has no prediction"
+            place = f"It lies in {self._describe(missing)}."
+            if predictions.predicted_only:
+                yield f"{share}, and is not scored. {place}"
+            else:
+                verdict = "wrong" if ground.task.has_classes else "the mean of the labels"
+                yield (
+                    f"{share}, and counts as {verdict}. {place} If the model was not run there, "
+                    "leave it out with " + PREDICTED_ONLY_OPTION + "."
+                )
+        if missed := [index for index in skipped if record.errors[index] > 0]:
             place = "lie beyond all of the features" if predictions.is_map else "have no entry"
             yield (
                 f"Labels count as missed where the model may not have been run, in patches that "
@@ -141,7 +161,10 @@ class Evaluation:
         note = f"The intervals are {CONFIDENCE:.0%}, from resampling the blocks."
         if self.block_count < MIN_BLOCKS:
             note = f"Under {MIN_BLOCKS} blocks are too few to tell how certain these scores are."
-        return [note, *self.scores.notes]
+        notes = [note, *self.scores.notes]
+        if self.ground.split.rpartition("/")[2] in (ALL_PATCHES, "train"):
+            notes.append("If the model was trained on these patches, it will do worse elsewhere.")
+        return notes
 
     def text(self) -> ScoresText:
         return ScoresText(self.summary(), self.headline_rows(), self.class_rows(), self.notes())

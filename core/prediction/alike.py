@@ -1,28 +1,23 @@
-"""Making imagery like a dataset's patches, or saying how it differs from them."""
+"""Giving imagery the pixel size and the bands of a dataset's patches, or saying how it differs."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import zip_longest
 from statistics import median
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from .. import crs
 from ..catalog.indices import INDEX_BANDS
 from ..catalog.sensors import BANDS
-from ..collection.bands import source_nodata
-from ..collection.compatibility import records_scale, scale_text
-from ..cut.layout import source_notes
 from ..dataset.header import SourceRecord
 from ..dataset.manifest import Manifest
-from ..dataset.patch_files import read_images
 from ..errors import (
-    DatasetError,
-    EmptyError,
     InputError,
     PatchmillError,
     RecipeError,
@@ -30,12 +25,8 @@ from ..errors import (
     pluralize,
 )
 from ..formats.encoders import PICTURE_FORMATS
-from ..grid import Array, Grid
-from ..host import Host
-from ..raster.raster_file import has_data
-from ..raster.sampling import spread_order
+from ..grid import Grid
 from ..raster.source import UNNAMED_BAND, Profile
-from ..raster.stretch import sample_values
 from ..report import Report
 from ..sources.aligned import AlignedSource
 from ..sources.area import Area
@@ -46,8 +37,6 @@ from ..sources.target_grid import RESOLUTION_TOLERANCE, extent_in_area
 
 KNOWN_BANDS = {*BANDS, *INDEX_BANDS}
 COARSE_RATIO, MAX_COARSE_RATIO = 1.5, 4.0  # of the imagery's pixel size to the patches'
-MAX_VALUE_RATIO = 200  # brighter or darker than this, imagery is in another unit
-SAMPLED_WINDOWS = 4
 
 
 def target_grid(
@@ -119,6 +108,23 @@ def with_same_bands(
     raise error
 
 
+def in_colour_order(block: Any, profile: Profile, wanted: Sequence[str]) -> Imagery:
+    """Reorder bands that a file tags as other colours than `wanted`, such as blue, green, red."""
+    own, ordered = colours_of(profile), block
+    is_reorderable = block.can_be_mosaic and block.match_bands == "name"
+    if is_reorderable and own != list(wanted) and sorted(own) == sorted({*wanted}):
+        numbers = profile.fingerprint.get("bands") or block.bands or range(1, len(own) + 1)
+        ordered = replace(block, bands=tuple(numbers[own.index(colour)] for colour in wanted))
+    return cast(Imagery, ordered)
+
+
+def colours_of(profile: Profile) -> list[str]:
+    """Return each band's name or, if it has none, the colour that it is tagged as."""
+    names = [band_key(band.name) for band in profile.bands]
+    pairs = zip_longest(names, profile.colours[: len(names)])
+    return [colour if colour and not are_named([name]) else name for name, colour in pairs]
+
+
 def are_named(bands: Iterable[str]) -> bool:
     return not any(map(UNNAMED_BAND.fullmatch, bands))
 
@@ -169,74 +175,3 @@ def _band_difference(
             f"{wanted_steps}. Choose its dates with start and end, in a YAML file as the imagery."
         )
     return None
-
-
-def require_same_values(
-    imagery: Sequence[AlignedSource], manifest: Manifest, area: Array | None, host: Host
-) -> None:
-    """Raise unless a value of the unstretched imagery means what it did for the patches."""
-    for item, record in zip(imagery, manifest.sources, strict=True):
-        profile, recorded = item.source.profile, manifest.source_notes(record.name)
-        notes, name = source_notes(profile), profile.product_id
-        units = _unit(notes), _unit(recorded)
-        if all(units) and units[0] != units[1]:
-            raise InputError(f"{name} holds {units[0]}, but the patches hold {units[1]}.")
-        if records_scale(manifest, recorded) and scale_text(notes) != scale_text(recorded):
-            raise InputError(
-                f"{name} is stored with {scale_text(notes)}, but the patches' imagery with "
-                f"{scale_text(recorded)}."
-            )
-        high = max(map(abs, recorded.get("stretch", {}).get("max", ())), default=0)
-        if profile.dtype == "uint8" and high > np.iinfo(np.uint8).max:
-            raise InputError(
-                f"{name} has 8 bits, but the patches were stretched from values up to {high:g}. "
-                "Use the imagery in its original values."
-            )
-        if profile.fingerprint != record.fingerprint and profile.dtype != "uint8":
-            _require_same_magnitude(item, high or _patch_magnitude(manifest, record), area, host)
-
-
-def _unit(notes: Mapping[str, Any]) -> str | None:
-    unit: str | None = notes.get("archive", notes).get("unit")
-    return unit
-
-
-def _require_same_magnitude(
-    item: AlignedSource, expected: float, area: Array | None, host: Host
-) -> None:
-    """Raise for a unit that no metadata shows, such as reflectance times 10,000."""
-    with suppress(EmptyError):  # the run reports that
-        samples = sample_values([item.source], area, host, SAMPLED_WINDOWS)
-        own = _magnitude([values for band in samples for values in band])
-        if own and expected and not 1 / MAX_VALUE_RATIO < own / expected < MAX_VALUE_RATIO:
-            raise InputError(
-                f"The values of {item.source.profile.product_id} reach about {own:.3g}, but those "
-                f"of the patches' imagery {expected:.3g}, so they are in different units. Give "
-                "its path with a scale, in a YAML file as the imagery."
-            )
-
-
-def _patch_magnitude(manifest: Manifest, record: SourceRecord) -> float:
-    """Return the magnitude of a source's values in a few patches, or 0 if there are none."""
-    samples, nodata = [], source_nodata(manifest, record)
-    for index in spread_order(len(manifest.entries))[:SAMPLED_WINDOWS].tolist():
-        with suppress(DatasetError):  # a prediction does not need the patches
-            values = read_images(manifest, manifest.entries[index])[record.name]
-            samples.append(values[has_data(values, nodata)])
-    return _magnitude(samples)
-
-
-def _magnitude(samples: Sequence[Array]) -> float:
-    highs = (np.percentile(np.abs(values, dtype=float), 98) for values in samples if values.size)
-    return float(max(highs, default=0))
-
-
-def require_same_types(imagery: Sequence[AlignedSource], manifest: Manifest) -> None:
-    for item, record in zip(imagery, manifest.sources, strict=True):
-        profile = item.source.profile
-        if record.dtype and profile.dtype != record.dtype:
-            raise InputError(
-                f"{profile.product_id} holds {profile.dtype}, but the patches hold "
-                f"{record.dtype}, so the same ground has other values. Convert the imagery to "
-                "the patches' type and range."
-            )

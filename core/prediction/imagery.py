@@ -9,8 +9,9 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -40,12 +41,14 @@ from ..sources.aligned import (
 )
 from ..sources.area import Area, read_area, site_area
 from ..sources.base import Imagery, OpenContext
+from ..sources.geotiff.settings import band_key
 from ..sources.registry import open_source
 from ..sources.settings import Region, Stretch, TargetGrid
 from ..vector.transform_context import TransformContext
 from . import alike
 from .other_imagery import ImageryChoice, other_blocks
 from .training import Training, saved_recipe
+from .values import require_same_values, with_same_types
 
 GIVE_IMAGERY = "Give the imagery " + remedy(
     cli="with --imagery.", python="as imagery=.", algorithm="as IMAGERY.", dock="under 'Imagery'."
@@ -170,21 +173,56 @@ class _Opener:
             with error_subject("region"):
                 raise InputError("This imagery has no end, so give an area to predict in.")
         context = OpenContext(area, self._dataset_folder, self.host, Report())
-        manifests, original = self.training.manifests, self._original_profile()
+        manifests, original = (
+            self.training.manifests,
+            self._own_profile(0) if self._was_resampled else None,
+        )
 
         def target(first: Imagery) -> TargetGrid | None:
             profile = open_source(first, context).profile
             return alike.target_grid(profile, area, manifests, original, self.report)
 
+        blocks = [self._in_colour_order(block, n, context) for n, block in enumerate(blocks)]
         return self._open(Request(blocks, manifests[0], area, transforms, target))
 
-    def _original_profile(self) -> Profile | None:
-        """Return the profile of the dataset's first source, if it was resampled and is at hand."""
+    def _in_colour_order(self, block: Any, index: int, context: OpenContext) -> Imagery:
+        """Order bands like those of the dataset's source, if only colour tags tell them apart."""
+        wanted = self.training.manifest.sources[index].bands
+        own = self._own_block(index)
+        is_chosen = own is not None and getattr(block, "bands", None) != getattr(own, "bands", None)
+        ordered: Imagery = block
+        if block.can_be_mosaic and block != own and not is_chosen:
+            with suppress(PatchmillError):  # opening it for the run says what is wrong
+                profile = open_source(block, context).profile
+                if not alike.are_named([*wanted, *(band.name for band in profile.bands)]):
+                    original = None if alike.are_named(wanted) else self._own_profile(index)
+                    colours = alike.colours_of(original) if original else map(band_key, wanted)
+                    ordered = alike.in_colour_order(block, profile, list(colours))
+        return ordered
+
+    @cached_property
+    def _saved_recipe(self) -> Recipe | None:
+        """The recipe of the dataset or the collection, or else of its first site."""
+        if collection := self.training.collection:
+            with suppress(PatchmillError):
+                return saved_recipe(collection.folder) or saved_recipe(
+                    collection.manifests[0].folder
+                )
+        return None
+
+    @property
+    def _was_resampled(self) -> bool:
+        return bool(self._saved_recipe and self._saved_recipe.grid)
+
+    def _own_block(self, index: int) -> Imagery | None:
+        return self._saved_recipe.imagery[index] if self._saved_recipe else None
+
+    def _own_profile(self, index: int) -> Profile | None:
+        """Return the profile of one of the dataset's sources, if its files are at hand."""
         with suppress(PatchmillError):
-            recipe = saved_recipe(self._dataset_folder)
-            if recipe and recipe.grid and recipe.imagery[0].local_paths():
+            if (block := self._own_block(index)) and block.local_paths():
                 context = OpenContext(None, self._dataset_folder, self.host, Report())
-                return open_source(recipe.imagery[0], context).profile
+                return open_source(block, context).profile
         return None
 
     def _open(self, request: Request) -> Scene:
@@ -200,14 +238,14 @@ class _Opener:
 
         imagery = alike.with_same_bands(request.blocks, open_blocks, manifest)
         polygons = _polygons(area, imagery[0].native_grid, size)
-        alike.require_same_values(imagery, manifest, polygons, self.host)
+        require_same_values(request.blocks, imagery, manifest, polygons, self.host, self.report)
         stretched = [replace(b, stretch=_stretch(manifest, b.name)) for b in request.blocks]
         apply_stretch(imagery, stretched, None, self.host)
         if manifest.extension and not manifest.is_legacy:
             is_stacked = manifest.writer.stack_sources
             if is_stacked or self.training.task.detects_change:
                 imagery = with_common_nodata(imagery, is_stacked=is_stacked)
-        alike.require_same_types(imagery, manifest)
+        imagery = with_same_types(request.blocks, imagery, manifest)
         require_readable_by_workers(request.blocks, imagery, self.host)
         sources = [_readable_anywhere(item, size) for item in imagery]
         return Scene("", imagery[0].native_grid, sources, polygons)

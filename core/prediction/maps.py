@@ -5,13 +5,14 @@ It saves each row of a block's tiles as one part, in the form that the output ne
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError, RecipeError
+from ..errors import InputError, RecipeError, pluralize
 from ..grid import Array, Bools, Window
 from ..host import Host
 from ..review.colours import Colour
@@ -29,6 +30,7 @@ from .training import Training
 from .windows import Block, Tiling
 
 THRESHOLD = 0.5  # of a class that is judged on its own
+NAN_COUNT = "nan_count"  # the name of that array in a part
 MAX_SCORE = 250  # a probability of 1, in the whole numbers that polygons are scored from
 
 
@@ -90,12 +92,20 @@ class MapDecoder(Decoder):
                 for added in zip(windows, scores, valid, strict=True):
                     blender.add(*added)
             while top + TILE <= next_top:  # no later window reaches these tiles
-                tiles = blender.pop_row(top).items()
-                finished = {str(tile.col): self._finish(*blended) for tile, blended in tiles}
-                saved.save(part_name(block, top), finished)
+                saved.save(part_name(block, top), self._part(blender.pop_row(top)))
                 top += TILE
 
     def write(self, results: Results, host: Host) -> Written:
+        written = self._write_maps(results, host)
+        if count := _nan_count(results):
+            warning = (
+                f"{self.model.name} returns NaN for {pluralize(count, 'pixel')} of the imagery, "
+                "so the map has no value there."
+            )
+            return written._replace(warnings=[warning])
+        return written
+
+    def _write_maps(self, results: Results, host: Host) -> Written:
         maps = [SavedMap(n, results, self._map_format()) for n in range(len(results.scenes))]
         if self._writes_polygons:
             return write_polygons(self.out, maps, self.classes, self.options, MAX_SCORE, host)
@@ -125,10 +135,18 @@ class MapDecoder(Decoder):
         dtype = "uint8" if max(self.classes) < np.iinfo("uint8").max else "uint16"
         return MapFormat(["class"], dtype, np.iinfo(dtype).max, self.classes, self.colours)
 
-    def _finish(self, blended: Array, valid: Bools) -> Array:
+    def _part(self, tiles: Mapping[Window, tuple[Array, Bools]]) -> dict[str, Array]:
+        """Return the arrays to save for a row of tiles, from their scores and validity."""
+        arrays, nan_count = {}, 0
+        for tile, (blended, valid) in tiles.items():
+            is_nan = np.isnan(blended).any(axis=0)
+            nan_count += int(np.count_nonzero(is_nan & valid))
+            arrays[str(tile.col)] = self._finish(blended, is_nan | ~valid)
+        return arrays | {NAN_COUNT: np.array([nan_count])} if nan_count else arrays
+
+    def _finish(self, blended: Array, is_missing: Bools) -> Array:
         """Return a tile's bands. For polygons, the score of each band follows them."""
         map_format, probabilities = self._map_format(), self.score_format.probabilities
-        is_missing = ~valid | np.isnan(blended).any(axis=0)
         if map_format.dtype == "float32":
             values = probabilities(blended)
         elif map_format.is_multi_label:
@@ -143,6 +161,16 @@ class MapDecoder(Decoder):
         scores = np.nan_to_num(probabilities(blended)).clip(0, 1)
         scores = scores if map_format.is_multi_label else scores.max(axis=0, keepdims=True)
         return np.concatenate([values, np.rint(scores * MAX_SCORE).astype(values.dtype)])
+
+
+def _nan_count(results: Results) -> int:
+    """Return the number of pixels with imagery for which the model gave NaN."""
+    counts = (
+        results.checkpoint.load(part_name(block, top), NAN_COUNT)
+        for block in chain(*results.blocks)
+        for top in range(block.window.row, block.window.bottom, TILE)
+    )
+    return sum(count.item() for count in counts if count is not None)
 
 
 def _argmax(scores: Array) -> Array:

@@ -151,11 +151,13 @@ class Evaluate(DatasetTool):
         field_help = "The field that holds the class or the value. Default: found by its name."
         match_help = "The dataset's class that a predicted one stands for: roof=building, car=0."
         images_help = "The images that the annotations are on, if they are not the patches."
+        rest_help = "Otherwise ground without a prediction counts against the model."
         return [
             define.with_help(layer, layer_help),
             _folder_input("PREDICTIONS"),
             define.text("SPLIT", "Split", "test (the default), val, train, all or another list."),
             _min_score_input("What has a lower score is left out, except from AP."),
+            define.flag("PREDICTED_ONLY", "Score only predicted ground", rest_help),
             advanced(define.text("CLASS_FIELD", "Class field", field_help)),
             advanced(define.text("MATCH", "Match classes", match_help)),
             advanced(define.folder("IMAGES", "Folder of the images", images_help, optional=True)),
@@ -167,6 +169,7 @@ class Evaluate(DatasetTool):
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
         folder, given = params.path("DATASET"), _prediction_input(params, host)
         split, min_score = params.text("SPLIT"), params.read("Double", "MIN_SCORE")
+        predicted_only = params.flag("PREDICTED_ONLY")
         mistakes, report = params.destination("OUTPUT"), params.destination("REPORT")
         if mistakes:
             require_not_edited(mistakes, params.context)
@@ -176,7 +179,9 @@ class Evaluate(DatasetTool):
             from ...core.evaluation.run import Evaluation
             from ...core.evaluation.stored import store, write_mistakes
 
-            evaluation = Evaluation(folder, given, host, split=split, min_score=min_score)
+            evaluation = Evaluation(
+                folder, given, host, split=split, min_score=min_score, predicted_only=predicted_only
+            )
             store(evaluation)
             if report:
                 write_report(evaluation, report)

@@ -56,6 +56,9 @@ class EvaluatePage(Page):
         tip = tr("The dataset's class that a predicted one stands for.")
         match = controls.text(tr("roof=building, car=background"))
         form.add(self.more.rows, "match", tr("Match classes"), match, tip=tip)
+        tip = tr("Otherwise ground without a prediction counts against the model.")
+        predicted_only = controls.checkbox(tr("Score only predicted ground"))
+        form.add(self.more.rows, "predicted_only", "", predicted_only, tip=tip)
         self._details = AnnotationRows(plugin, form, self.more.rows)
         form.widget("images").lineEdit().setPlaceholderText(tr("The dataset's patches"))
         self.scores = ScoresView()
@@ -108,7 +111,7 @@ class EvaluatePage(Page):
             DATASET=str(facts.labels_folder),
             PREDICTIONS=box.folder or valid_layer_id(box.layer),
             REPORT=QgsProcessingUtils.generateTempFilename("evaluation.html"),
-            **self.form.parameters("split", "class_field", "match"),
+            **self.form.parameters("split", "class_field", "match", "predicted_only"),
         )
         self._details.fill_job(job)
         return job

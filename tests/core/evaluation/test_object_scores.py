@@ -117,8 +117,9 @@ def test_the_labels_are_a_perfect_layer_wherever_patches_cut_them(here, task, ha
     scores = core.evaluate(folder, layer, "train")
 
     assert set(scores["precision"].values()) == {1}
-    # Without whole features, a piece that cannot be joined to the rest is missed.
-    assert scores["ap"] == 1 if has_snapshot else scores["ap50"] > 0.85
+    assert scores["ap50"] == 1
+    # Without whole features, the slivers that the dataset left out are missing from the boxes.
+    assert scores["ap"] == 1 if has_snapshot else scores["ap"] > 0.9
 
 
 @pytest.fixture
@@ -174,6 +175,30 @@ def test_results_for_overlapping_patches_count_each_object_once(here, six_houses
     assert len(results) > 20
     assert [scores[key]["object"] for key in ("support", "predicted", "recall")] == [6, 7, 1]
     assert core.evaluate(folder, folder / "labels")["ap"] == 1
+
+
+def test_objects_on_images_that_a_file_leaves_out_are_missed(here, six_houses):
+    folder, _ = six_houses
+    coco = read_json(folder / "annotations/instances_all.json")
+    first = coco["annotations"][0]
+    coco["images"] = [image for image in coco["images"] if image["id"] == first["image_id"]]
+    found = [item for item in coco["annotations"] if item["image_id"] == first["image_id"]]
+    (here / "found.json").write_text(json.dumps(coco | {"annotations": found}))
+
+    assert core.evaluate(folder, here / "found.json")["recall"]["object"] == 1 / 6
+    assert core.evaluate(folder, here / "found.json", predicted_only=True)["ap"] == 1
+
+
+def test_without_a_snapshot_an_object_predicted_in_halves_is_not_two_hits(here):
+    write_vectors(here / "one.gpkg", [box(40, 10, 60, 20)])
+    keys = {"imagery": "rgb.tif", "labels": {"path": "one.gpkg"}, "sampler": {"patch_size": 50}}
+    folder = make(here, task="detection", **keys).folder
+    shutil.rmtree(folder / "snapshot")
+    halves = write_vectors(here / "halves.gpkg", [box(40, 10, 50, 20), box(50, 10, 60, 20)])
+
+    scores = core.evaluate(folder, halves)
+
+    assert (scores["support"]["object"], scores["precision"]["object"]) == (1, 0.5)
 
 
 def test_without_pycocotools_the_message_says_what_to_install(here, six_houses, monkeypatch):

@@ -128,7 +128,9 @@ def test_ground_without_a_prediction_is_not_background(here):
     folder = dataset(here, "segmentation", split=None)
     part = np.where(np.arange(HEIGHT)[:, None] < 30, 200, GUESS)[:, :100].astype("uint8")
 
-    scores = core.evaluate(folder, write_raster(here / "part.tif", part, nodata=200))
+    path = write_raster(here / "part.tif", part, nodata=200)
+
+    scores = core.evaluate(folder, path, predicted_only=True)
 
     assert_as_sklearn(scores, TRUTH[30:, :100].ravel(), GUESS[30:, :100].ravel())
     assert scores["coverage"] == pytest.approx(0.4)
@@ -140,6 +142,60 @@ def test_ground_without_a_prediction_is_not_background(here):
     for path in (far_raster, far_layer):
         with pytest.raises(core.InputError, match="no prediction on the known ground"):
             core.evaluate(folder, path)
+
+
+@pytest.mark.parametrize("gap", [np.float32("nan"), np.uint8(255)])
+def test_a_model_gains_nothing_by_leaving_out_its_mistakes(here, gap):
+    folder = dataset(here, "segmentation", split=None)
+    path = write_raster(here / "sure.tif", np.where(GUESS == TRUTH, GUESS, gap))
+
+    scores = core.evaluate(folder, path)
+
+    labels, predicted = TRUTH.ravel(), np.where(GUESS == TRUTH, GUESS.astype(int), -1).ravel()
+    expected = metrics.jaccard_score(labels, predicted, labels=range(4), average=None)
+    assert list(scores["iou"].values()) == pytest.approx(expected)
+    assert scores["accuracy"] == pytest.approx(np.mean(GUESS == TRUTH))
+    assert "counts as wrong" in scores["warnings"][0]
+    printed = patchmill("evaluate", folder, "--predictions", path, "--predicted-only", "--json")
+    assert '"accuracy": 1.0' in printed
+
+
+def test_a_patch_without_a_class_counts_as_wrong(here):
+    folder = dataset(here, "classification", sampler={"patch_size": 25})
+    header, *rows = (folder / "labels.csv").read_text().splitlines()
+    (here / "some.csv").write_text("\n".join([header, *rows[3:]]))
+
+    scores = core.evaluate(folder, here / "some.csv", "all")
+
+    assert scores["accuracy"] == pytest.approx(1 - 3 / len(rows))
+    assert core.evaluate(folder, here / "some.csv", "all", predicted_only=True)["accuracy"] == 1
+
+
+def test_a_missing_number_counts_as_the_mean(here):
+    heights = np.random.default_rng(0).normal(300, 9, TRUTH.shape).astype("float32")
+    labels = {"type": "continuous", "path": write_raster(here / "heights.tif", heights)}
+    folder = dataset(here, "regression", labels=labels)
+    true, guess = on_ground(folder, "all", heights)
+    limit = np.median(true)
+    path = write_raster(here / "low.tif", np.where(heights > limit, np.nan, heights))
+
+    scores = core.evaluate(folder, path, "all")
+
+    filled = np.where(guess > limit, true.mean(), guess)
+    assert scores["rmse"] == pytest.approx(metrics.mean_squared_error(true, filled) ** 0.5)
+    assert core.evaluate(folder, path, "all", predicted_only=True)["rmse"] == 0
+
+
+def test_the_notes_say_what_a_score_is_worth(here):
+    folder, path = dataset(here, "segmentation"), write_raster(here / "none.tif", 0 * TRUTH)
+
+    scores, seen = core.evaluate(folder, path), core.evaluate(folder, path, "train")
+
+    assert scores["notes"][-1] == (
+        f"Always predicting background would give a mean IoU of {scores['mean_iou']:.3f} and an "
+        f"accuracy of {scores['accuracy']:.3f}."
+    )
+    assert "trained on these patches" in seen["notes"][-1]
 
 
 def test_classes_that_cannot_be_matched_are_refused(here):

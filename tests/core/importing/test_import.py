@@ -196,6 +196,29 @@ def test_each_format_puts_the_same_bus_on_the_map(tmp_path, tiles, files, classe
     assert (columns["class"][0], columns["image"][0]) == ("bus", "east")
 
 
+@pytest.mark.parametrize("track", ["", " 7"])
+@pytest.mark.parametrize("score", ["", " 0.9"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        ".7 .35 .2 .3",
+        ".7 .35 .2 .3 .65 .3 .72 .41",
+        ".7 .35 .2 .3 .65 .3 0 0 .72 .41",
+        ".7 .35 .2 .3 .65 .3 2 0 0 0 .72 .41 2.000000",
+        ".7 .35 .2 .3 .65 .3 0.95 .72 .41 0.1",
+        ".6 .2 .8 .2 .8 .5 .6 .5",
+        ".6 .2 .7 .2 .8 .2 .8 .5 .7 .5 .6 .5",
+    ],
+)
+def test_keypoints_and_track_ids_are_no_corners(tmp_path, tiles, shape, score, track):
+    path = write_files(tmp_path, {"labels/east.txt": f"0 {shape}{score}{track}"})
+
+    (found,), columns = imported(path, tiles)
+
+    assert found.hausdorff_distance(box(160, 20, 180, 50)) < 1e-6
+    np.testing.assert_equal(columns["score"], [float(score or "nan")])
+
+
 def test_masks_of_other_tools(tmp_path, tiles):
     (tmp_path / "masks").mkdir()
     for name, columns in (("west", np.s_[45:]), ("east", np.s_[:5])):

@@ -8,6 +8,7 @@ import rasterio
 import shapely
 from PIL import Image
 from rasterio import Affine
+from rasterio.enums import ColorInterp
 
 from patchmill import core
 from patchmill.core.host import Host
@@ -151,12 +152,47 @@ def test_imagery_that_cannot_be_made_alike_is_refused(folder, deep, values, opti
 
 
 def test_another_data_type_and_imagery_without_pixels_are_refused(folder, roofs):
-    write_raster(folder / "new.tif", noise(3, "uint16"))
+    write_raster(folder / "new.tif", noise().astype("uint16"))
     with pytest.raises(core.InputError, match="holds uint16, but the patches hold uint8"):
         seen(roofs, "new.tif")
     write_raster(folder / "empty.tif", 0 * noise(), nodata=0)
     with pytest.raises(core.InputError, match="holds no imagery"):
         seen(roofs, "empty.tif")
+
+
+@pytest.mark.parametrize("stretch", [None, {}])
+def test_another_bit_depth_needs_a_scale_which_gives_the_patches_values(folder, stretch):
+    values = noise(3, "uint16") // 5
+    write_raster(folder / "11.tif", values)
+    write_raster(folder / "15.tif", values * 16)
+    write_raster(folder / "hazy.tif", values * 3)
+    data = dataset(folder, "segmentation", imagery={"path": "11.tif", "stretch": stretch})
+    with pytest.raises(core.InputError, match="different units"):
+        seen(data, "15.tif")
+    assert seen(data, {"path": "15.tif", "scale": 1 / 16}).has_seen(first_image(data))
+    for imagery in ("hazy.tif", {"path": "15.tif", "scale": 1}):
+        result = core.predict(data, Recorder(), "map.tif", imagery, overwrite=True)
+        assert "may not know such values" in result.warnings[0]
+
+
+@pytest.mark.parametrize("bands", [None, [3, 1, 2]])
+def test_bands_are_ordered_by_their_colours(folder, bands):
+    colours = [ColorInterp.blue, ColorInterp.green, ColorInterp.red]
+    write_raster(
+        folder / "tagged.tif", noise()[::-1], edit=lambda f: setattr(f, "colorinterp", colours)
+    )
+    write_raster(folder / "named.tif", noise()[::-1], **named("Blue", "Green", "Red"))
+    data = dataset(folder, "segmentation", imagery={"path": "rgb.tif", "bands": bands})
+    for name in ("tagged.tif", "named.tif"):
+        assert seen(data, name).has_seen(first_image(data))
+
+
+def test_pixels_for_which_the_model_gives_nan_are_counted(roofs):
+    def model(batch):
+        return np.where(batch[:, :1] < 9, np.nan, per_pixel(4)(batch))
+
+    (warning,) = core.predict(roofs, model, "map.tif").warnings
+    assert f"NaN for {(noise()[0] < 9).sum():,} pixels" in warning
 
 
 def test_a_pair_is_given_in_order_by_name_or_in_a_file(folder):
