@@ -144,6 +144,11 @@ class Collection:
         return bool(self.sites[0].manifest.target)
 
     @property
+    def model_classes(self) -> dict[int, str]:
+        """The classes that a model learns, including IDs that a lone dataset does not name."""
+        return site_classes(self.manifests[0]) if self.is_single else self.classes
+
+    @property
     def is_single(self) -> bool:
         """Whether this is one dataset, opened without a collection."""
         return not self.sites[0].name

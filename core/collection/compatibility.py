@@ -31,7 +31,7 @@ FLOAT32_DIGITS = 7  # a file may store its scale as a float32
 def shared_properties(manifest: Manifest) -> dict[str, str]:
     """Return, as text, the properties that all sites of a collection must share."""
     task = manifest.task if manifest.target else "images only"
-    if manifest.options.get("mode") == "multi":
+    if manifest.is_multi_label:
         task += " with several labels"
     sources, size = manifest.sources, manifest.patch_size
     stack_text = ""

@@ -110,6 +110,11 @@ class Manifest(Header):
         return self.target.class_map
 
     @property
+    def is_multi_label(self) -> bool:
+        """Whether a classified patch can have several classes."""
+        return self.options.get("mode") == "multi"
+
+    @property
     def options(self) -> dict[str, Any]:
         return self.target.options
 

@@ -15,7 +15,6 @@ import shapely
 
 from .. import crs
 from ..collection.collection import Collection
-from ..collection.compatibility import site_classes
 from ..collection.sites import Site, SitePatch
 from ..cut.recorded_transform import read_transform
 from ..dataset.split_lists import ALL_PATCHES, read_split_record
@@ -47,7 +46,7 @@ class Ground:
         self.collection, self.task = collection, collection.sites[0].task
         self.split = split or (DEFAULT_SPLIT if collection.is_split else ALL_PATCHES)
         self.size = manifests[0].patch_size or 0
-        self.classes = site_classes(manifests[0]) if collection.is_single else collection.classes
+        self.classes = collection.model_classes
         self._site_numbers = {site: number for number, site in enumerate(collection.sites)}
         self.patches = sorted(
             collection.patches(self.split), key=lambda p: (self._site_numbers[p.site], p.name)
@@ -77,7 +76,7 @@ class Ground:
 
     @property
     def is_multi_label(self) -> bool:
-        return self.collection.manifests[0].options.get("mode") == "multi"
+        return self.collection.manifests[0].is_multi_label
 
     @property
     def has_background(self) -> bool:

@@ -54,7 +54,9 @@ class RasterPredictions(Predictions):
         self._name, self._matcher = rasters[0].source.profile.product_id, matcher
         self._band_classes = self._match_bands(rasters[0].source)
         cells = ground.size * _scale(rasters[0].source, ground.grid(0))
-        self.classifies_patches = cells <= MAX_CELLS_PER_PATCH or _is_ours(rasters[0].source)
+        self.classifies_patches = cells <= MAX_CELLS_PER_PATCH or _is_from_predict(
+            rasters[0].source
+        )
         self._is_probability, self._ids = False, dict[int, int]()
         if ground.task.has_classes and not self._band_classes:
             self._use_zero_as_background([raster.source for raster in rasters])
@@ -186,7 +188,7 @@ class RasterPredictions(Predictions):
         self._ids |= {number: by_name[name] for number, name in named.items()}
 
 
-def _is_ours(source: Source) -> bool:
+def _is_from_predict(source: Source) -> bool:
     """Return whether `patchmill predict` wrote a class map, which it tags with its classes."""
     if not isinstance(source, RasterFile):
         return False

@@ -14,6 +14,7 @@ from ..collection.collection import Collection
 from ..dataset.split_lists import ALL_PATCHES
 from ..errors import CancelledError, InputError, join_names, pluralize
 from ..host import Host
+from ..labels.classes import BACKGROUND_NAME
 from ..remedies import remedy
 from .ground import Ground
 from .inputs import PredictionInput, open_predictions
@@ -162,6 +163,9 @@ class Evaluation:
         if self.block_count < MIN_BLOCKS:
             note = f"Under {MIN_BLOCKS} blocks are too few to tell how certain these scores are."
         notes = [note, *self.scores.notes]
+        support = self.scores.details.get("support", {})
+        if absent := [name for name, n in support.items() if not n and name != BACKGROUND_NAME]:
+            notes.append(f"Untested classes, which have no label here: {join_names(absent)}.")
         if self.ground.split.rpartition("/")[2] in (ALL_PATCHES, "train"):
             notes.append("If the model was trained on these patches, it will do worse elsewhere.")
         return notes

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..collection.collection import Collection
-from ..collection.compatibility import site_classes
 from ..collection.sites import Site, SitePatch
 from ..dataset.objects import annotation_ids
 from ..dataset.split_lists import ALL_PATCHES, SPLITS
@@ -90,7 +89,7 @@ class Export:
         if not self.patches:
             raise DatasetError(f"Every pixel of the patches in {collection.folder} is ignored.")
         # This includes unnamed classes that occur only in the masks, such as from a label raster.
-        self.classes = site_classes(manifests[0]) if collection.is_single else collection.classes
+        self.classes = collection.model_classes
         self.object_classes = {n: name for n, name in self.classes.items() if n != BACKGROUND}
         self._check_class_ids()
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..collection.collection import Collection
-from ..collection.compatibility import site_classes
 from ..errors import DatasetError
 from ..formats.json_schema import compact_json, is_transform, read_json
 from ..grid import Grid
@@ -49,9 +48,7 @@ class Positions:
                     )
                     for (_, x, y, width, height, *_), link in zip(rows, links, strict=False)
                 ]
-        names = (
-            site_classes(collection.manifests[0]) if collection.is_single else collection.classes
-        )
+        names = collection.model_classes
         classes = {number: name for number, name in names.items() if number != BACKGROUND}
         task = collection.sites[0].task
         return cls(task, classes, collection.ignore_index, grids, coco_names, pieces)

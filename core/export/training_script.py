@@ -149,7 +149,7 @@ def _are_pictures_by_class(export: Export) -> bool:
 
 
 def _is_multi_label(export: Export) -> bool:
-    return export.collection.manifests[0].options.get("mode") == "multi"
+    return export.collection.manifests[0].is_multi_label
 
 
 def _model_literal(folder: Path) -> str:

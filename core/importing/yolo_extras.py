@@ -17,6 +17,7 @@ Row = list[float]  # the numbers after a line's class
 BOX_NUMBERS = 4
 VISIBILITIES = (0, 1, 2)
 MARGIN = 0.25  # of a box's size; a keypoint can lie this far outside
+OVERHANG = 0.05  # of the image; a box can reach this far beyond it
 MIN_INSIDE = 0.8  # of the keypoints
 SAMPLED_ROWS = 500
 
@@ -56,7 +57,9 @@ def _keypoint_fit(rows: list[Row], width: int) -> float:
     table = np.array([row[: BOX_NUMBERS + count * width] for row in sample])
     boxes, points = table[:, :BOX_NUMBERS], table[:, BOX_NUMBERS:].reshape(-1, count, width)
     has_visibility = width == 3 and np.isin(points[..., 2], VISIBILITIES).all()
-    if not (has_visibility or _are_no_polygons(table).mean() > 0.5):
+    if not has_visibility and (
+        all(map(_is_oriented_box, sample)) or _can_be_polygons(table).mean() >= 0.5
+    ):
         return 0
     is_placed = points[..., :2].any(axis=2)  # a hidden keypoint is at 0, 0
     return float(_are_in_boxes(points[..., :2], boxes)[is_placed].mean()) if is_placed.any() else 1
@@ -67,8 +70,15 @@ def _are_in_boxes(points: Floats, boxes: Floats) -> Bools:
     return np.asarray((np.abs(points - centres) <= (0.5 + MARGIN) * sizes).all(axis=2))
 
 
-def _are_no_polygons(table: Floats) -> Bools:
-    """Return for each row whether its numbers make no sense as corners.
+def _is_oriented_box(row: Row) -> bool:
+    """Return whether a row starts with four corners whose diagonals halve each other."""
+    return len(row) >= 8 and np.allclose(
+        np.add(row[:2], row[4:6]), np.add(row[2:4], row[6:8]), 0, 1e-4
+    )
+
+
+def _can_be_polygons(table: Floats) -> Bools:
+    """Return for each row whether its numbers are likelier corners than a box with keypoints.
 
     A small polygon's corners also lie in the "box" that its first two make. But then so does the
     second corner, while the width and height of a real box are a point far from its object.
@@ -77,4 +87,5 @@ def _are_no_polygons(table: Floats) -> Bools:
     is_far = ~_are_in_boxes(corners[:, 1:2], table[:, :BOX_NUMBERS])[:, 0]
     polygons = shapely.polygons(corners)
     crosses_itself = ~np.isclose(shapely.area(polygons), shapely.area(repair(polygons)), 0.05, 0)
-    return np.asarray(is_far | crosses_itself)
+    is_in_image = (np.abs(table[:, :2] - 0.5) + table[:, 2:4] / 2 < 0.5 + OVERHANG).all(axis=1)
+    return np.asarray(~(is_in_image & (is_far | crosses_itself)))

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import zip_longest
 from statistics import median
 from typing import Any, cast
 
@@ -31,6 +30,7 @@ from ..report import Report
 from ..sources.aligned import AlignedSource
 from ..sources.area import Area
 from ..sources.base import Imagery
+from ..sources.geotiff.band_selection import colours_of
 from ..sources.geotiff.settings import band_key
 from ..sources.settings import TargetGrid
 from ..sources.target_grid import RESOLUTION_TOLERANCE, extent_in_area
@@ -116,13 +116,6 @@ def in_colour_order(block: Any, profile: Profile, wanted: Sequence[str]) -> Imag
         numbers = profile.fingerprint.get("bands") or block.bands or range(1, len(own) + 1)
         ordered = replace(block, bands=tuple(numbers[own.index(colour)] for colour in wanted))
     return cast(Imagery, ordered)
-
-
-def colours_of(profile: Profile) -> list[str]:
-    """Return each band's name or, if it has none, the colour that it is tagged as."""
-    names = [band_key(band.name) for band in profile.bands]
-    pairs = zip_longest(names, profile.colours[: len(names)])
-    return [colour if colour and not are_named([name]) else name for name, colour in pairs]
 
 
 def are_named(bands: Iterable[str]) -> bool:

@@ -41,6 +41,7 @@ from ..sources.aligned import (
 )
 from ..sources.area import Area, read_area, site_area
 from ..sources.base import Imagery, OpenContext
+from ..sources.geotiff.band_selection import colours_of
 from ..sources.geotiff.settings import band_key
 from ..sources.registry import open_source
 from ..sources.settings import Region, Stretch, TargetGrid
@@ -196,7 +197,7 @@ class _Opener:
                 profile = open_source(block, context).profile
                 if not alike.are_named([*wanted, *(band.name for band in profile.bands)]):
                     original = None if alike.are_named(wanted) else self._own_profile(index)
-                    colours = alike.colours_of(original) if original else map(band_key, wanted)
+                    colours = colours_of(original) if original else map(band_key, wanted)
                     ordered = alike.in_colour_order(block, profile, list(colours))
         return ordered
 

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 
 from ..collection.collection import Collection
-from ..collection.compatibility import site_classes
 from ..cut.folder import RECIPE_NAME
 from ..cut.inputs import InputFiles
 from ..dataset.manifest import EXPORT_MARKER_NAME, SNAPSHOT_FOLDER, Manifest
@@ -46,9 +45,8 @@ class Training:
 
     @classmethod
     def from_collection(cls, collection: Collection) -> Training:
-        manifests = collection.manifests
-        classes = site_classes(manifests[0]) if collection.is_single else collection.classes
-        return cls(collection.folder, manifests, dict(sorted(classes.items())), collection)
+        classes = dict(sorted(collection.model_classes.items()))
+        return cls(collection.folder, collection.manifests, classes, collection)
 
     @classmethod
     def _from_export(cls, folder: Path, host: Host) -> Training:
@@ -77,7 +75,7 @@ class Training:
 
     @property
     def is_multi_label(self) -> bool:
-        return self.manifest.options.get("mode") == "multi"
+        return self.manifest.is_multi_label
 
     @property
     def patch_size(self) -> int:

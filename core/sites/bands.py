@@ -23,6 +23,7 @@ from ..recipe import Recipe
 from ..remedies import setting_name
 from ..sources.aligned import apply_stretch, stretch_groups
 from ..sources.base import Imagery
+from ..sources.geotiff.band_selection import colours_of
 from .layers import SiteHost
 from .site_job import SiteJob, for_each_site
 
@@ -96,7 +97,7 @@ def _matching_block(block: Imagery, profile: Profile, expected: Profile, site: s
     names, wanted = _names(profile), _names(expected)
     numbers = profile.fingerprint.get("bands") if block.can_be_mosaic else None
     if numbers and all(map(UNNAMED_BAND.fullmatch, (*names, *wanted))):
-        colours, wanted_colours = _colours(profile), _colours(expected)
+        colours, wanted_colours = colours_of(profile), colours_of(expected)
         if colours == wanted_colours or sorted(colours) != sorted(wanted_colours):
             return block
         order = [numbers[colours.index(colour)] for colour in wanted_colours]
@@ -109,11 +110,6 @@ def _matching_block(block: Imagery, profile: Profile, expected: Profile, site: s
             f"It has the bands {join_names(names, 12)}, but {site} has {join_names(wanted, 12)}."
         )
     return _with_keys(block, bands=tuple(numbers[names.index(name)] for name in wanted))
-
-
-def _colours(profile: Profile) -> list[str]:
-    """Return the colour that each band is tagged as, or else its name."""
-    return [colour or name for colour, name in zip(profile.colours, _names(profile), strict=False)]
 
 
 def _with_keys(block: Any, **keys: Any) -> Imagery:

@@ -23,7 +23,7 @@ SPLIT_PATTERN = "{}/**"
 
 
 def write(export: Export, folder: Path) -> None:
-    is_multi_label = export.collection.manifests[0].options.get("mode") == "multi"
+    is_multi_label = export.collection.manifests[0].is_multi_label
     if export.task.has_patch_labels and not is_multi_label:
         _write_by_class(export, folder)
         # By default `datasets` drops the labels if a class is called "test" or is the only one.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from rasterio.enums import ColorInterp
@@ -10,6 +11,7 @@ from ...catalog.indices import INDEX_BANDS, input_bands
 from ...errors import InputError, RecipeError, join_names
 from ...raster.band_contents import alpha_is_mask
 from ...raster.raster_file import alpha_band_index, band_names, require_single_raster
+from ...raster.source import UNNAMED_BAND, Profile
 from ...raster.storage import Storage
 from .settings import RasterImagery, band_key
 
@@ -171,6 +173,15 @@ class _BandChoice:
             f"imagery.{key} has {len(values)} entries, but {self._file_name} has {self._count} "
             "bands. Give one for each band of the file, or for each number in imagery.bands."
         )
+
+
+def colours_of(profile: Profile) -> list[str]:
+    """Return each band's name or, if it has none, the colour that it is tagged as."""
+    names = [band.name for band in profile.bands]
+    return [
+        colour if colour and UNNAMED_BAND.fullmatch(name) else band_key(name)
+        for name, colour in zip_longest(names, profile.colours[: len(names)])
+    ]
 
 
 def _match_by_name(file: _FileBands, first: _FileBands) -> list[int]:

@@ -191,11 +191,13 @@ def test_the_notes_say_what_a_score_is_worth(here):
 
     scores, seen = core.evaluate(folder, path), core.evaluate(folder, path, "train")
 
-    assert scores["notes"][-1] == (
+    assert scores["notes"][1] == (
         f"Always predicting background would give a mean IoU of {scores['mean_iou']:.3f} and an "
         f"accuracy of {scores['accuracy']:.3f}."
     )
     assert "trained on these patches" in seen["notes"][-1]
+    assert scores["support"]["shed"] == 0
+    assert scores["notes"][2] == "Untested classes, which have no label here: shed."
 
 
 def test_classes_that_cannot_be_matched_are_refused(here):

@@ -219,6 +219,14 @@ def test_keypoints_and_track_ids_are_no_corners(tmp_path, tiles, shape, score, t
     np.testing.assert_equal(columns["score"], [float(score or "nan")])
 
 
+@pytest.mark.parametrize("line", [".5 .1 .2 .3 .4 .2 .7 0", ".05 .6 .3 .5 .2 .7 .1 .7 .05 .65"])
+def test_a_lone_polygon_near_an_edge_is_no_box_with_keypoints(tmp_path, tiles, line):
+    (found,), _ = imported(write_files(tmp_path, {"labels/west.txt": f"0 {line}"}), tiles)
+
+    (expected,) = on_map([shapely.Polygon(np.array(line.split(), float).reshape(-1, 2) * 100)])
+    assert found.hausdorff_distance(expected) < 1e-6
+
+
 def test_masks_of_other_tools(tmp_path, tiles):
     (tmp_path / "masks").mkdir()
     for name, columns in (("west", np.s_[45:]), ("east", np.s_[:5])):
