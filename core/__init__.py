@@ -181,25 +181,21 @@ def evaluate(
 
     Returns what `patchmill evaluate --json` prints. `report` names an HTML file to write.
     """
+    from .evaluation import command
     from .evaluation.inputs import PredictionInput
-    from .evaluation.report import write_report
-    from .evaluation.run import Evaluation
-    from .evaluation.stored import store
     from .host import Host
 
     paths = Path(predictions), _optional_path(images), _optional_path(classes)
     given = PredictionInput(*paths, class_field, match or {})
-    result = Evaluation(
+    result = command.evaluate(
         Path(dataset),
         given,
         Host(),
         split=split,
         min_score=min_score,
         predicted_only=predicted_only,
+        report=_optional_path(report or None),
     )
-    store(result)
-    if report:
-        write_report(result, Path(report))
     return result.to_json()
 
 

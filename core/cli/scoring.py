@@ -105,23 +105,23 @@ def evaluate(
 
     Unknown ground and rejected patches do not count. The result is kept for Review.
     """
+    from ..evaluation import command
     from ..evaluation.classes import parse_matches
     from ..evaluation.inputs import PredictionInput
-    from ..evaluation.report import write_report
-    from ..evaluation.run import Evaluation
-    from ..evaluation.stored import store, write_mistakes
 
     given = PredictionInput(predictions, images, classes, class_field, parse_matches(match))
     report = folder / EVALUATION_REPORT_NAME if report == Path(DEFAULT_REPORT_PATH) else report
     with terminal.working():
-        result = Evaluation(
-            folder, given, terminal, split=split, min_score=min_score, predicted_only=predicted_only
+        result = command.evaluate(
+            folder,
+            given,
+            terminal,
+            split=split,
+            min_score=min_score,
+            predicted_only=predicted_only,
+            report=report,
+            mistakes=layer,
         )
-        store(result)
-        if report:
-            write_report(result, report)
-        if layer:
-            write_mistakes(result, layer)
     written = [f"Wrote {path}." for path in (report, layer) if path]
     lines = [json.dumps(result.to_json(), indent=2)] if as_json else result.lines() + written
     terminal.show(lines, result.warnings)

@@ -31,18 +31,20 @@ from ..tasks.base import Overlay
 from ..vector.geometry import keep_polygons, object_array
 from .record import read_overlay
 from .run import Evaluation, ScoresText
+from .stamp import predictions_stamp
 
 FOLDER = ".evaluation"
 SCORES_NAME, OVERLAYS_NAME, MISTAKES_NAME = "scores.json", "predictions.zip", "mistakes.gpkg"
 FORMAT = 1
 
 
-def store(evaluation: Evaluation) -> None:
+def store(evaluation: Evaluation, stamp: str | None) -> None:
     """Replace the stored evaluation. If the folder cannot be written, add a warning."""
     ground, folder = evaluation.ground, files.safe_path(evaluation.folder, FOLDER)
     document = {
         "format": FORMAT,
         "path": str(evaluation.path.absolute()),
+        "stamp": stamp,
         "dataset": _digest(ground.collection.manifests),
         "places": [_place(patch.grid) for patch in ground.patches],
         "error_title": evaluation.error_title,
@@ -100,6 +102,7 @@ class StoredEvaluation:
     errors: dict[int, float]  # only of the patches that were scored
     is_outdated: bool  # the dataset has been updated since
     time: datetime
+    _stamp: str | None  # of the predictions, when they were scored
     _indices: dict[int, int]  # of the overlays
 
     @classmethod
@@ -121,7 +124,8 @@ class StoredEvaluation:
             path, time = Path(document["path"]), evaluation_time(table.folder)
             if time is None:
                 return None
-            return cls(folder, path, document["scores"], *texts, errors, is_outdated, time, indices)
+            scores, stamp = document["scores"], document.get("stamp")
+            return cls(folder, path, scores, *texts, errors, is_outdated, time, stamp, indices)
         except (DatasetError, OSError, LookupError, TypeError, ValueError, AttributeError):
             return None
 
@@ -129,6 +133,10 @@ class StoredEvaluation:
     def mistakes(self) -> Path:
         """The GeoPackage that `write_mistakes` describes."""
         return self.folder / MISTAKES_NAME
+
+    def has_other_predictions(self) -> bool:
+        """Return whether the predictions have been replaced or edited. Moving them is no change."""
+        return self._stamp is not None and predictions_stamp(self.path) not in (self._stamp, None)
 
     def has_other_patches(self, table: PatchTable) -> bool:
         """Return whether review or a new split has changed which patches would be scored."""

@@ -197,12 +197,10 @@ def join_oriented_boxes(boxes: Array, visible_parts: Array) -> Any:
         object_array([rotate(s, -angles[first], (0, 0)) for s in shapes])
         for shapes in (boxes, visible_parts)
     )
-    joined = turned[first].envelope
+    is_askew = abs((np.array(angles) - angles[first] + 45) % 90 - 45) > ANGLE_TOLERANCE
+    joined = shapely.box(*shapely.total_bounds(turned[~is_askew]))
     for other in others:
-        is_askew = abs((angles[other] - angles[first] + 45) % 90 - 45) > ANGLE_TOLERANCE
-        if not is_askew:
-            joined = shapely.box(*shapely.total_bounds([joined, turned[other]]))
-        elif (parts[other] & joined).area < MIN_COVERED * parts[other].area:
+        if is_askew[other] and (parts[other] & joined).area < MIN_COVERED * parts[other].area:
             joined = shapely.box(*shapely.total_bounds([joined, parts[other]]))
     return rotate(joined, angles[first], (0, 0))
 

@@ -9,6 +9,7 @@ import numpy as np
 import shapely
 
 from ..grid import Array, Window
+from .holes import repair_crossings
 
 KEY_FACTOR = 1 << 32  # a corner's key is its row times this, plus its column
 
@@ -45,8 +46,10 @@ def simplify_outlines(shapes: Array, junctions: Array, tolerance: float) -> Arra
     simple_rings = shapely.linearrings(points, indices=np.array(arc_rings)[arc_numbers])
     simple = shapely.remove_repeated_points(shapely.polygons(simple_rings, indices=owners))
     is_invalid = ~shapely.is_valid(simple)  # two arcs have crossed, or have become one line
-    simple[is_invalid] = shapely.buffer(shapely.make_valid(simple[is_invalid]), 0)
-    return np.where(shapely.area(simple) > 0, simple, shapely.simplify(shapes, 0))
+    simple[is_invalid] = [repair_crossings(shape) for shape in simple[is_invalid]]
+    has_vanished = shapely.area(simple) == 0
+    simple[has_vanished] = shapely.simplify(shapes[has_vanished], 0)
+    return np.asarray(simple)
 
 
 def _arcs(keys: Array, is_junction: Array) -> list[Array]:

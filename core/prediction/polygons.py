@@ -22,6 +22,7 @@ from ..parallel.progress import Progress
 from ..raster import features
 from .decoder import Written
 from .features import open_features
+from .holes import split_holes, with_holes
 from .outlines import junction_keys, junctions_on, simplify_outlines
 from .settings import PredictOptions
 from .tiles import SavedMap
@@ -133,7 +134,9 @@ class _Tracer:
         for class_id in np.unique(regions.class_ids).tolist():
             self._host.stop_if_cancelled()
             parts = regions.take(regions.class_ids == class_id)
-            shapes = shapely.get_parts(shapely.union_all(parts.shapes))
+            # Each part reaches an edge of its piece, so none lies in another's hole.
+            shells, holes = split_holes(parts.shapes)
+            shapes = with_holes(shapely.get_parts(shapely.union_all(shells)), holes)
             inner_points = shapely.point_on_surface(parts.shapes)
             owners, members = shapely.STRtree(inner_points).query(shapes, "contains")
             sums = np.bincount(owners, parts.score_sums[members], len(shapes))

@@ -44,10 +44,12 @@ class Tiling:
     extent: Window
     size: int
     stride: int
+    is_one_patch: bool  # the imagery is a single window, and no area is taken from it
 
     @classmethod
     def of(cls, scene: Scene, size: int, overlap: float) -> Tiling:
-        return cls(scene.grid.window, size, max(round(size * (1 - overlap)), 1))
+        extent, stride = scene.grid.window, max(round(size * (1 - overlap)), 1)
+        return cls(extent, size, stride, scene.area is None and max(extent.shape) <= size)
 
     @cached_property
     def rows(self) -> Array:

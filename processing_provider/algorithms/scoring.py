@@ -175,18 +175,18 @@ class Evaluate(DatasetTool):
             require_not_edited(mistakes, params.context)
 
         def work() -> Results:
-            from ...core.evaluation.report import write_report
-            from ...core.evaluation.run import Evaluation
-            from ...core.evaluation.stored import store, write_mistakes
+            from ...core.evaluation.command import evaluate
 
-            evaluation = Evaluation(
-                folder, given, host, split=split, min_score=min_score, predicted_only=predicted_only
+            evaluation = evaluate(
+                folder,
+                given,
+                host,
+                split=split,
+                min_score=min_score,
+                predicted_only=predicted_only,
+                report=report,
+                mistakes=mistakes,
             )
-            store(evaluation)
-            if report:
-                write_report(evaluation, report)
-            if mistakes:
-                write_mistakes(evaluation, mistakes)
             host.show(evaluation.lines(), evaluation.warnings)
             scores = evaluation.to_json()
             del scores["patch_errors"]

@@ -35,6 +35,7 @@ class ScoresBar(QWidget):
         self._plugin, self._worker = plugin, plugin.create_worker()
         self._table: PatchTable | None = None
         self._time: datetime | None = None  # of the evaluation that was last read
+        self._has_other_predictions = False
         self.scores: StoredEvaluation | None = None
         self.headline, self.warning, self.details = PlainLabel(), MessageLabel(), ScoresView()
         beside = form.register("predictions", controls.checkbox(tr("Predictions")))
@@ -57,12 +58,16 @@ class ScoresBar(QWidget):
     def read_if_changed(self) -> None:
         if self._table is not None and evaluation_time(self._table.folder) != self._time:
             self.set_table(self._table)
+        else:
+            self._check_predictions()
 
     def check_patches(self) -> None:
         """Say if the scores are no longer those of the dataset as it is."""
         reason = ""
         if self.scores and self.scores.is_outdated:
             reason = tr("the dataset has changed")
+        elif self._has_other_predictions:
+            reason = tr("the predictions have changed")
         elif self.scores and self._table and self.scores.has_other_patches(self._table):
             reason = tr("patches have been rejected, restored or moved")
         text = tr("These scores are out of date: {}. Evaluate again in the Predict tab.")
@@ -72,9 +77,21 @@ class ScoresBar(QWidget):
     def _on_read(self, scores: StoredEvaluation | None) -> None:
         self._show(scores)
         self.changed.emit()
+        self._check_predictions()
+
+    def _check_predictions(self) -> None:
+        """Look in the background, since they can be a folder of thousands of files."""
+        if self.scores and not self._worker.is_busy:
+            work = self.scores.has_other_predictions
+            self._worker.submit(work, self._on_predictions_checked, self._plugin.warn)
+
+    def _on_predictions_checked(self, have_changed: bool) -> None:
+        if have_changed != self._has_other_predictions:
+            self._has_other_predictions = have_changed
+            self.check_patches()
 
     def _show(self, stored: StoredEvaluation | None) -> None:
-        self.scores = stored
+        self.scores, self._has_other_predictions = stored, False
         self.setVisible(bool(stored))
         self.details.set_scores(stored.text if stored else None)
         if stored:

@@ -32,6 +32,7 @@ from ..training import Training
 from ..ultralytics import OBB, match_classes
 from ..windows import Block, Tiling
 from .detections import Form, OutputFormat
+from .duplicates import without_duplicates
 from .function_outputs import DictFormat
 from .pieces import Pieces, core_bounds
 from .seams import whole_objects
@@ -93,9 +94,10 @@ class ObjectDecoder(Decoder):
                 for index, window in enumerate(windows):
                     core = core_bounds(window, tiling)
                     found = self.output_format.detections(outputs, index, core)
-                    pieces.append(
-                        Pieces.of_window(found.on_imagery(self.size, valid[index]), window)
-                    )
+                    found = found.on_imagery(self.size, valid[index])
+                    if not tiling.is_one_patch:  # that one can be compared with the trainer's
+                        found = without_duplicates(found)
+                    pieces.append(Pieces.of_window(found, window))
                     full_windows += found.is_full
             arrays = Pieces.concatenate(pieces).to_arrays() | {FULL_WINDOWS: np.array(full_windows)}
             saved.save(part_name(block, row[0].row), arrays)

@@ -24,12 +24,10 @@ from ...importing.join import join_oriented_boxes, join_outlines
 from ...vector.geometry import object_array
 from ..windows import Tiling
 from .detections import Form, clip_shapes
+from .duplicates import MIN_AREA_RATIO, MIN_CONTAINED, MIN_IOU
 from .pieces import NO_PIECES, Pieces
 
 EDGE_SHARE = 1 / 64  # of a window; a model's box can stop this far short of the edge that cuts it
-MIN_IOU = 0.7  # of pieces that are the same beyond doubt, even if their classes differ
-MIN_CONTAINED = 0.5  # the share of a shape within another, from which they are not two objects
-MIN_AREA_RATIO = 0.25  # of rivals. A much smaller box can be a neighbour, within a large one's box.
 MIN_BATCH, PAIRS_PER_BATCH = 2000, 500
 
 
@@ -40,6 +38,9 @@ def whole_objects(
 
     Only the pieces that a later row can still change are kept in memory.
     """
+    if tiling.is_one_patch:
+        yield from (pieces for pieces, _ in rows)
+        return
     waiting, held_count = NO_PIECES, 0
     for pieces, next_top in rows:
         waiting = Pieces.concatenate([waiting, pieces])
@@ -121,6 +122,10 @@ class _Joiner:
             if iou >= MIN_IOU:
                 yield iou + is_alike, True, first, second
             elif is_alike and shared[index] >= MIN_CONTAINED * areas[index].min():
+                # The box of a corner that an edge cuts off is half empty, and can cover neighbours.
+                is_oriented = self._pieces.forms[first] == Form.ORIENTED_BOX
+                if is_oriented and areas[index].min() < MIN_AREA_RATIO * areas[index].max():
+                    continue
                 yield iou, False, first, second
 
     def _areas_within(self, pairs: Array, overlaps: Array) -> Array:
@@ -185,16 +190,20 @@ class _Joiner:
         for pair in pairs[is_alike & is_near & (ranks[pairs[:, 0]] < ranks[pairs[:, 1]])].tolist():
             self._host.stop_if_cancelled()
             small, large = sorted(pair, key=areas.__getitem__)
-            # The boxes of two objects can overlap. Outlines do only if one window drew them so.
             is_outline = objects.forms[small] == Form.OUTLINE
-            is_one_view = (objects.corners[small] == objects.corners[large]).all()
-            if is_one_view or (windows[small] & windows[large] and not is_outline):
-                continue
+            if windows[small] & windows[large] and not is_outline:
+                continue  # the boxes of two objects can overlap
             if (shapes[small] & shapes[large]).area < MIN_CONTAINED * areas[small]:
                 continue
-            if areas[small] >= MIN_AREA_RATIO * areas[large]:
+            is_cut = [self._is_cut[groups[number]].all() for number in (small, large)]
+            if not is_outline and is_cut == [
+                True,
+                False,
+            ]:  # the corners of a box that was seen whole
+                found.append((-1, large, small))
+            elif is_outline or areas[small] >= MIN_AREA_RATIO * areas[large]:
                 found.append((ranks[pair[0]], *pair))
-            elif is_partial[small] or is_outline:
+            elif is_partial[small]:
                 found.append((len(ranks), large, small))
         _, winners, losers = np.array(sorted(found), int).reshape(-1, 3).T
         return winners, losers

@@ -11,9 +11,10 @@ from patchmill import core
 from patchmill.core import InputError, RecipeError
 from patchmill.core.prediction import engine
 from patchmill.core.prediction.objects import seams
+from patchmill.core.prediction.objects.decoder import ObjectDecoder
 from support.cluster import Cluster
 from support.exports import SIZE, dataset, export
-from support.inputs import on_map, write_raster
+from support.inputs import on_map, write_raster, write_vectors
 from support.models import read_features, write_graph
 
 WIDTH, HEIGHT = 330, 270
@@ -138,6 +139,89 @@ def test_windows_that_disagree_give_one_object(roofs):
     assert len(shapes) == len(TERRACE)
     for shape, expected in zip(shapes[fields["score"].argsort()], on_map(TERRACE), strict=True):
         assert (shape & expected).area > 0.8 * (shape | expected).area
+
+
+def with_duplicates(model):
+    """Return a model that also finds most of each object, and all of it in another class."""
+
+    def doubled(batch):
+        results = model(batch)
+        for item in results:
+            key = "masks" if "masks" in item else "boxes"
+            item[key] = [*map(upper_part, item[key]), *item[key], *item[key]]
+            item["labels"] = [*item["labels"], *[3] * len(item["labels"]), *item["labels"]]
+            item["scores"] = np.outer([0.5, 0.4, 1], item["scores"]).ravel()
+        return results
+
+    def upper_part(shape):
+        if len(shape) == 4:
+            return [*shape[:3], 0.4 * shape[1] + 0.6 * shape[3]]
+        return shape * (shape.cumsum().reshape(shape.shape) <= 0.6 * shape.sum())
+
+    return doubled
+
+
+@pytest.mark.parametrize("model", [find_objects, find_boxes])
+def test_an_object_that_a_window_finds_thrice_comes_out_once(roofs, model):
+    shapes = {n: s if model is find_objects else s.envelope for n, s in true_shapes().items()}
+    assert_found(predict(roofs, with_duplicates(model)), shapes)
+
+
+def test_a_single_patch_keeps_its_duplicates_but_an_area_as_small_does_not(roofs):
+    model, terrace = with_duplicates(find_objects), NUMBERS[30 : 30 + SIZE, :SIZE]
+    assert len(predict(roofs, model, imagery=write_numbers("patch.tif", terrace))[0]) == 6
+    area = write_vectors("area.gpkg", on_map([shapely.box(10, 30, 45, 65)]))
+    assert len(predict(roofs, model, area=area)[0]) == 2
+
+
+def test_a_faint_outline_from_one_window_does_not_replace_the_objects_in_it(roofs):
+    numbers = np.zeros((SIZE, SIZE * 3 // 2), "uint8")
+    numbers[10:16, 40:44], numbers[0, 0] = 90, 1
+    blob = np.pad(np.ones((30, 30)), [(5, 13), (15, 3)])
+
+    def model(batch):
+        faint = {"masks": [blob], "labels": [1], "scores": [0.02]}
+        return [faint if image[0, 0, 0] else find_objects(image[None])[0] for image in batch]
+
+    _, fields = predict(roofs, model, imagery=write_numbers("two.tif", numbers))
+    assert fields["score"].tolist() == [0.9]
+
+
+def find_oriented_boxes(batch):
+    """Return the smallest rectangle around each value, as the rows of a YOLO model with NMS."""
+    rows = np.zeros((len(batch), 20, 7), "float32")
+    for table, band in zip(rows, batch[:, 0], strict=True):
+        for row, (number, shape) in zip(table, true_shapes(band).items(), strict=False):
+            box = shapely.oriented_envelope(shape)
+            along, across = np.diff(shapely.get_coordinates(box)[:3], axis=0)
+            size, angle = (np.hypot(*along), np.hypot(*across)), np.arctan2(*along[::-1])
+            row[:] = *box.centroid.coords[0], *size, number / 100, 0, angle
+    return rows
+
+
+@pytest.mark.parametrize("overlap", [0.25, 0.5])
+@pytest.mark.parametrize("angle", [0, 20, 45, 100])
+@pytest.mark.parametrize(
+    "bounds",
+    [[(30, 70, 170, 86), (40, 92, 160, 112), (90, 120, 110, 130)], [(30, 50, 170, 150)]],
+    ids=["long", "wide"],
+)
+def test_oriented_boxes_larger_than_a_window_come_out_whole_and_once(
+    roofs, monkeypatch, bounds, angle, overlap
+):
+    halls = [affinity.rotate(shapely.box(*box), angle, (100, 100)) for box in bounds]
+    numbers = features.rasterize(zip(halls, (1, 2, 3), strict=False), (200, 200), dtype="uint8")
+    model = write_yolo("m.onnx", np.zeros((20, 7)), "{0: 'house'}", task="obb")
+    monkeypatch.setattr(
+        ObjectDecoder, "run_model", lambda _, x: [find_oriented_boxes(np.uint8(x * 255 + 0.5))]
+    )
+    shapes, fields = predict(roofs, model, imagery=write_numbers("h.tif", numbers), overlap=overlap)
+    assert np.sort(fields["score"]).tolist() == [0.01, 0.02, 0.03][: len(halls)]
+    assert (shapely.get_num_coordinates(shapes) == 5).all()
+    for shape, expected in zip(shapes[fields["score"].argsort()], on_map(halls), strict=True):
+        assert (shape & expected).area > 0.9 * expected.area
+        # No piece of the wide hall shows its direction, so its box can be upright.
+        assert shape.area < 1.25 * (expected if len(halls) > 1 else expected.envelope).area
 
 
 def test_nothing_is_found_on_missing_imagery(roofs):

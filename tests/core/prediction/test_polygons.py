@@ -78,3 +78,15 @@ def test_a_larger_size_leaves_fewer_polygons_of_a_speckled_map(roofs):
         return core.predict(roofs, lambda batch: batch[:, 0] // 64, out, min_pixels=size).features
 
     assert count(200) < count(8) / 5
+
+
+def test_a_region_with_hundreds_of_holes_keeps_them_across_pieces(roofs):
+    coarse = np.random.default_rng(0).random((14, 140), "float32")
+    ids = np.uint8(np.array(Image.fromarray(coarse).resize((700, 70), Image.BICUBIC)) > 0.3)
+    write_raster("blobs.tif", np.stack([ids] * 3), nodata=255)
+    exact, simple = (polygons(roofs, simplify=n, min_pixels=0)[0] for n in (0, 2))
+    drawn = features.rasterize(exact, ids.shape, transform=TRANSFORM)
+    assert np.array_equal(drawn, ids)
+    assert shapely.get_num_interior_rings(shapely.get_parts(exact)).max() > 100
+    assert shapely.is_valid([*exact, *simple]).all()
+    assert (features.rasterize(simple, ids.shape, transform=TRANSFORM) == ids).mean() > 0.9

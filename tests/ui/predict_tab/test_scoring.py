@@ -115,6 +115,24 @@ def test_review_says_when_the_scores_are_out_of_date(analyst, open_in_review, he
     until(lambda: "out of date: the dataset has changed" in warning.message)
 
 
+def test_review_notices_edited_predictions_but_not_a_saved_style(analyst, open_in_review, here):
+    open_in_review(dataset(here, "segmentation"))
+    (layer,), bar = analyst.add(flawed(here)), analyst.review.scores_bar
+    press(analyst, evaluate(analyst, layer).review_button)
+    layer.startEditing()
+    layer.rollBack()
+    layer.saveStyleToDatabase("red", "", True, "")
+    bar.read_if_changed()
+    analyst.settle()
+    assert bar.warning.message == ""
+    layer.startEditing()
+    layer.deleteFeature(1)
+    assert layer.commitChanges()
+    until(lambda: "out of date: the predictions have changed" in bar.warning.message, 10)
+    press(analyst, evaluate(analyst, layer).review_button)
+    assert bar.warning.message == ""
+
+
 def test_another_dataset_shows_nothing_of_the_scores(analyst, open_in_review, here):
     open_in_review(dataset(here, "segmentation"))
     press(analyst, evaluate(analyst, analyst.add(flawed(here))[0]).review_button)
