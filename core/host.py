@@ -98,6 +98,7 @@ class Features:
     columns: dict[str, Sequence[Any]]
     from_file: bool  # whether reading the file without QGIS gives the same features
     fields: Sequence[str] = ()  # all the layer's fields, not only those in `columns`
+    of_other_dates: Sequence[int] = ()  # the features that lie outside a site's own dates
 
     def describe(self, index: int) -> str:
         feature_id = self.ids[index]

@@ -19,6 +19,7 @@ class Reason(Enum):
     FEATURES_WITHOUT_GEOMETRY = "features skipped for having no geometry"
     FEATURES_WITHOUT_CLASS = "features without a class or value"
     FEATURES_OF_OTHER_CLASSES = "features of a class that is not in labels.classes"
+    FEATURES_OF_OTHER_DATES = "features outside a site's dates, whose ground is unknown there"
     FEATURES_WITHOUT_WIDTH = "lines and points skipped for having no buffer or point_box_size"
     FEATURES_UNPROJECTABLE = "features skipped for coordinates that do not fit their CRS"
     FEATURES_OFF_IMAGERY = "features outside the imagery or area"
@@ -50,6 +51,7 @@ class Reason(Enum):
 
 # Features counted for these reasons stay in the dataset.
 KEPT_IN_DATASET = (
+    Reason.FEATURES_OF_OTHER_DATES,  # in the sites of their own dates
     Reason.FEATURES_SELF_CROSSING,
     Reason.FEATURES_REPAIRED,
     Reason.FEATURES_UNDER_A_PIXEL,

@@ -27,6 +27,10 @@ MAX_NAMED_FEATURES = 3
 BLOCK_SIZE = 256  # the side, in pixels, of each imagery read
 
 
+class MissingWidthError(InputError):
+    """The settings give lines or points no width, so they cannot be drawn."""
+
+
 def find_hidden_class(
     shapes: LabelShapes, candidates: Collection[int], known_areas: Sequence[Array]
 ) -> tuple[int, int] | None:
@@ -115,7 +119,7 @@ def require_widths(
     problem = "Lines or points have no width, so a model would learn them as background"
     how_to_skip = "To leave them out, filter the layer, omit their class, or set " + WITHOUT_WIDTH
     advice = "Give " + join_messages(", and ", remedies) + ". " + how_to_skip + " to skip."
-    raise InputError(f"{problem}: {names}. " + advice)
+    raise MissingWidthError(f"{problem}: {names}. " + advice)
 
 
 def _features_on_imagery(shapes: Array, index: Array, context: LabelContext) -> Iterator[int]:

@@ -43,8 +43,8 @@ class ProjectedLayer:
     """One layer's features, projected to the grid and buffered into polygons.
 
     `geometries`, `bounds` and `is_valid` have one row per shape on the imagery, and `index` gives
-    each row's feature. `values` and `usable` have one row per feature. Invalid shapes are repaired
-    only for tasks that need objects.
+    each row's feature. `values`, `usable` and `is_of_other_date` have one row per feature. Invalid
+    shapes are repaired only for tasks that need objects.
     """
 
     index: Array
@@ -71,6 +71,9 @@ class ProjectedLayer:
             self.features = replace(self.features, ids=ids)
         self.values = self._class_values(layer)
         self.usable: Bools = np.ones(len(self.values), bool)
+        self.is_of_other_date: Bools = np.zeros(len(self.values), bool)
+        for index in self.features.of_other_dates:
+            self.values[index], self.is_of_other_date[index] = None, True
         # The lines and points that could not be buffered, and the feature index of each.
         self.without_width, self.without_width_index = np.zeros(0, object), np.zeros(0, int)
         self._point_buffers: dict[int, Array] = {}  # by index of a multipoint feature

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 
 from .. import files
 from ..dataset.header import LabelFingerprint
@@ -74,16 +75,25 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         layers, is_continuous = self.layers, self.context.requirements.is_continuous
         # One value per shape on the imagery. NaN means that it has no class.
         values = np.concatenate([self._target_values(layer)[layer.index] for layer in layers])
+        geometries = np.concatenate([layer.geometries for layer in layers])
+        bounds = np.concatenate([layer.bounds for layer in layers])
         is_drawn = ~np.isnan(values) | self._unknown_shape_mask(values)
+        is_other = np.concatenate([layer.is_of_other_date[layer.index] for layer in layers])
+        if self.marks_unknown and is_other.any():
+            # The ground under a site's own feature is known, even if that counts as background.
+            background = geometries[~is_drawn & ~is_other]
+            geometries[is_other] = geometry.subtract(geometries[is_other], background)
+            bounds[is_other] = geometry.ring_bounds(geometries[is_other])
+            is_drawn[is_other] = ~shapely.is_empty(geometries[is_other])
         order = np.argsort(self._drawing_ranks(values), kind="stable")
         self._snapshot_order = order[is_drawn[order]]
         self._shape_values = values[self._snapshot_order]
         self._has_class = ~np.isnan(self._shape_values)
-        self._bounds = self._in_snapshot_order(layer.bounds for layer in layers)
+        self._bounds = bounds[self._snapshot_order]
         pixel_values = np.where(self._has_class, self._shape_values, self.unknown_value)
         self._all_shapes = LabelShapes.on_grid(
             self.context.grid,
-            self._in_snapshot_order(layer.geometries for layer in layers),
+            geometries[self._snapshot_order],
             pixel_values.astype(np.float32 if is_continuous else np.uint8),
             self._bounds,
         )
@@ -322,8 +332,12 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             rows = np.flatnonzero(is_blank).tolist()
             is_blank[rows] = [layer.values[row] is None for row in rows]
         unmapped = ~is_blank & np.isnan(targets)
-        layer.report_features(Reason.FEATURES_WITHOUT_CLASS, layer.index[is_blank[layer.index]])
-        layer.report_features(Reason.FEATURES_OF_OTHER_CLASSES, layer.index[unmapped[layer.index]])
+        for reason, applies in (
+            (Reason.FEATURES_WITHOUT_CLASS, is_blank & ~layer.is_of_other_date),
+            (Reason.FEATURES_OF_OTHER_CLASSES, unmapped),
+            (Reason.FEATURES_OF_OTHER_DATES, layer.is_of_other_date),
+        ):
+            layer.report_features(reason, layer.index[applies[layer.index]])
         return targets
 
     def _in_snapshot_order(self, by_layer: Iterable[Array]) -> Array:

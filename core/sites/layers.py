@@ -162,15 +162,20 @@ class NearbyHost(SiteHost):
         blocks = recipe.label_blocks.values()
         vectors = (block for block in blocks if isinstance(block, VectorLabels))
         uses = [(i.crs, i.buffer) for block in vectors for i in block.layers if i.ref == ref]
-        uses += [(None, None) for block in blocks if block.annotated_area == ref and not fields]
+        is_annotated_area = not fields and any(block.annotated_area == ref for block in blocks)
+        uses += [(None, None)] * is_annotated_area
         is_region = recipe.region and recipe.region.polygons == ref
         if self._opened is None or is_region or not (uses and layer.features.wkb):
             return replace(layer.features, from_file=False)
-        rows = [self._rows_near(layer, self._opened, *use) for use in uses]
-        return layer.take(self._in_site_dates(layer, ref, np.unique(np.concatenate(rows))))
+        near = np.unique(np.concatenate([self._rows_near(layer, self._opened, *u) for u in uses]))
+        own = self._in_site_dates(layer, ref, near)
+        if is_annotated_area or len(own) == len(near):
+            return layer.take(own)
+        others = np.setdiff1d(near, own)
+        return replace(layer.take(np.append(others, own)), of_other_dates=range(len(others)))
 
     def _in_site_dates(self, layer: CachedLayer, ref: VectorRef, rows: Array) -> Array:
-        """Leave out the features of other dates. The nearest in time come last, and so on top.
+        """Return the rows of the site's dates. The nearest in time come last, and so on top.
 
         Of a place that was surveyed several times, only the nearest survey counts.
         """

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import median_high
 
 from ..cut.changes import changed_inputs, fits_update
 from ..cut.fingerprints import new_manifest
@@ -95,6 +96,7 @@ def plan_sites(recipe: Recipe, host: Host, if_exists: str | None) -> CollectionP
     require_a_site(sites)
     require_readable_by_workers(plans[0].recipe.imagery, plans[0].imagery, host)
     labels.count_unused_features(plans, cache, report)
+    _warn_of_small_sites(plans, report)
     for site in sites:
         if site.error and site.opened and site.outline is None:
             site.outline = grid_outline(site.opened.grid)
@@ -128,6 +130,17 @@ def require_a_site(sites: Sequence[SiteJob]) -> None:
     error = (kinds.pop() if len(kinds) == 1 else InputError)(message)
     error.subject = errors[0].subject
     raise error
+
+
+def _warn_of_small_sites(plans: Sequence[DatasetPlan], report: Report) -> None:
+    """Warn if most sites fill less than half of a patch's side."""
+    size = plans[0].recipe.sampler.patch_size
+    side = median_high(max(plan.grid.window.shape) for plan in plans)
+    if 2 * side < size:
+        report.warn(
+            f"Most sites are at most {side} pixels wide, so most of each patch of {size} lies "
+            f"outside its site. A patch size of {side} would fit them."
+        )
 
 
 def _load_old(site: SiteJob) -> None:

@@ -18,6 +18,7 @@ from ..labels.settings import LabelLayer, VectorLabels
 from ..vector import geometry
 from ..vector.settings import Transform
 from ..vector.site_settings import FeatureSites
+from .layers import label_dates
 from .plan import CollectionPlan
 
 ID_COLUMN = "source_id"
@@ -58,6 +59,7 @@ class _LayerCopier:
 
     def __init__(self, plan: CollectionPlan) -> None:
         self._folder, self._cache, self._report = plan.recipe.folder, plan.layers, plan.report
+        self._site_recipe = next(site.recipe for site in plan.sites if not site.error)
 
     def copy(self, block: Any, ref: VectorRef, name: str, field_key: str) -> Any:
         """Return a block whose `path` and one field refer to the copy, if it needs one."""
@@ -73,7 +75,8 @@ class _LayerCopier:
         if isinstance(area := block.annotated_area, VectorRef):
             features = self._cache.read_features(area, [])
             if not features.from_file:
-                block = replace(block, annotated_area=self._save(features, f"{key}_annotated", {}))
+                path = self._save_labels(area, features, f"{key}_annotated", {})
+                block = replace(block, annotated_area=path)
         if not isinstance(block, VectorLabels) or block.osm:
             return block
         if block.files:
@@ -90,14 +93,25 @@ class _LayerCopier:
         if layer.id_field:
             features = replace(features, ids=features.columns[layer.id_field])
         width = buffer.field if buffer else None
+        fields = {"value": layer.label_field, "width": width}
         return {
-            "path": self._save(features, name, {"value": layer.label_field, "width": width}),
+            "path": self._save_labels(layer.ref, features, name, fields),
             "layer": None,
             "encoding": None,
             "label_field": layer.label_field and "value",
             "id_field": ID_COLUMN,
             "buffer": replace(buffer, field="width") if buffer and width else buffer,
         }
+
+    def _save_labels(
+        self, ref: VectorRef, features: Features, name: str, fields: dict[str, str | None]
+    ) -> VectorRef:
+        """Write features as `_save` does, and with the fields that date them, if sites use any."""
+        if dates := label_dates(self._site_recipe, features):
+            columns = self._cache.read_features(ref, dates.fields).columns
+            features = replace(features, columns=features.columns | columns)
+            fields = fields | {field: field for field in dates.fields}
+        return self._save(features, name, fields)
 
     def _save(self, features: Features, name: str, fields: dict[str, str | None]) -> VectorRef:
         """Write features, with the fields that `fields` gives by their name in the copy."""

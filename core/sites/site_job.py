@@ -23,6 +23,7 @@ from ..errors import (
     ServiceError,
 )
 from ..host import Host
+from ..labels.checks import MissingWidthError
 from ..parallel.progress import Progress
 from ..parallel.threads import parallel_map
 from ..recipe import Recipe
@@ -59,6 +60,13 @@ def readable_manifest(folder: Path) -> Manifest | None:
     return None
 
 
+def _concerns_all_sites(error: PatchmillError) -> bool:
+    """Return whether an error's cause is the network or a setting that all sites share."""
+    if isinstance(error, RecipeError):  # the other settings may suit some sites' imagery
+        return error.subject == "labels"
+    return isinstance(error, TransformMismatchError | MissingWidthError | OutageError)
+
+
 def for_each_site(
     step: Callable[[SiteJob], None],
     sites: Sequence[SiteJob],
@@ -72,9 +80,9 @@ def for_each_site(
     def attempt(site: SiteJob, _stop: threading.Event) -> PatchmillError | None:
         try:
             step(site)
-        except (TransformMismatchError, OutageError):  # these concern the whole job
-            raise
         except (InputError, EmptyError, RecipeError, ServiceError) as error:
+            if _concerns_all_sites(error):
+                raise
             site.error = error
         return site.error
 

@@ -108,6 +108,15 @@ def repair(shapes: Array, is_valid: Bools | None = None) -> Array:
     return result
 
 
+def subtract(shapes: Array, others: Array) -> Array:
+    """Return polygons without their parts under `others`. One that is covered becomes empty."""
+    result, tree = shapes.copy(), shapely.STRtree(repair(others))
+    for index, shape in enumerate(repair(shapes)):
+        if len(touching := tree.query(shape, "intersects")):
+            result[index] = shape.difference(shapely.union_all(tree.geometries[touching]))
+    return keep_polygons(result)
+
+
 def window_polygon(grid: Grid, window: Window) -> shapely.Polygon:
     """Return a window as a polygon in the grid's CRS."""
     left, top, right, bottom = window.col, window.row, window.right, window.bottom

@@ -1,6 +1,7 @@
 """Fetching scenes for sites, and cutting patches from them."""
 
 import json
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -17,13 +18,15 @@ from patchmill.core.archive.settings import RequestSites
 from patchmill.core.archive.site_dates import site_days
 from patchmill.core.errors import EmptyError, InputError, PatchmillError, RecipeError
 from patchmill.core.host import Host
+from patchmill.core.jobs import make_dataset, prepare
+from patchmill.core.vector.files import read_features
 from patchmill.core.vector.sites import FeatureSite
 from support.collections import radar
 from support.earth_engine import PROJECT
 from support.inputs import in_crs, write_vectors
 from support.plots import DAYS, PIXELS, serve_plots, write_plots
 from support.products import ground, write_safe
-from support.running import make
+from support.running import make, manifest, write_recipe
 from support.scenes import (
     CONUS,
     CRS,
@@ -299,6 +302,66 @@ def test_each_plot_is_labelled_by_its_own_survey(stac):
     _, values = targets("regression", "biomass")
     assert [values[name][32, 32] for name in columns["plot"]] == columns["biomass"]
     assert (np.nanmax(values["early"]), np.nanmax(values["last_year"])) == (4, 3)
+
+
+def fetch_two_surveys(stac):
+    """Fetch one site of 2023. Return labels in which a field of 2022 lies partly under its own."""
+    sentinel(stac, "2023-07-03", side=128, bands=["red", "nir"])
+    point = pixels(31, 31, 33, 33).centroid
+    plots = write_vectors(stac.folder / "plots.gpkg", [point], CRS, seen=["2023-07-03"])
+    fetch(stac, {"path": plots, "size": 640, "date_field": "seen"}, time=None, **CLEAREST)
+    fields = [pixels(10, 10, 20, 20), pixels(30, 10, 40, 20), pixels(15, 10, 35, 30)]
+    columns = {
+        "seen": ["2023-07-03", "2023-07-05", "2022-07-03"],
+        "crop": ["wheat", "fallow", "wheat"],
+        "biomass": [1.0, 2.0, 3.0],
+    }
+    unknown = np.zeros((PIXELS, PIXELS), bool)
+    unknown[10:20, 20:30] = unknown[20:30, 15:35] = True
+    return {"path": write_vectors(stac.folder / "fields.gpkg", fields, CRS, **columns)}, unknown
+
+
+@pytest.mark.parametrize("unmapped", ["auto", "background"])
+def test_ground_under_a_feature_of_another_date_is_unknown(stac, unmapped):
+    layer, unknown = fetch_two_surveys(stac)
+    crops = layer | {"label_field": "crop", "classes": {"wheat": 1}, "unmapped": unmapped}
+
+    def sample(task, labels=crops, **keys):
+        outcome, _ = cut(stac, task, task=task, labels=labels, **keys)
+        assert outcome.skipped["features_of_other_dates"] == 1
+        assert "features_without_class" not in outcome.skipped
+        return core.open_dataset(outcome.folder)[0]
+
+    expected = np.where(unknown, 255, 0)  # the site's own fallow is background
+    expected[10:20, 10:20] = 1
+    np.testing.assert_array_equal(sample("segmentation")["target"], expected)
+
+    biomass = layer | {"label_field": "biomass", "unmapped": unmapped}
+    values = sample("regression", biomass, regression={"background": 0})["target"]
+    np.testing.assert_array_equal(np.isnan(values), unknown)
+
+    for task in ("detection", "instance"):
+        objects = sample(task)
+        np.testing.assert_array_equal(np.isnan(objects["image"][0]), unknown)
+        assert np.asarray(objects["target"]["boxes"]).tolist() == [[10, 10, 20, 20]]
+
+    sample("classification")
+    (entry,) = manifest(stac.folder / "classification/sites/site_1")["patches"]
+    assert entry["summary"]["class_coverage"] == {"1": pytest.approx(100 / (~unknown).sum())}
+
+
+def test_the_copy_of_a_scratch_layer_keeps_its_dates(stac):
+    class ScratchHost(Host):
+        def read_features(self, ref, fields):
+            return replace(read_features(ref, fields, Host()), from_file=False)
+
+    layer, unknown = fetch_two_surveys(stac)
+    keys = {"imagery": ARCHIVE, "sampler": {"patch_size": PIXELS}, "labels": layer}
+    recipe = core.load_recipe(write_recipe(stac.folder, keys))
+    make_dataset(prepare(recipe, ScratchHost(), "resume"))
+    layer["path"].unlink()
+    outcome = core.generate(core.load_recipe(stac.folder / "out/recipe.yaml"), overwrite=True)
+    np.testing.assert_array_equal(core.open_dataset(outcome.folder)[0]["target"] == 255, unknown)
 
 
 def test_a_polygon_smaller_than_a_pixel_gets_that_pixel(stac):

@@ -7,6 +7,7 @@ from rasterio import Affine
 
 from patchmill import core
 from patchmill.core.dataset.site_names import unique_names
+from patchmill.core.errors import PatchmillError
 from patchmill.core.grid import Grid
 from patchmill.core.host import Features, Host
 from patchmill.core.jobs import make_dataset, prepare
@@ -60,6 +61,52 @@ def test_squares_have_exact_sizes_and_unwarped_pixels(tmp_path):
     assert make(tmp_path, **PLOTS, update=True).patches == 3
     moved = noise(shape=(SIDE, SIDE))[:, 14:46, 11:43]
     assert np.array_equal(first_patches(tmp_path / "out")["a"]["image"], moved)
+
+
+def write_points_on_one_image(folder, **columns):
+    """Return a recipe whose points are both its sites and its labels."""
+    write_raster(folder / "image.tif", noise(shape=(200, 200)))
+    points = [box(n - 1, n - 1, n + 1, n + 1).centroid for n in (50, 100, 150)]
+    write_vectors(folder / "plots.gpkg", points, CRS, **columns)
+    return {
+        "imagery": {"type": "geotiff", "path": "image.tif"},
+        "sites": {"path": "plots.gpkg", "size": 32},
+        "sampler": {"patch_size": 32},
+        "labels": {"path": "plots.gpkg", "label_field": "crop", "buffer": {"point": 4}},
+    }
+
+
+@pytest.mark.parametrize(
+    ("crop", "buffer", "message"),
+    [("rye", None, "Lines or points have no width"), ("a\tb", {"point": 4}, "'a.tb' cannot name")],
+)
+def test_an_error_in_the_label_settings_stops_the_job_once(tmp_path, crop, buffer, message):
+    keys = write_points_on_one_image(tmp_path, crop=[crop, "oats", "oats"])
+    keys["labels"]["buffer"] = buffer
+    sites = [box(n, n, n + 32, n + 32) for n in (34, 84, 134, 500)]  # the last has its own error
+    keys["sites"] = {"path": write_vectors(tmp_path / "sites.gpkg", sites, CRS)}
+    with pytest.raises(PatchmillError, match=f"^{message}") as raised:
+        make(tmp_path, task="classification", **keys)
+    assert "\n" not in str(raised.value)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("size", "per_site"), [(34, 1), (35, 1), (36, 1), (37, 4), (66, 4)])
+def test_a_square_is_trimmed_of_a_sliver(tmp_path, size, per_site):
+    keys = write_points_on_one_image(tmp_path, crop=["rye", "oats", "oats"])
+    keys["sites"]["size"] = size
+    for outcome in (make(tmp_path, **keys), make(tmp_path, **keys, update=True)):
+        assert (outcome.patches, outcome.update_summary) == (3 * per_site, "")
+    if per_site == 1:
+        centred = noise(shape=(200, 200))[:, 34:66, 34:66]
+        assert np.array_equal(first_patches(tmp_path / "out")["site_1"]["image"], centred)
+
+
+def test_a_patch_far_larger_than_the_sites_names_their_size(tmp_path):
+    keys = write_points_on_one_image(tmp_path, crop=["rye", "oats", "oats"])
+    advice = "A patch size of 32 would fit them."
+    assert advice not in "".join(make(tmp_path, "fitting", **keys).warnings)
+    assert advice in "".join(make(tmp_path, **keys | {"sampler": {"patch_size": 128}}).warnings)
 
 
 def test_plots_keep_their_splits_when_renamed_moved_or_lost_to_cloud(tmp_path):
