@@ -60,9 +60,10 @@ def test_plots_on_tiles_fetch_only_their_own(analyst, here):
     with TileServer() as tiles:
         analyst.canvas.freeze()  # so that the canvas requests no tiles
         analyst.project.addMapLayer(layer := xyz_layer(tiles, tilePixelRatio=1))
-        analyst.set(analyst.build.form, sampler__patch_size=64, labels=None)
+        analyst.set(analyst.build.form, sampler__patch_size=64)
         analyst.set(analyst.build.form, imagery=layer, zoom=18)
         choose_plots(analyst, here / "plots.gpkg", 23.3)
+        analyst.set(analyst.build.form, labels=None)  # the plots were suggested as labels
         analyst.run()
         assert len({request.path for request in tiles.log}) == 3
     folder = analyst.build.output.folder
