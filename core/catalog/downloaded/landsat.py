@@ -3,7 +3,7 @@
 import json
 import math
 import re
-import xml.etree.ElementTree as ET
+import xml.etree.ElementTree as ET  # nosec B405
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -116,7 +116,7 @@ def _read_groups(file: ProductFile) -> Groups:
     """Read metadata in any of its three formats. Of an ARD tile, its scenes' is left out."""
     data = file.read_bytes()
     if file.name.endswith(".xml"):
-        root = ET.fromstring(data)
+        root = ET.fromstring(data)  # nosec B314 (loads no external entities)
         parent = next((child for child in root if child.tag.endswith("TILE_METADATA")), root)
         return {
             _local_name(group): {_local_name(item): item.text or "" for item in group}

@@ -3,7 +3,7 @@
 import os
 import re
 import tarfile
-import xml.etree.ElementTree as ET
+import xml.etree.ElementTree as ET  # nosec B405
 import zipfile
 import zlib
 from collections.abc import Iterator

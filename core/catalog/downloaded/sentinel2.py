@@ -1,7 +1,7 @@
 """Sentinel-2 products in ESA's SAFE layout, at Level 1C or 2A."""
 
 import re
-import xml.etree.ElementTree as ET
+import xml.etree.ElementTree as ET  # nosec B405
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -115,7 +115,7 @@ def _product(
 
 def _read_metadata(file: ProductFile) -> _Metadata:
     with file.parsing():
-        root = ET.fromstring(file.read_bytes())
+        root = ET.fromstring(file.read_bytes())  # nosec B314 (loads no external entities)
         # The first Level-2A products add _2A or L2A_ to some names.
         elements = {re.sub("^L2A_|_2A$", "", element.tag): element for element in root.iter()}
         texts = {tag: (element.text or "").strip() for tag, element in elements.items()}

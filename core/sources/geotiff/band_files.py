@@ -1,7 +1,7 @@
 """Recognise a folder with one file per band, and read its files as one raster."""
 
 import re
-import xml.etree.ElementTree as ET
+import xml.etree.ElementTree as ET  # nosec B405
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
