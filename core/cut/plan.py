@@ -198,8 +198,7 @@ class OpenImagery(NamedTuple):
         requirements = recipe.task_class.label_requirements(recipe.options)
         sources = [item.source for item in self.imagery]
         site, shape = self.area and self.area.site, (recipe.sampler.patch_size,) * 2
-        trim = recipe.sampler.without_sliver
-        is_centred = bool(site and site.size and site.window(self.grid, trim).shape == shape)
+        is_centred = bool(site and site.size and site.window(self.grid).shape == shape)
         return LabelContext(
             self.grid, requirements, host, self.report, clip, self.transforms, sources, is_centred
         )
@@ -220,7 +219,7 @@ def open_area_and_imagery(
     with error_subject("region"):
         area = read_area(recipe.region, host, report, transforms) if recipe.region else None
         if recipe.site and recipe.site.feature:
-            area = site_area(recipe.site.feature, transforms, recipe.sampler.without_sliver)
+            area = site_area(recipe.site.feature, transforms)
     with error_subject("imagery"):
         spec = GridSpec(area, recipe.grid, recipe.sampler, _shows_surroundings(recipe), transforms)
         imagery = imagery or open_imagery(recipe.imagery, spec, recipe.folder, host, report)

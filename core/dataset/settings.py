@@ -9,7 +9,6 @@ from ..settings.blocks import Redo, required, setting
 from ..settings.kinds import FRACTION, Boolean, Choice, ListOf, LocalPath, Number, integer
 
 MAX_PATCH_SIZE = 16_384
-MAX_SLIVER_SHARE = 0.125  # of a patch's side
 PAD_WITH_IMAGERY = "imagery"
 FORMAT_ALIASES = {"jpeg": "jpg", "tiff": "tif", "geotiff": "tif"}
 MODES = {"grid": "A regular grid", "random": "At random", "features": "Around each feature"}
@@ -131,13 +130,6 @@ class Sampler:
     @property
     def step(self) -> int:
         return self.stride or self.patch_size
-
-    def without_sliver(self, length: int) -> int:
-        """Return a side's length without an excess that would barely reach into another patch."""
-        size, excess = self.patch_size, length % self.patch_size
-        is_tiled = self.mode == "grid" and self.step == size and self.edge_strategy != "shift"
-        is_sliver = length > size and excess <= MAX_SLIVER_SHARE * size
-        return length - excess if is_tiled and is_sliver else length
 
 
 @dataclass(frozen=True, kw_only=True)

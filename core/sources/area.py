@@ -16,7 +16,7 @@ from ..report import Report
 from ..vector import geometry
 from ..vector.densify import BEND_THRESHOLD_PIXELS
 from ..vector.polygons import PolygonLayer, read_polygons
-from ..vector.sites import FeatureSite, Trim, square_window
+from ..vector.sites import FeatureSite, square_window
 from ..vector.transform_context import TransformContext
 from ..vector.transformer import GridTransformer
 from .settings import Region
@@ -37,7 +37,6 @@ class Area:
     polygons: PolygonLayer | None = None
     names: tuple[str, ...] = ()  # one per polygon
     site: FeatureSite | None = None  # set if the area is one site of a recipe with `sites`
-    trim: Trim | None = None  # fits a site's square to the patches
 
     def dataset_window(self, profile: Profile) -> Window:
         """Return the window of the first source that becomes the dataset's grid.
@@ -50,7 +49,7 @@ class Area:
         transformer = self.transforms.transformer(site.crs, grid)
         shapes, _ = transformer.transform_shapes(geometry.object_array([site.shape]))
         if site.size:
-            own = square_window(grid, shapely.get_coordinates(shapes)[:1], site.size, self.trim)
+            own = square_window(grid, shapely.get_coordinates(shapes)[:1], site.size)
         else:
             own = _shapes_window(shapes, grid, BEND_THRESHOLD_PIXELS) or window
         if not (window := own.intersection(grid.window)).area:
@@ -157,13 +156,13 @@ def read_area(settings: Region, host: Host, report: Report, transforms: Transfor
     return Area(settings, transforms, *_bounding_box(polygons), polygons, tuple(map(str, names)))
 
 
-def site_area(site: FeatureSite, transforms: TransformContext, trim: Trim | None = None) -> Area:
+def site_area(site: FeatureSite, transforms: TransformContext) -> Area:
     """Return a site's area: its polygon, or a box with room to snap its square to any grid."""
     ref = VectorRef(Path(site.name))
     if site.size:
         box_crs = site.metric_crs
         box = replace(site, size=site.size * SQUARE_BOX_FACTOR).outline(box_crs).bounds
-        return Area(Region(path=ref), transforms, box, box_crs, site=site, trim=trim)
+        return Area(Region(path=ref), transforms, box, box_crs, site=site)
     shapes = geometry.object_array([site.shape])
     polygons = PolygonLayer(ref, site.name, site.crs, shapes, [], from_file=False)
     polygons = polygons.with_transforms(transforms)

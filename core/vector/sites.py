@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,8 +27,6 @@ SIZE_SETTING = setting_name("sites.size", parameter="SITE_SIZE", dock="'Size of 
 # A projection this close to true scale, such as UTM or Albers, has its own metres counted. So a
 # site of 640 m has 64 pixels of 10 m throughout it.
 SCALE_TOLERANCE = 0.03
-
-Trim = Callable[[int], int]  # shortens a square's side, in pixels
 
 
 @dataclass(frozen=True)
@@ -60,15 +58,15 @@ class FeatureSite:
             shape = shapely.box(x - half, y - half, x + half, y + half)
         return geometry.reproject(geometry.object_array([shape]), source, target_crs)[0][0]
 
-    def window(self, grid: Grid, trim: Trim | None = None) -> Window:
+    def window(self, grid: Grid) -> Window:
         """Return the site's pixels on a grid. The window may reach past the grid's edges."""
         if not self.size:
             return grid.window_covering(self.outline(grid.crs).bounds)
         centre = crs.project(shapely.get_coordinates(self.shape), self.crs, grid.crs)
-        return square_window(grid, centre, self.size, trim)
+        return square_window(grid, centre, self.size)
 
 
-def square_window(grid: Grid, centre: Array, size: float, trim: Trim | None = None) -> Window:
+def square_window(grid: Grid, centre: Array, size: float) -> Window:
     """Return the window of size / resolution whole pixels that is nearest to a (1, 2) point."""
     # Rounded, so that a point at a pixel's centre gets the same square on every aligned grid.
     col, row = grid.to_pixels(centre)[0].round(3).tolist()
@@ -81,8 +79,6 @@ def square_window(grid: Grid, centre: Array, size: float, trim: Trim | None = No
     elif math.isclose(*metres, rel_tol=SCALE_TOLERANCE):  # as in Web Mercator
         metres[:] = metres.mean()
     width, height = (max(round(size / side), 1) for side in metres.tolist())
-    if trim:
-        width, height = trim(width), trim(height)
     top, left = math.floor(row - height / 2 + 0.5), math.floor(col - width / 2 + 0.5)
     return Window(row=top, col=left, height=height, width=width)
 

@@ -91,17 +91,6 @@ def test_an_error_in_the_label_settings_stops_the_job_once(tmp_path, crop, buffe
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(("size", "per_site"), [(34, 1), (35, 1), (36, 1), (37, 4), (66, 4)])
-def test_a_square_is_trimmed_of_a_sliver(tmp_path, size, per_site):
-    keys = write_points_on_one_image(tmp_path, crop=["rye", "oats", "oats"])
-    keys["sites"]["size"] = size
-    for outcome in (make(tmp_path, **keys), make(tmp_path, **keys, update=True)):
-        assert (outcome.patches, outcome.update_summary) == (3 * per_site, "")
-    if per_site == 1:
-        centred = noise(shape=(200, 200))[:, 34:66, 34:66]
-        assert np.array_equal(first_patches(tmp_path / "out")["site_1"]["image"], centred)
-
-
 def test_a_patch_far_larger_than_the_sites_names_their_size(tmp_path):
     keys = write_points_on_one_image(tmp_path, crop=["rye", "oats", "oats"])
     advice = "A patch size of 32 would fit them."
