@@ -8,6 +8,7 @@ from typing import Any
 
 from ...core.errors import PatchmillError
 from ...core.prediction.channels import UnknownScalingError
+from ...core.prediction.objects.decoder import RasterOfObjectsError
 from ...core.prediction.settings import FEATURES_SUFFIX, RASTER_SUFFIXES, PredictOptions
 from ...core.review.colours import Colour
 from ...core.settings.blocks import settings_of
@@ -42,6 +43,8 @@ class ModelPage(WritingPage):
         self._options = {k: s for k, s in settings_of(PredictOptions).items() if k != SCORES}
         self._is_trial_cropped = False
         self._asked_about: str | None = None  # the model whose values the user was asked for
+        self._detector: str | None = None  # the model that has turned out to find objects
+        self._running_model = ""  # the form can change during a run
         self.try_button = button(tr("Try on This View"), self._try, "mActionMapIdentification")
         self.run_button = button(tr("Predict"), self.run, "mActionStart")
         parts = [self.offer, self._input_rows(), self.area, self._output_rows(), self._more_group()]
@@ -64,10 +67,10 @@ class ModelPage(WritingPage):
             for index in range(MAX_SOURCES):
                 title = sources[index] if len(sources) > max(index, 1) else tr("Imagery")
                 form.show(f"imagery{index}", index < max(len(sources), 1), title)
-            has_objects = bool(facts and facts.task.has_objects)
+            has_objects = self._finds_objects
             form.show("result", facts and facts.task.has_classes and not has_objects)
             has_outlines = form.value_if_shown("result") == POLYGONS or bool(
-                facts and facts.task.has_object_masks
+                facts and (facts.task.has_object_masks or self._detector == form["model"])
             )
             applies = dict.fromkeys(OUTLINE_OPTIONS, has_outlines) | {"logits": not has_objects}
             applies |= dict.fromkeys(OBJECT_OPTIONS, has_objects)
@@ -133,10 +136,15 @@ class ModelPage(WritingPage):
         return self.more
 
     @property
+    def _finds_objects(self) -> bool:
+        facts = self.facts
+        return bool(facts and (facts.task.has_objects or self._detector == self.form["model"]))
+
+    @property
     def _suffix(self) -> str:
         """The output's suffix. It has none if it is a folder, with a map of each site."""
         facts = self.facts
-        if self.form.value_if_shown("result") == POLYGONS or (facts and facts.task.has_objects):
+        if self.form.value_if_shown("result") == POLYGONS or self._finds_objects:
             return FEATURES_SUFFIX
         has_sites = facts and facts.has_sites and not self._chosen_imagery()
         return "" if has_sites else RASTER_SUFFIXES[0]
@@ -165,6 +173,7 @@ class ModelPage(WritingPage):
             raise IncompleteFormError(tr("Choose the model: an ONNX file."))
         if not self.offer.check():
             raise IncompleteFormError(tr("Install onnxruntime first, with the button above."))
+        self._running_model = self.form["model"]
         job.set_parameters(DATASET=str(facts.folder), MODEL=str(self._plugin.resolve(model)))
         is_scores = self.form.value_if_shown("result") == SCORES
         job.set_parameters(SCORES=is_scores, **self.form.parameters(*self._options))
@@ -201,6 +210,19 @@ class ModelPage(WritingPage):
     def _show_result(self, result: JobResult) -> None:
         self.remove_trial()
         super()._show_result(result)
+
+    def _on_finished(self, on_success: Callable[[JobResult], Any], result: JobResult) -> None:
+        is_trial, error = trial.is_output(Path(result.job.parameters["OUTPUT"])), result.error
+        if isinstance(error, RasterOfObjectsError) and not self._finds_objects:
+            # A segmentation dataset can train either kind of model, and only its file says which.
+            self._detector = self._running_model
+            self.refresh()
+            (self._try if is_trial else self.run)()
+        elif is_trial and error and error.subject == "region" and not self._chosen_imagery():
+            text = tr("The view misses the dataset's own imagery. Choose another under Imagery.")
+            self.message.set_message(text, WARNING)
+        else:
+            super()._on_finished(on_success, result)
 
     def _show_error(self, error: PatchmillError) -> None:
         if not isinstance(error, UnknownScalingError):

@@ -41,6 +41,10 @@ from .yolo_outputs import YoloFormat
 FULL_WINDOWS = "full_windows"
 
 
+class RasterOfObjectsError(RecipeError):
+    """A raster was asked of a model that finds objects."""
+
+
 @dataclass
 class ObjectDecoder(Decoder):
     letterbox: Letterbox
@@ -51,7 +55,7 @@ class ObjectDecoder(Decoder):
         cls, training: Training, model: Model, options: PredictOptions, out: Path
     ) -> Decoder:
         if out.suffix.lower() != FEATURES_SUFFIX or options.scores:
-            raise RecipeError(
+            raise RasterOfObjectsError(
                 "Objects are written as features with a score, so the output must end in .gpkg"
                 + (", and cannot hold probabilities." if options.scores else ".")
             )

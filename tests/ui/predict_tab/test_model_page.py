@@ -134,7 +134,7 @@ def test_a_trial_replaces_the_last_one_and_a_saved_project_needs_no_file_of_it(a
 def test_a_view_beside_the_imagery_gives_a_message(analyst, page):
     analyst.canvas.setExtent(QgsRectangle(WEST + 5000, NORTH, WEST + 5100, NORTH + 100))
     press(analyst, page.try_button)
-    assert page.message.message.startswith("The area misses rgb.tif")
+    assert page.message.message.startswith("The view misses the dataset's own imagery")
     assert added(analyst, "trial") == []
 
 
@@ -158,8 +158,7 @@ def test_a_regression_gets_the_ramp_of_its_labels(analyst, open_in_review, here)
     assert limits == pytest.approx(analyst.review.table.value_range)
 
 
-def test_a_detector_gives_boxes_above_the_chosen_score(analyst, open_in_review, here):
-    open_in_review(dataset(here, "detection"))
+def choose_detector(analyst, here):
     anchors = np.zeros((1, 7, 20), "float32")
     anchors[0, :, :2] = np.transpose([[20, 20, 6, 6, 0.9, 0, 0], [28, 28, 6, 6, 0, 0.4, 0]])
     metadata = {
@@ -171,6 +170,21 @@ def test_a_detector_gives_boxes_above_the_chosen_score(analyst, open_in_review, 
     choose_model(
         analyst, models.write_graph(here / "yolo.onnx", nodes, inputs, {"a": anchors}, metadata)
     )
+
+
+@pytest.mark.parametrize(("button", "role"), [("try_button", "trial"), ("run_button", "result")])
+def test_a_detector_of_a_segmentation_dataset_gives_features(analyst, page, here, button, role):
+    choose_detector(analyst, here)
+    press(analyst, getattr(page, button))
+    assert {f["class"] for f in added(analyst, role)[0].getFeatures()} == {"house", "shed"}
+    assert (page.form.is_shown("min_score"), page.form.is_shown("result")) == (True, False)
+    choose_model(analyst, here / "unet.onnx")
+    assert (page.form.is_shown("min_score"), page.output.folder.suffix) == (False, ".tif")
+
+
+def test_a_detector_gives_boxes_above_the_chosen_score(analyst, open_in_review, here):
+    open_in_review(dataset(here, "detection"))
+    choose_detector(analyst, here)
     page = analyst.predict.model
     press(analyst, page.try_button)
     assert {f["class"] for f in added(analyst, "trial")[0].getFeatures()} == {"house", "shed"}
