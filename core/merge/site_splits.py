@@ -24,6 +24,7 @@ from ..grid import Array, Floats
 from ..splits.balanced import DROP_COST, EMPTY_SPLIT_COST, MISSING_CLASS_COST, MISSING_IN_TRAIN_COST
 from ..splits.search import MAX_EXACT_BLOCKS, BalanceProblem, candidate_assignments
 from ..splits.settings import SplitSettings
+from ..vector.geometry import connected_components
 
 MAX_CANDIDATES, MANY_BLOCKS = 8, 100  # with many blocks, the first candidate is balanced enough
 MAX_REGIONS = 32  # a larger group of adjoining sites is cut into this many
@@ -172,17 +173,8 @@ def _group_sites(
 
 def _connected_components(count: int, links: Sequence[tuple[int, int]]) -> Array:
     """Label each site with the index of one site of its component."""
-    parents = list(range(count))
-
-    def root(site: int) -> int:
-        while parents[site] != site:
-            parents[site] = parents[parents[site]]
-            site = parents[site]
-        return site
-
-    for first, second in links:
-        parents[root(second)] = root(first)
-    return np.array(list(map(root, range(count))))
+    left, right = np.array(links, int).reshape(-1, 2).T
+    return connected_components(left, right, count)
 
 
 def _build_problem(counts: Floats, splits: Array, blocks: Array, shares: Floats) -> BalanceProblem:
