@@ -26,6 +26,7 @@ from .engine import Engine
 from .imagery import Scene, open_scenes
 from .maps import MapDecoder
 from .models import CallableModel, Model
+from .neighbours import join_neighbours
 from .objects.decoder import ObjectDecoder
 from .onnx_model import OnnxModel, is_ultralytics
 from .other_imagery import ImageryChoice
@@ -82,6 +83,8 @@ def predict(
         decoder = decoder_class(training, opened).create(training, opened, options, out)
         channels = ChannelReader.for_model(training, opened, options.normalize)
         scenes = open_scenes(training, imagery, region, host, report)
+        if out.suffix:  # a folder gets a file for each site
+            scenes = join_neighbours(scenes, training.patch_size)
         decoder.check_scenes(scenes)
         paths = decoder.output_paths(scenes)
         _require_no_input(paths, training, scenes, region)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import shapely
 from onnx import helper
-from rasterio import features
+from rasterio import Affine, features
 from shapely import affinity
 
 from patchmill import core
@@ -14,7 +14,7 @@ from patchmill.core.prediction.objects import seams
 from patchmill.core.prediction.objects.decoder import ObjectDecoder
 from support.cluster import Cluster
 from support.exports import SIZE, dataset, export
-from support.inputs import on_map, write_raster, write_vectors
+from support.inputs import TRANSFORM, on_map, write_raster, write_vectors
 from support.models import read_features, write_graph
 
 WIDTH, HEIGHT = 330, 270
@@ -104,6 +104,16 @@ def test_outlines_come_out_whole_and_once(roofs, overlap):
 def test_boxes_come_out_whole_and_once(roofs, overlap):
     boxes = {number: shape.envelope for number, shape in true_shapes().items()}
     assert_found(predict(roofs, find_boxes, overlap=overlap), boxes)
+
+
+@pytest.mark.parametrize("east_start", [120, 165])  # overlapping, and adjoining
+def test_objects_on_the_border_of_two_sites_come_out_whole_and_once(folder, east_start):
+    pixels = np.stack([NUMBERS, *np.full((2, *NUMBERS.shape), 200, "uint8")])
+    write_raster("tiles/a.tif", pixels[..., :165])
+    east = TRANSFORM * Affine.translation(east_start, 0)
+    write_raster("tiles/b.tif", pixels[..., east_start:], east)
+    sites = dataset(folder, "instance", imagery="tiles", sites="files", split=None)
+    assert_found(predict(sites, find_objects, imagery=None), true_shapes())
 
 
 def test_joining_row_by_row_gives_the_same_objects_in_bounded_memory(roofs, monkeypatch):

@@ -1,0 +1,68 @@
+"""Joining the scenes of sites that touch, so that their borders cut no object and leave no seam."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from ..grid import Array, Grid, Window
+from ..raster import lattice
+from ..raster.mosaic import Mosaic
+from ..raster.source import Source
+from ..vector.geometry import connected_components, keep_polygons, object_array
+from .imagery import Scene
+
+
+def join_neighbours(scenes: Sequence[Scene], patch_size: int) -> list[Scene]:
+    """Return the scenes, with those that touch on one pixel grid as one. The first counts."""
+    reach = shapely.box(*np.array([s.grid.crop(s.grid.window.padded(1)).bounds for s in scenes]).T)
+    pairs = shapely.STRtree(reach).query(reach).T.tolist()
+    links = [(a, b) for a, b in pairs if a < b and _form_mosaic(scenes[a], scenes[b])]
+    left, right = np.array(links, int).reshape(-1, 2).T
+    firsts = connected_components(left, right, len(scenes))
+    groups = ([scenes[n] for n in np.flatnonzero(firsts == first)] for first in np.unique(firsts))
+    return [_join(group, patch_size) if len(group) > 1 else group[0] for group in groups]
+
+
+def _form_mosaic(first: Scene, second: Scene) -> bool:
+    alignment = lattice.alignment(second.grid, first.grid)
+    if not (alignment and alignment.factor == 1):
+        return False
+    pairs = zip(first.sources, second.sources, strict=True)
+    return all(_storage(one) == _storage(other) for one, other in pairs)
+
+
+def _storage(source: Source) -> tuple[str, str]:
+    return source.profile.dtype, str(source.profile.nodata)  # as text, so that NaN equals NaN
+
+
+def _join(scenes: Sequence[Scene], patch_size: int) -> Scene:
+    first = scenes[0]
+    grid = first.grid.crop(Window.union(_window_on(first.grid, scene) for scene in scenes))
+    windows = [_window_on(grid, scene) for scene in scenes]
+    # A small site's patches showed the imagery around it, so that fills what no site covers.
+    surroundings = [window.padded(patch_size) for window in windows]
+    sources: list[Source] = []
+    for tiles in zip(*(scene.sources for scene in scenes), strict=True):
+        around = [
+            lattice.Cropped(tile, scene.grid.window.padded(patch_size))
+            for tile, scene in zip(tiles, scenes, strict=True)
+        ]
+        sources.append(Mosaic([*tiles, *around], windows + surroundings, grid))
+    area = np.concatenate(list(map(_area_at, windows, scenes)))
+    return replace(first, grid=grid, sources=sources, area=area)
+
+
+def _window_on(grid: Grid, scene: Scene) -> Window:
+    col, row = grid.to_pixels(scene.grid.to_world(np.zeros((1, 2))))[0].tolist()
+    return scene.grid.window.shifted(round(row), round(col))
+
+
+def _area_at(window: Window, scene: Scene) -> Array:
+    """Return a scene's area in the pixels of the grid on which it has this window."""
+    box = shapely.box(window.col, window.row, window.right, window.bottom)
+    if scene.area is None:
+        return object_array([box])
+    moved = shapely.transform(scene.area, lambda points: points + (window.col, window.row))
+    return keep_polygons(shapely.intersection(moved, box))
