@@ -64,5 +64,7 @@ def _area_at(window: Window, scene: Scene) -> Array:
     box = shapely.box(window.col, window.row, window.right, window.bottom)
     if scene.area is None:
         return object_array([box])
-    moved = shapely.transform(scene.area, lambda points: points + (window.col, window.row))
+    moved = shapely.transform(
+        scene.area, lambda points: points + np.array([window.col, window.row])
+    )
     return keep_polygons(shapely.intersection(moved, box))
