@@ -90,8 +90,11 @@ def fetch(
         if old_manifest.get("schemaVersion") == "1.0":
             for row in rows.values():
                 upgrade_row(row, old_manifest)
-        rows = renamed_rows(rows, area.renamed)
-        journal = Journal(folder, build_manifest(provider, discovery, old_manifest), rows)
+        manifest = build_manifest(provider, discovery, old_manifest)
+        journal = Journal(folder, manifest, renamed_rows(rows, area.renamed))
+        if area.renamed or (folder / store.RENAMED_ITEMS_NAME).exists():  # left by a killed run
+            store.write_rows(folder, old_manifest, rows)  # this empties the journal file
+            journal.checkpoint_renamed()
         executor = stack.enter_context(_open_executor(request, provider, host, report))
         downloader_type = CompositeDownloader if request.is_composite else SceneDownloader
         downloader = downloader_type(executor, discovery, journal, host)
@@ -107,7 +110,7 @@ def fetch(
 def _clear_state(folder: Path) -> None:
     """Delete the records of an earlier request that downloaded no imagery."""
     state_files = (path for path in (folder / store.STATE_FOLDER).rglob("*") if path.is_file())
-    names = store.ITEMS_NAME, store.AREA_NAME, store.SITES_NAME
+    names = store.ITEMS_NAME, store.RENAMED_ITEMS_NAME, store.AREA_NAME, store.SITES_NAME
     for path in [*(folder / name for name in names), *state_files]:
         if path != folder / store.LOCK_PATH:
             path.unlink(missing_ok=True)

@@ -47,6 +47,20 @@ class Journal:
             store.write_rows(self.folder, self.manifest, self.rows)
             self._unsaved_rows, self._saved_at = 0, time.monotonic()
 
+    def checkpoint_renamed(self) -> None:
+        """Write rows whose sites have new names, so that they and the manifest change at once.
+
+        They go to a file that the old manifest does not name, and end in items.jsonl again. The
+        journal file must be empty, since its rows would have the old names.
+        """
+        update_totals(self.manifest, self.rows.values())
+        for name in (store.RENAMED_ITEMS_NAME, store.ITEMS_NAME):
+            if self.manifest["items"] != name:
+                self.manifest["items"] = name
+                store.write_rows(self.folder, self.manifest, self.rows)
+                store.write_manifest(self.folder, self.manifest)
+        (self.folder / store.RENAMED_ITEMS_NAME).unlink(missing_ok=True)
+
 
 class ResultCache:
     """Intermediate results, such as cloud cover, saved by key for later runs to reuse."""

@@ -28,6 +28,7 @@ from ..version import version
 
 SCHEMA, SCHEMA_VERSION = "dataloader-manifest", "1.1"
 MANIFEST_NAME, ITEMS_NAME = "manifest.json", "items.jsonl"
+RENAMED_ITEMS_NAME = "items.renamed.jsonl"  # holds the rows while their sites change names
 REQUEST_NAME, AREA_NAME, SITES_NAME = "request.yaml", "area.geojson", "sites.geojson"
 NAME_FIELD, FIRST_DAY_FIELD, LAST_DAY_FIELD = "name", "first_day", "last_day"  # of SITES_NAME
 STATE_FOLDER = ".state"

@@ -1,8 +1,10 @@
 """Fetching scenes for sites, and cutting patches from them."""
 
 import json
+import shutil
 from dataclasses import replace
 from datetime import date
+from itertools import count
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import rasterio
 import shapely
 
 from patchmill import core
-from patchmill.core.archive import existing
+from patchmill.core.archive import existing, store
 from patchmill.core.archive.nearby import scattered_parts
 from patchmill.core.archive.plan import plan_fetch
 from patchmill.core.archive.reader import footprints_geojson, status_lines
@@ -275,6 +277,35 @@ def test_renamed_sites_keep_their_downloads(stac, keys):
     for name, plot in {"b": a, "a": b, "north": c, "c": d}.items():
         np.testing.assert_allclose(images.pop(name)[:, :32], reflectance(plot)[:, :32], 1e-6)
     assert not images
+
+
+@pytest.mark.parametrize("writes", range(1, 6))
+def test_a_run_that_is_killed_while_renaming_gives_no_site_the_scenes_of_another(
+    stac, monkeypatch, writes
+):
+    def write_and_die(*arguments, **keywords):
+        write_atomic(*arguments, **keywords)
+        if next(counter) == writes:
+            raise SystemExit
+
+    a, b, c, d = list(serve_plots(stac, 4 * len(DAYS), 1).values())[:: len(DAYS)]  # of one date
+    folder = fetch(stac, write_plots(stac.folder, {"a": a, "b": b, "c": c}), **CLEAREST).folder
+    # As after a killed run, the rows are in the journal.
+    shutil.copyfile(folder / store.ITEMS_NAME, folder / store.JOURNAL_PATH)
+    (folder / store.ITEMS_NAME).write_text("")
+    later, counter, write_atomic = {"a": b, "b": a, "c": d}, count(1), store.write_atomic
+    sites = write_plots(stac.folder, later)
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "write_atomic", write_and_die)
+        with pytest.raises(SystemExit):
+            fetch(stac, sites, **CLEAREST)
+
+    fetched = fetch(stac, sites, **CLEAREST)
+    _, images = cut(stac)
+    for name, plot in later.items():
+        np.testing.assert_allclose(images[name], reflectance(plot), 1e-6)
+    assert (fetched.new, fetched.counts["acquired"]) == (1, 4)
+    assert list(folder.glob("*.jsonl")) == [folder / store.ITEMS_NAME]
 
 
 def test_each_plot_is_labelled_by_its_own_survey(stac):
