@@ -62,9 +62,12 @@ class Scene:
     grid: Grid
     sources: list[Source]  # as the patches store them. They can be read beyond the grid's edges.
     area: Array | None  # the polygons to predict in, in pixels; None for the whole grid
+    joined: tuple[Scene, ...] = ()  # the scenes that it is a mosaic of
 
     def identity(self) -> str:
         """Return a text that stays equal for as long as the scene's pixels do."""
+        if self.joined:  # a mosaic has the fingerprint of only its first source
+            return ascii([scene.identity() for scene in self.joined])
         sources = [(identity(source.profile), source.profile.notes) for source in self.sources]
         area = [] if self.area is None else [shape.wkb for shape in self.area]
         return ascii([self.grid, sources, area])

@@ -1,15 +1,15 @@
 """Joining the scenes of sites that touch, so that their borders cut no object and leave no seam."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import shapely
+from rasterio import Affine
 
 from ..grid import Array, Grid, Window
-from ..raster import lattice
+from ..raster import features, lattice
 from ..raster.mosaic import Mosaic
-from ..raster.source import Source
+from ..raster.source import Pixels, Source, combine_masks, none_if_all_valid
 from ..vector.geometry import connected_components, keep_polygons, object_array
 from .imagery import Scene
 
@@ -33,8 +33,9 @@ def _form_mosaic(first: Scene, second: Scene) -> bool:
     return all(_storage(one) == _storage(other) for one, other in pairs)
 
 
-def _storage(source: Source) -> tuple[str, str]:
-    return source.profile.dtype, str(source.profile.nodata)  # as text, so that NaN equals NaN
+def _storage(source: Source) -> tuple[int, str, str]:
+    profile = source.profile
+    return len(profile.bands), profile.dtype, str(profile.nodata)  # as text, so that NaN equals NaN
 
 
 def _join(scenes: Sequence[Scene], patch_size: int) -> Scene:
@@ -45,13 +46,29 @@ def _join(scenes: Sequence[Scene], patch_size: int) -> Scene:
     surroundings = [window.padded(patch_size) for window in windows]
     sources: list[Source] = []
     for tiles in zip(*(scene.sources for scene in scenes), strict=True):
-        around = [
-            lattice.Cropped(tile, scene.grid.window.padded(patch_size))
-            for tile, scene in zip(tiles, scenes, strict=True)
-        ]
-        sources.append(Mosaic([*tiles, *around], windows + surroundings, grid))
+        pairs = list(zip(tiles, scenes, strict=True))
+        own = [tile if s.area is None else _Clipped(tile, s.area) for tile, s in pairs]
+        around = [lattice.Cropped(tile, s.grid.window.padded(patch_size)) for tile, s in pairs]
+        sources.append(Mosaic([*own, *around], windows + surroundings, grid))
     area = np.concatenate(list(map(_area_at, windows, scenes)))
-    return replace(first, grid=grid, sources=sources, area=area)
+    return Scene(first.name, grid, sources, area, tuple(scenes))
+
+
+class _Clipped(Source):
+    """A source that is valid only in some polygons, which are in its pixels."""
+
+    def __init__(self, source: Source, area: Array) -> None:
+        self._source, self._area, self.profile = source, area, source.profile
+
+    def read(self, window: Window) -> Pixels:
+        box = shapely.box(window.col, window.row, window.right, window.bottom)
+        polygons = self._area[shapely.intersects(self._area, box)]
+        if not len(polygons):
+            return Pixels(self.profile.new_array(window.shape, 0), np.zeros(window.shape, bool))
+        transform = Affine.translation(window.col, window.row)
+        inside = features.geometry_mask(polygons, window.shape, transform, invert=True)
+        values, valid = self._source.read(window)
+        return Pixels(values, none_if_all_valid(combine_masks(valid, inside)))
 
 
 def _window_on(grid: Grid, scene: Scene) -> Window:

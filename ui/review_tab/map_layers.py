@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from qgis.core import QgsGeometry, QgsRectangle
+from qgis.core import QgsFeatureRequest, QgsGeometry, QgsRectangle
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from ...core.evaluation.stored import StoredEvaluation
@@ -148,6 +148,17 @@ class DatasetLayers(QObject):
         if (layer := self.footprints) is not None and not box.isNull():
             patch_width = layer.getFeature(1).geometry().boundingBox().width()
             self._zoom(box.buffered(max(patch_width - max(box.width(), box.height()), 0) / 2))
+
+    def reveal_scores(self) -> None:
+        """Zoom to the scored patches of the worst one's site, unless any scored one is in view."""
+        if not (self._dataset and self._dataset.scores) or (layer := self.footprints) is None:
+            return
+        table, errors = self._dataset.table, self._dataset.scores.errors
+        in_view = QgsFeatureRequest(self._plugin.view_extent(layer.crs())).setNoAttributes()
+        if errors and not any(patch.id() - 1 in errors for patch in layer.getFeatures(in_view)):
+            site = table.site_indices[max(errors, key=errors.__getitem__)]
+            patches = [patch for patch in errors if table.site_indices[patch] == site]
+            self.zoom_to_points(table.rings[patches].reshape(-1, 2), table.crs)
 
     def zoom_to_site(self, site: int) -> None:
         if self._dataset:

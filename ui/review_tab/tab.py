@@ -334,6 +334,7 @@ class ReviewTab(QWidget):
             self.browser.filters.form.restore({"order": "-error"})
             self.browser.gallery.scrollToTop()
             self.pages.setCurrentWidget(self.browser)
+            self.map_layers.reveal_scores()
         self._wants_scores = False
         for name in ("mistakes", "predictions"):
             self._apply_option(name)

@@ -1,6 +1,7 @@
 """The model sees what `open_dataset` gives, from the dataset's own imagery or from any other."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,10 @@ from rasterio.enums import ColorInterp
 from patchmill import core
 from patchmill.core.host import Host
 from patchmill.core.merge.run import merge
+from patchmill.core.prediction.imagery import open_scenes
+from patchmill.core.prediction.neighbours import join_neighbours
+from patchmill.core.prediction.training import Training
+from patchmill.core.report import Report
 from support.exports import SIZE, dataset, export, sources
 from support.inputs import (
     CRS,
@@ -265,3 +270,48 @@ def test_sites_on_different_grids_need_a_folder_or_features(folder, roofs):
     everywhere = core.predict("both", lambda batch: np.ones_like(batch[:, 0]), "map.gpkg")
     centres = shapely.centroid(read_features(everywhere.path)[0])
     assert sorted(shapely.get_x(centres).round()) == [3, 9]
+
+
+def merged_sites(folder, **keys_by_site):
+    sites = [dataset(folder, "segmentation", name, **keys) for name, keys in keys_by_site.items()]
+    merge(folder / "both", sites, Host())
+    return folder / "both"
+
+
+def test_each_of_two_adjoining_areas_is_predicted_on_its_own_imagery(folder):
+    east = box(100, 50, WIDTH, HEIGHT)
+    write_vectors(folder / "west_area.gpkg", [box(0, 0, WIDTH, HEIGHT) - east])
+    write_vectors(folder / "east_area.gpkg", [east])
+    both = merged_sites(
+        folder,
+        west={"imagery": "rgb.tif", "region": {"path": "west_area.gpkg"}},
+        east={"imagery": "later.tif", "region": {"path": "east_area.gpkg"}},
+    )
+    image = read_map("rgb.tif")
+    image[:, 50:, 100:] = read_map("later.tif")[:, 50:, 100:]
+    found = read_map(core.predict(both, per_pixel(4), "map.tif"))[0]
+    assert np.array_equal(found, per_pixel(4)(image[None])[0].argmax(axis=0))
+
+
+def test_a_grey_site_can_adjoin_a_coloured_one(folder):
+    image = noise()
+    image[:, :, :100] = image[:1, :, :100]
+    write_raster(folder / "grey.tif", image[:1, :, :100])
+    write_raster(folder / "colour.tif", image[..., 100:], TRANSFORM * Affine.translation(100, 0))
+    both = merged_sites(folder, west={"imagery": "grey.tif"}, east={"imagery": "colour.tif"})
+    found = read_map(core.predict(both, per_pixel(4), "map.tif"))[0]
+    assert np.array_equal(found, per_pixel(4)(image[None])[0].argmax(axis=0))
+
+
+def test_joined_sites_are_not_resumed_after_the_last_one_has_changed(folder):
+    both = merged_sites(folder, early={"imagery": "rgb.tif"}, late={"imagery": "later.tif"})
+    scenes = open_scenes(Training.open(both, Host()), None, None, Host(), Report())
+
+    def identity(*versions):
+        for scene, version in zip(scenes, versions, strict=True):
+            (source,) = scene.sources  # like an archive's, it has only its fingerprint
+            source.profile = replace(source.profile, fingerprint={"v": version}, part_files=())
+        (joined,) = join_neighbours(scenes, SIZE)
+        return joined.identity()
+
+    assert identity(1, 1) == identity(1, 1) != identity(1, 2)

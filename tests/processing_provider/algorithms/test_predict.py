@@ -13,6 +13,7 @@ from qgis.core import (
 
 from patchmill import core
 from support import models
+from support.cluster import Cluster
 from support.exports import FEATURES, KINDS, dataset, two_sites
 from support.inputs import NORTH, WEST, on_map, write_vectors
 from support.running import qgis_process
@@ -87,6 +88,22 @@ def test_a_layer_that_qgis_draws_can_be_the_datasets_own_imagery(algorithm, here
     with pytest.raises(QgsProcessingException, match="photo is in no open project"):
         algorithm("predict", **given, OUTPUT=str(here / "gone.tif"))
     algorithm("predict", **given, IMAGERY="rgb.tif", OUTPUT=str(here / "file.tif"))
+
+
+def test_a_cluster_predicts_the_sites_of_a_collection(algorithm, here):
+    pytest.importorskip("distributed")
+    folder = two_sites(here, "segmentation")
+    model = models.write_onnx(here / "model.onnx", 5, normalize="unit")
+    cluster = Cluster(here)
+    try:
+        address = cluster.with_two_workers().address
+        given = {"DATASET": str(folder), "MODEL": str(model), "OUTPUT": str(here / "there.tif")}
+        algorithm("predict", **given, SCHEDULER=address)
+    finally:
+        cluster.close()
+    assert "Receive client connection" in cluster.log.read_text()
+    core.predict(folder, model, here / "own.tif")
+    assert (here / "there.tif").read_bytes() == (here / "own.tif").read_bytes()
 
 
 def test_a_scratch_layer_is_scored_on_a_collection(toolbox, here):

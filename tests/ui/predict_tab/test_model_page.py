@@ -100,6 +100,14 @@ def test_it_asks_about_the_values_of_each_model_that_does_not_say(analyst, page,
     assert (page.form["normalize"], page.form.is_shown("normalize")) == (None, False)
 
 
+def test_a_model_that_states_its_mean_and_deviation_needs_no_question(analyst, page, here):
+    metadata = {"standardization_mean": "[0.5, 0.5, 0.5]", "standardization_std": "[0.2, 0.2, 0.2]"}
+    choose_model(analyst, models.write_onnx(here / "own.onnx", model_type="Segmentor", **metadata))
+    press(analyst, page.run_button)
+    found = models.read_map(added(analyst)[0].source())[0]
+    assert (found == expected_classes(here / "rgb.tif")).mean() > 0.999
+
+
 @pytest.mark.parametrize("crs", ["EPSG:32631", "EPSG:4326"])
 def test_a_trial_covers_the_middle_of_a_large_view(analyst, page, monkeypatch, crs):
     monkeypatch.setattr(trial, "MAX_PIXELS", 100)

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 import shapely
-from qgis.core import QgsFeatureRequest, QgsRenderContext
+from qgis.core import QgsFeatureRequest, QgsRectangle, QgsRenderContext
 
 from patchmill import core
+from patchmill.core.install import private_packages
 from support.analyst import until
 from support.exports import FEATURES, KINDS, dataset, two_sites
-from support.inputs import on_map, write_vectors
+from support.inputs import NORTH, WEST, on_map, write_raster, write_vectors
 
 
 def press(analyst, button):
@@ -97,6 +98,58 @@ def test_misses_lie_on_the_missed_labels(analyst, open_in_review, here):
     missed = shapely.union_all(on_map(FEATURES[::4]))
     assert layer.crs().authid() == "EPSG:32631"
     assert (found & missed).area > 0.9 * found.area > 0
+
+
+def test_the_map_moves_to_the_scored_patches_unless_it_shows_one(analyst, open_in_review, here):
+    open_in_review(dataset(here, "segmentation"))
+    page, canvas = evaluate(analyst, analyst.add(flawed(here))[0]), analyst.canvas
+    canvas.setExtent(QgsRectangle(WEST + 5000, NORTH, WEST + 5100, NORTH + 100))
+    press(analyst, page.review_button)
+    mistakes = analyst.review.map_layers.mistakes.layer
+    assert canvas.extent().contains(mistakes.extent())
+    canvas.setExtent(next(mistakes.getFeatures()).geometry().boundingBox())
+    chosen = canvas.extent()
+    analyst.go_to(analyst.predict)
+    press(analyst, page.review_button)
+    assert canvas.extent() == chosen
+
+
+def test_ground_without_a_prediction_can_be_left_out(analyst, open_in_review, here):
+    folder = open_in_review(dataset(here, "segmentation"))
+    first_patch = core.open_dataset(folder, "all")[0]["target"].astype("uint8")
+    (layer,) = analyst.add(write_raster(here / "part.tif", first_patch))
+    perfect = ">Accuracy</td><th align='right'><nobr>1.000<"
+    page = evaluate(analyst, layer, split="all")
+    assert perfect not in page.scores.tables.text()
+    assert "leave it out with 'Score only predicted ground'" in page.warning_label.message
+    page.more.setCollapsed(False)
+    analyst.settle()
+    analyst.click(page.form.widget("predicted_only"))
+    press(analyst, page.run_button)
+    assert perfect in page.scores.tables.text()
+    assert "is not scored" in page.warning_label.message
+
+
+def test_pycocotools_is_offered_only_for_objects(analyst, open_in_review, here, monkeypatch):
+    extra, installed = {"not_installed": "pycocotools"}, []
+
+    def install(specs, *_):
+        installed.extend(specs)
+        del extra["not_installed"]
+
+    monkeypatch.setitem(private_packages.EXTRAS, "evaluate", extra)
+    monkeypatch.setattr(private_packages, "install", install)
+    open_in_review(dataset(here, "segmentation"))
+    page = evaluate(analyst, analyst.add(flawed(here))[0])
+    assert (page.offer.isVisible(), page.scores.isVisible()) == (False, True)
+    analyst.predict.dataset.choose(dataset(here, "instance"))
+    analyst.settle()
+    press(analyst, page.run_button)
+    assert page.message.message.startswith("Install pycocotools first")
+    press(analyst, page.offer.install_button)
+    assert (installed, page.offer.isVisible()) == (["pycocotools"], False)
+    press(analyst, page.run_button)
+    assert ">AP50<" in page.scores.tables.text()
 
 
 def test_review_says_when_the_scores_are_out_of_date(analyst, open_in_review, here):
