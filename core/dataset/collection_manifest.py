@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,8 @@ FAILED_RULES: dict[str, Rule] = {
     "reason": TEXT,
     "wordings": optional(map_of(TEXT)),
     "outline": optional(list_of(list_of(NUMBER, 2))),
+    "split": SITE_RULES["split"],
+    "fold": SITE_RULES["fold"],
 }
 STRETCH = object_with(dict.fromkeys(("percentiles", "min", "max"), list_of(NUMBER)))
 JOB_RULES: dict[str, Rule] = {
@@ -101,14 +103,16 @@ class FailedSite:
     name: str
     reason: str  # its advice may have a wording for each front end
     outline: list[list[float]] | None = None  # a closed ring of longitudes and latitudes, if known
+    split: str | None = None  # those that it had, and gets again if it returns
+    fold: int | None = None
 
     @classmethod
-    def from_json(cls, name: str, reason: str, wordings: Any, outline: Any) -> FailedSite:
-        return cls(name, with_wordings(reason, wordings or {}), outline)
+    def from_json(cls, reason: str, wordings: Any, **fields: Any) -> FailedSite:
+        return cls(reason=with_wordings(reason, wordings or {}), **fields)
 
     def to_json(self) -> dict[str, Any]:
-        wordings = other_wordings(self.reason)
-        return asdict(self) | ({"wordings": wordings} if wordings else {})
+        fields = asdict(self) | {"wordings": other_wordings(self.reason) or None}
+        return {key: v for key, v in fields.items() if v is not None or key == "outline"}
 
 
 @dataclass(frozen=True)
@@ -177,6 +181,11 @@ class CollectionManifest:
     def require_complete(self, folder: Path) -> None:
         if not self.complete:
             raise DatasetError(f"{folder} is unfinished. Run the job that makes it again.")
+
+    def clear_splits(self) -> None:
+        """Take each site out of its split and fold, so that all are assigned anew."""
+        self.sites = [replace(site, split=None, fold=None) for site in self.sites]
+        self.failed = [replace(site, split=None, fold=None) for site in self.failed]
 
     def save(self, folder: Path) -> None:
         document = {STORED_KEYS.get(name, name): value for name, value in asdict(self).items()}

@@ -66,9 +66,9 @@ def merge(
     if not sites:
         raise DatasetError("A collection needs at least one site. Name the datasets to merge.")
 
-    if reassign or options != previous.split_options:
-        sites = [replace(site, split=None, fold=None) for site in sites]
     listing = replace(previous, format=COLLECTION_FORMAT, split_options=options, sites=sites)
+    if reassign or options != previous.split_options:
+        listing.clear_splits()
     collection = join_sites(out, listing, load_manifests(out, sites, host), host, warnings)
     old_splits = {site.name: site.split for site in previous.sites}
     if any(old_splits.get(site.name, site.split) != site.split for site in listing.sites):

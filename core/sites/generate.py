@@ -8,7 +8,7 @@ time, so the collection stays usable if it is stopped.
 from __future__ import annotations
 
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -119,14 +119,17 @@ def _publish(
         del names[site.name]
     # Earlier sites stay first, since they take precedence. `merge` may have added foreign ones.
     entries = [e for e in listing.sites if e.name in names or e.path != f"{SITES_FOLDER}/{e.name}"]
-    earlier = {entry.name: entry for entry in listing.sites}
-    for name in (name for name in names if name not in earlier):
-        entry = SiteEntry(name, f"{SITES_FOLDER}/{name}")
-        if name in predecessors and (old := earlier.get(predecessors[name].folder.name)):
-            entry = replace(entry, split=old.split, fold=old.fold)
-        entries.append(entry)
+    listed = {entry.name for entry in entries}
+    # A site that has failed or was renamed keeps its split and fold.
+    splits = defaultdict[str, tuple[str | None, int | None]](lambda: (None, None))
+    splits |= {site.name: (site.split, site.fold) for site in listing.failed}
+    splits |= {site.name: (site.split, site.fold) for site in listing.sites}
+    splits |= {name: splits[old.folder.name] for name, old in predecessors.items()}
+    entries += [SiteEntry(n, f"{SITES_FOLDER}/{n}", *splits[n]) for n in names if n not in listed]
     listing.sites = entries
-    listing.failed = [FailedSite(s.name, str(s.error), as_ring(s.outline)) for s in failed]
+    listing.failed = [
+        FailedSite(s.name, str(s.error), as_ring(s.outline), *splits[s.name]) for s in failed
+    ]
     manifests = load_manifests(folder, listing.sites, SiteHost(plan.host))
     # The sites have the job's IDs, in which a renamed class keeps its own.
     listing.classes, listing.ignore_index = manifests[0].class_map, None
@@ -140,10 +143,11 @@ def _publish(
 def _remove_unlisted(plan: CollectionPlan, listing: CollectionManifest) -> None:
     """Remove the datasets of sites that are gone or have failed.
 
-    A site that a service failed keeps what it has, for the next run to resume.
+    A site that a service failed keeps what it has, for the next run to resume. So does one whose
+    own files are damaged, until the user has restored them.
     """
     kept = {entry.name for entry in listing.sites}
-    kept |= {site.name for site in plan.sites if isinstance(site.error, ServiceError)}
+    kept |= {s.name for s in plan.sites if s.is_damaged or isinstance(s.error, ServiceError)}
     parent = plan.recipe.folder / SITES_FOLDER
     for folder in sorted(p for p in parent.glob("*") if p.name not in kept and p.is_dir()):
         with files.lock_folder(folder):

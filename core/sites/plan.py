@@ -20,6 +20,7 @@ from ..cut.planning import can_update, plan_run
 from ..cut.recorded_transform import read_transform
 from ..cut.splitting import read_split_polygons
 from ..dataset.collection_manifest import CollectionManifest, JobRecord
+from ..dataset.decisions import REVIEW_NAME, Decisions
 from ..dataset.manifest import COLLECTION_NAME, MANIFEST_NAME, Manifest
 from ..errors import DatasetError, EmptyError, InputError, error_subject
 from ..host import Host
@@ -144,11 +145,14 @@ def _warn_of_small_sites(plans: Sequence[DatasetPlan], report: Report) -> None:
 
 
 def _load_old(site: SiteJob) -> None:
-    """Load a site's manifest. If it is damaged, the site fails, and its files are left alone."""
+    """Load a site's manifest. If that or review.json is damaged, the site fails."""
+    advice = f" Restore its {MANIFEST_NAME}, or delete that file to cut the site again."
     try:
-        site.old = Manifest.load_if_exists(site.recipe.folder)
+        if old := Manifest.load_if_exists(site.recipe.folder):
+            advice = f" Restore its {REVIEW_NAME}, or delete that file to drop its decisions."
+            Decisions.load(old)
+        site.old = old
     except DatasetError as error:
-        advice = f" Restore its {MANIFEST_NAME}, or delete that file to cut the site again."
         site.error = DatasetError(str(error) + advice)
 
 

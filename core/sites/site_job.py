@@ -49,7 +49,7 @@ class SiteJob:
 
     @property
     def is_damaged(self) -> bool:
-        """Whether its folder holds a manifest that cannot be read."""
+        """Whether its folder holds a manifest or review decisions that cannot be read."""
         return isinstance(self.error, DatasetError)
 
 

@@ -62,7 +62,7 @@ class CollectionSplitter:
         was_split = is_split and bool(plan.old and plan.old.complete)
         if request and not (was_split and (request == self.request or plan.if_exists in UPDATES)):
             self.request, listing.split_options = request, None
-            listing.sites = [replace(site, split=None, fold=None) for site in listing.sites]
+            listing.clear_splits()
             return self._split_all()
         if request not in (None, self.request):
             plan.report.warn(SPLIT_KEPT_WARNING)

@@ -194,6 +194,49 @@ def test_a_site_with_a_damaged_manifest_is_named_and_the_others_go_on(tmp_path, 
     assert all_bytes(site) == intact
 
 
+def test_a_site_with_damaged_decisions_is_named_and_the_others_go_on(tmp_path):
+    kinds, site = write_places(tmp_path), tmp_path / "out/sites/p1"
+    out = make(tmp_path, **RECIPE).folder
+    run_cli("review", out, "--reject", "p1__patch_0000003.png")
+    decisions = (site / "review.json").read_bytes()
+    (site / "review.json").write_bytes(decisions[:30])
+    damaged = all_bytes(site)
+    write_image(tmp_path, 6)
+    write_labels(tmp_path, kinds | {6: "shed"})
+    outcome = make(tmp_path, **RECIPE, update=True)
+    assert list(outcome.failed) == ["p1"]
+    assert "Restore its review.json" in outcome.failed["p1"]
+    assert (len(core.open_dataset(out)), all_bytes(site)) == (24, damaged)
+    (site / "review.json").write_bytes(decisions)
+    make(tmp_path, **RECIPE)
+    assert len(core.open_dataset(out)) == 27
+
+
+def test_a_failed_site_returns_to_its_split_unless_all_were_split_again(tmp_path):
+    def fail_and_return(*command):
+        intact = path.read_bytes()
+        path.write_text("{")
+        for _ in range(2):
+            assert list(make(tmp_path, **keys).failed) == ["p1"]
+        if command:
+            run_cli(*command)
+        path.write_bytes(intact)
+        make(tmp_path, **keys)
+        return {site["name"]: site for site in listing(out)["sites"]}
+
+    write_places(tmp_path)
+    keys = RECIPE | {"split": {"folds": 2}}
+    out, path = make(tmp_path, **keys).folder, tmp_path / "out/sites/p1/manifest.json"
+    edit_json(
+        out / "collection.json",
+        lambda document: [site.update(split="val", fold=1) for site in document["sites"]],
+    )
+    before = {site["name"]: site for site in listing(out)["sites"]}
+    assert fail_and_return() == before
+    after = fail_and_return("merge", out, "--val-ratio", 0)
+    assert "val" not in {site["split"] for site in after.values()}
+
+
 @pytest.mark.parametrize(
     ("dtype", "usual", "odd", "shared"),
     [
