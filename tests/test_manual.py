@@ -3,6 +3,7 @@
 tests/trainers runs those of the pages on exports and on training a model.
 """
 
+import json
 import os
 import re
 import shlex
@@ -16,8 +17,11 @@ import rasterio
 import shapely
 from qgis.core import QgsProject, QgsRasterLayer
 
+from patchmill import core
 from support.cluster import Cluster
+from support.exports import export
 from support.inputs import TRANSFORM, box, buildings, noise, on_map, write_raster, write_vectors
+from support.models import per_pixel, write_onnx
 from support.running import make, qgis_command, run, write_recipe
 from support.scenes import CRS as SCENE_CRS
 from support.scenes import SENTINEL_SIZES, pixels, sentinel
@@ -135,6 +139,37 @@ def prepare_land_cover(here, request):
     return {"OUTPUT=cover": f"OUTPUT=cover SETTINGS={shlex.quote(settings)}"}
 
 
+def prepare_predict(here, request):
+    prepare_dataset("roofs")(here, request)
+    write_onnx(here / "unet.onnx", classes=2)
+    write_raster(here / "2025/ortho.tif", noise(seed=1))
+    (here / "area.gpkg").rename(here / "town.gpkg")
+    (here / "roofs.gpkg").unlink()
+    return {'my_function, "map.tif"': 'lambda batch: batch[:, :2], "other.tif"'}
+
+
+def prepare_evaluate(here, request):
+    prepare_dataset("roofs")(here, request)
+    core.predict(here / "roofs", per_pixel(2), here / "map.tif")
+    write_vectors(here / "found.gpkg", on_map(buildings(30, 1)), **{"class": ["house", "car"] * 15})
+    return {"=building": "=roof"}
+
+
+def prepare_import(here, _):
+    (here / "buildings.gpkg").unlink()
+    write_raster(here / "tiles/a.tif", noise())
+    coco = {
+        "images": [{"id": 1, "file_name": "a.tif"}],
+        "categories": [{"id": 1, "name": "building"}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [5, 5, 20, 10]}],
+    }
+    (here / "boxes_coco.json").write_text(json.dumps(coco))
+    export(make(here, "made", task="instance", **JOB).folder, "yolo-seg", here / "yolo")
+    (labels := here / "runs/segment/predict/labels").mkdir(parents=True)
+    image = min((here / "yolo").rglob("*.png"))
+    (labels / f"{image.stem}.txt").write_text("0 0.1 0.1 0.5 0.1 0.5 0.5 0.1 0.5 0.9\n")
+
+
 # A preparation may return replacements for the text of its page's commands.
 PREPARATIONS = {
     "how-to/combine-sites": prepare_sites,
@@ -150,7 +185,10 @@ PREPARATIONS = {
     "reference/audit": prepare_dataset("out"),
     "reference/cluster": prepare_cluster,
     "reference/commands": prepare_dataset("out"),
+    "reference/evaluate": prepare_evaluate,
+    "reference/import": prepare_import,
     "reference/limbo": prepare_limbo,
+    "reference/predict": prepare_predict,
     "docs/tutorial": prepare_dataset("land_cover"),
 }
 

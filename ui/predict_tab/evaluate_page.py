@@ -58,7 +58,7 @@ class EvaluatePage(Page):
         form.add(self.more.rows, "match", tr("Match classes"), match, tip=tip)
         tip = tr("Otherwise ground without a prediction counts against the model.")
         predicted_only = controls.checkbox(tr("Score only predicted ground"))
-        form.add(self.more.rows, "predicted_only", "", predicted_only, tip=tip)
+        form.add(self.more.rows, "predicted_only", None, predicted_only, tip=tip)
         self._details = AnnotationRows(plugin, form, self.more.rows)
         form.widget("images").lineEdit().setPlaceholderText(tr("The dataset's patches"))
         self.scores = ScoresView()

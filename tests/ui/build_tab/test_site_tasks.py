@@ -65,7 +65,8 @@ def test_plots_on_tiles_fetch_only_their_own(analyst, here):
         choose_plots(analyst, here / "plots.gpkg", 23.3)
         analyst.set(analyst.build.form, labels=None)  # the plots were suggested as labels
         analyst.run()
-        assert len({request.path for request in tiles.log}) == 3
+        # QGIS may have drawn the layer once, at the map's own zoom.
+        assert len({r.path for r in tiles.log if r.path.startswith("/18/")}) == 3
     folder = analyst.build.output.folder
     assert analyst.review.message.message.startswith("3 patches from 3 sites.")
     for name in site_names(folder):
