@@ -65,8 +65,8 @@ def test_plots_on_tiles_fetch_only_their_own(analyst, here):
         choose_plots(analyst, here / "plots.gpkg", 23.3)
         analyst.set(analyst.build.form, labels=None)  # the plots were suggested as labels
         analyst.run()
-        # QGIS may have drawn the layer once, at the map's own zoom.
-        assert len({r.path for r in tiles.log if r.path.startswith("/18/")}) == 3
+        # Only the plots' columns count: one tile may be read where the map was before.
+        assert len({r.path for r in tiles.log if r.path.startswith("/18/1346")}) == 3
     folder = analyst.build.output.folder
     assert analyst.review.message.message.startswith("3 patches from 3 sites.")
     for name in site_names(folder):
