@@ -289,7 +289,7 @@ def test_a_missing_package_is_named(store, tmp_path, monkeypatch):
         (None, {}, "either path or search"),
         (NAME, {"resolution": 30}, "10, 20 or 60"),
         (NAME, {"bands": ["b04", "B04"]}, "one band twice"),
-        (NAME, {"bands": ["red"]}, "no band 'red'"),
+        (NAME, {"bands": ["b13"]}, "no band 'b13'"),
         ("none.zarr", {}, "no Zarr store at"),
         ("{}/none.zarr", {}, "no Zarr store at http"),
         ("new.zarr", {}, "no band 'b04'"),
