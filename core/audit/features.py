@@ -15,11 +15,11 @@ from ..errors import DatasetError
 from ..grid import Bools, Window
 from ..host import Host
 from ..labels.rasterize import LabelShapes, rasterize_windows
+from ..review.label_snapshot import LabelSnapshot
 from ..splits.features import vector_label_keys
 from ..tasks.clipping import SNAP_PIXELS, clip_to_valid_pixels, to_snapped_pixels
 from ..vector.geometry import keep_polygons, window_polygon
 from .findings import AuditedDataset, Finding, FindingKind
-from .label_snapshot import LabelSnapshot
 
 DUPLICATE_IOU, CONFLICT_IOU = 0.9, 0.5  # intersection over union
 # Shares of the smaller feature's area that the other feature covers.

@@ -38,6 +38,9 @@ class FindingKind(Enum):
     DUPLICATE_FEATURE = "Duplicate features"
     CONFLICTING_FEATURES = "Conflicting features"
     REPAIRED_FEATURE = "Invalid feature"
+    MISSING_LABEL = "Label that may be missing"
+    SPURIOUS_LABEL = "Label that may be spurious"
+    WRONG_CLASS = "Class that may be wrong"
 
     @property
     def key(self) -> str:

@@ -17,12 +17,12 @@ from ..grid import Array
 from ..host import Host
 from ..raster.sampling import spread_order
 from ..review.colours import STATUS_COLOURS
+from ..review.page import css_colour, html_table, legend_entry, patch_map, write_page
 from ..review.table import STATUSES, PatchTable
 from ..review.thumbnails import Thumbnails, data_uri
 from ..summaries.stats import compute_stats
 from ..summaries.tables import band_table
 from .findings import FindingKind
-from .page import css_colour, html_table, legend_entry, patch_map, write_page
 from .run import Audit
 
 MAX_SAMPLES, SAMPLE_SIDE = 18, 144  # the gallery's thumbnails, and their size in pixels

@@ -1,4 +1,4 @@
-"""review.json: the patches that a reviewer rejected, or moved to another split.
+"""review.json: the patches that a reviewer rejected or moved, and the findings they dismissed.
 
 A decision is stored with its map coordinates, because a new run numbers the patches differently.
 """
@@ -24,6 +24,8 @@ from ..formats.json_schema import (
     list_of,
     malformed,
     map_of,
+    object_with,
+    optional,
     read_json,
 )
 from ..grid import Grid
@@ -41,6 +43,11 @@ RECORD_RULES: dict[str, Rule] = {
     "corners": list_of(list_of(NUMBER, 2), 2),
     "dealt": map_of(INTEGER),  # the patch's line in each split list, before review
 }
+DISMISSAL_RULES: dict[str, Rule] = {
+    "class": optional(TEXT),  # the label that is right as it is; null for ground without one
+    "crs": TEXT,
+    "outline": TEXT,  # as WKT
+}
 
 LineNumbers = dict[str, int]  # a patch's line number in each split list that names it
 
@@ -53,6 +60,7 @@ class Decisions:
     # Before review. It also has the patches that were left out for lying beside a moved one.
     original_lines: dict[str, LineNumbers] = field(default_factory=dict)
     unmatched: list[dict[str, Any]] = field(default_factory=list)  # records that match no patch
+    dismissed: list[dict[str, Any]] = field(default_factory=list)  # see DISMISSAL_RULES
     is_pending: bool = False  # the split lists may not reflect the decisions yet
 
     @property
@@ -71,6 +79,7 @@ class Decisions:
             return cls()
         document = _check_document(read_json(path), path)
         decisions = cls(is_pending=document.get("pending") is True)
+        decisions.dismissed = document.get("dismissed", [])
         by_corner = {(entry["col"], entry["row"]): entry for entry in manifest.entries}
         for record in document["patches"]:
             entry = by_corner.get(_column_and_row(record, manifest))
@@ -98,12 +107,18 @@ class Decisions:
                 }
                 records.append(record)
         path = manifest.path(REVIEW_NAME)
-        if not (records or self.unmatched):
+        if not (records or self.unmatched or self.dismissed):
             path.unlink(missing_ok=True)
             return
-        lines = ",\n".join(map(compact_json, [*records, *self.unmatched]))
         header = f'"format":{REVIEW_FORMAT},' + ('"pending":true,' if self.is_pending else "")
-        files.write_atomic(path, f'{{{header}"patches":[\n{lines}\n]}}\n', durable=True)
+        body = f'"patches":{_one_per_line([*records, *self.unmatched])}'
+        if self.dismissed:
+            body += f',"dismissed":{_one_per_line(self.dismissed)}'
+        files.write_atomic(path, f"{{{header}{body}}}\n", durable=True)
+
+
+def _one_per_line(records: list[dict[str, Any]]) -> str:
+    return "[\n" + ",\n".join(map(compact_json, records)) + "\n]"
 
 
 def _check_document(document: Any, path: Path) -> dict[str, Any]:
@@ -114,6 +129,8 @@ def _check_document(document: Any, path: Path) -> dict[str, Any]:
         for key, rule in RECORD_RULES.items():
             if not (isinstance(record, dict) and key in record and rule(record[key])):
                 raise malformed(path, f"patches[{index}].{key}")
+    if not list_of(object_with(DISMISSAL_RULES))(document.get("dismissed", [])):
+        raise malformed(path, "dismissed")
     return document
 
 

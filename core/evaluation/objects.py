@@ -17,7 +17,6 @@ import shapely
 from rasterio import Affine
 from shapely.affinity import translate
 
-from ..audit.label_snapshot import LabelSnapshot
 from ..collection.sites import Site
 from ..errors import DatasetError
 from ..grid import Array, Bools, Grid, Window
@@ -27,6 +26,7 @@ from ..importing.values import trace
 from ..labels.classes import BACKGROUND
 from ..parallel.threads import map_with_progress
 from ..raster import features
+from ..review.label_snapshot import LabelSnapshot
 from ..tasks.base import Overlay
 from ..tasks.clipping import to_snapped_pixels
 from ..vector.geometry import keep_polygons, object_array, repair

@@ -9,9 +9,9 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from ..audit.page import css_colour, html_table, legend_entry, patch_map, write_page
 from ..grid import Bools
 from ..review.colours import SPLIT_COLOURS, Colour
+from ..review.page import css_colour, html_table, legend_entry, patch_map, write_page
 from ..review.table import PatchTable
 from ..review.thumbnails import Thumbnails, data_uri
 from .record import ratio, read_overlay

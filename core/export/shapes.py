@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import shapely
 
-from ..audit.label_snapshot import LabelSnapshot
 from ..dataset.patch_files import read_mask
 from ..errors import DatasetError
 from ..grid import Array
 from ..labels.classes import BACKGROUND
 from ..raster import features
+from ..review.label_snapshot import LabelSnapshot
 from ..tasks.clipping import (
     SHARE_TOLERANCE,
     SNAP_PIXELS,

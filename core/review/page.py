@@ -11,8 +11,8 @@ import shapely
 from .. import crs, files
 from ..errors import DatasetError, InputError
 from ..grid import Array, Bools
-from ..review.colours import Colour
-from ..review.table import PatchTable
+from .colours import Colour
+from .table import PatchTable
 
 STYLE = Path(__file__).parents[2] / "resources" / "report.css"
 CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
