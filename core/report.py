@@ -20,6 +20,7 @@ class Reason(Enum):
     FEATURES_WITHOUT_CLASS = "features without a class or value"
     FEATURES_OF_OTHER_CLASSES = "features of a class that is not in labels.classes"
     FEATURES_OF_OTHER_DATES = "features outside a site's dates, whose ground is unknown there"
+    FEATURES_IN_DRAFT = "drafts and their blocks, whose ground is unknown until they are accepted"
     FEATURES_WITHOUT_WIDTH = "lines and points skipped for having no buffer or point_box_size"
     FEATURES_UNPROJECTABLE = "features skipped for coordinates that do not fit their CRS"
     FEATURES_OFF_IMAGERY = "features outside the imagery or area"

@@ -16,7 +16,7 @@ from ..grid import Array, Bools, Floats
 from ..host import Features
 from ..remedies import remedy
 from ..report import Reason
-from ..vector import geometry
+from ..vector import drafts, geometry
 from ..vector.buffers import buffer_on_grid, point_boxes
 from ..vector.files import read_features
 from ..vector.transformer import GridTransformer
@@ -43,8 +43,8 @@ class ProjectedLayer:
     """One layer's features, projected to the grid and buffered into polygons.
 
     `geometries`, `bounds` and `is_valid` have one row per shape on the imagery, and `index` gives
-    each row's feature. `values`, `usable` and `is_of_other_date` have one row per feature. Invalid
-    shapes are repaired only for tasks that need objects.
+    each row's feature. `values`, `usable`, `is_draft` and `is_of_other_date` have one row per
+    feature. Invalid shapes are repaired only for tasks that need objects.
     """
 
     index: Array
@@ -74,10 +74,19 @@ class ProjectedLayer:
         self.is_of_other_date: Bools = np.zeros(len(self.values), bool)
         for index in self.features.of_other_dates:
             self.values[index], self.is_of_other_date[index] = None, True
+        self._marks = drafts.read_marks(self.features)
+        self.is_draft: Bools = np.zeros(len(self.values), bool)
+        for index in self._marks:
+            self.values[index], self.is_draft[index] = None, True
         # The lines and points that could not be buffered, and the feature index of each.
         self.without_width, self.without_width_index = np.zeros(0, object), np.zeros(0, int)
         self._point_buffers: dict[int, Array] = {}  # by index of a multipoint feature
         self._project()
+
+    @property
+    def is_withheld(self) -> Bools:
+        """Which features are no labels here, and make their ground unknown."""
+        return self.is_draft | self.is_of_other_date
 
     def separate_parts(self) -> None:
         """Split each feature into one shape per disjoint part."""
@@ -141,6 +150,8 @@ class ProjectedLayer:
     def _project(self) -> None:
         """Set `index`, `geometries`, `is_valid` and `bounds`, and report unusable features."""
         original = geometry.parse_wkb(geometry.object_array(self.features.wkb))
+        frames = [index for index, mark in self._marks.items() if mark == drafts.BLOCK]
+        original[frames] = geometry.fill_holes(original[frames])
         self.usable &= ~shapely.is_missing(original)
         self.report_features(Reason.FEATURES_WITHOUT_GEOMETRY, ~self.usable)
         self._context.host.stop_if_cancelled()

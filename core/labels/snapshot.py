@@ -11,7 +11,7 @@ import numpy as np
 
 from ..formats.geopackage import Column, Geometries, read_geopackage, write_geopackage
 from ..grid import Array, Bools, Floats
-from ..vector import geometry
+from ..vector import drafts, geometry
 from .classes import UNNAMED_CLASS
 
 
@@ -27,6 +27,7 @@ class LabelSnapshot:
     layers: Array  # each feature's index in `layer_names`
     ids: list[int | None]  # each feature's ID in its source layer
     was_invalid: Bools
+    is_draft: Bools
 
     @cached_property
     def digest(self) -> str:
@@ -65,6 +66,9 @@ class LabelSnapshot:
                 "class": ("TEXT", [*map(names.get, values)]),
                 "class_id": ("INTEGER", values),
             }
+        if self.is_draft.any():  # a recipe may read its labels from the snapshot
+            marks = [drafts.DRAFT if is_draft else None for is_draft in self.is_draft.tolist()]
+            columns[drafts.FIELD] = "TEXT", marks
         return columns | {
             "layer": ("TEXT", geometry.object_array(self.layer_names)[self.layers].tolist()),
             "source_id": ("INTEGER", self.ids),

@@ -63,6 +63,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         self.keep_ids(settings.class_ids, classes.explicit_ids(self.table, settings.classes))
         if not self.context.requirements.needs_objects:
             classes.check_not_ignored(self.table, self.ignore_index)
+        self._check_drafts_can_be_ignored()
         self._collect_shapes()
         self._check_line_and_point_widths()
         self._check_no_class_hidden()
@@ -78,13 +79,13 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         geometries = np.concatenate([layer.geometries for layer in layers])
         bounds = np.concatenate([layer.bounds for layer in layers])
         is_drawn = ~np.isnan(values) | self._unknown_shape_mask(values)
-        is_other = np.concatenate([layer.is_of_other_date[layer.index] for layer in layers])
-        if self.marks_unknown and is_other.any():
-            # The ground under a site's own feature is known, even if that counts as background.
-            background = geometries[~is_drawn & ~is_other]
-            geometries[is_other] = geometry.subtract(geometries[is_other], background)
-            bounds[is_other] = geometry.ring_bounds(geometries[is_other])
-            is_drawn[is_other] = ~shapely.is_empty(geometries[is_other])
+        withheld = np.concatenate([layer.is_withheld[layer.index] for layer in layers])
+        if self.marks_unknown and withheld.any():
+            # The ground under any other feature is known, even if that counts as background.
+            background = geometries[~is_drawn & ~withheld]
+            geometries[withheld] = geometry.subtract(geometries[withheld], background)
+            bounds[withheld] = geometry.ring_bounds(geometries[withheld])
+            is_drawn[withheld] = ~shapely.is_empty(geometries[withheld])
         order = np.argsort(self._drawing_ranks(values), kind="stable")
         self._snapshot_order = order[is_drawn[order]]
         self._shape_values = values[self._snapshot_order]
@@ -227,6 +228,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             layers=self._in_snapshot_order(layer_numbers),
             ids=self.source_ids,
             was_invalid=self._in_snapshot_order(~layer.is_valid for layer in layers),
+            is_draft=self._in_snapshot_order(layer.is_draft[layer.index] for layer in layers),
         )
 
     def _rasterizer(self) -> Rasterizer:
@@ -249,6 +251,14 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             return has_no_value
         field_values = (layer.values[i] for layer in self.layers for i in layer.index.tolist())
         return np.array([value is None for value in field_values], bool)
+
+    def _check_drafts_can_be_ignored(self) -> None:
+        for layer in () if self.marks_unknown else self.layers:
+            if layer.is_draft[layer.index].any():
+                raise InputError(
+                    f"{layer.features.name} has drafts, whose ground would count as background. "
+                    "Accept or discard them, or set " + classes.IGNORE_SETTING + "."
+                )
 
     def _check_line_and_point_widths(self) -> None:
         """Raise for labels without a width, which a model would otherwise learn as background."""
@@ -333,7 +343,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             is_blank[rows] = [layer.values[row] is None for row in rows]
         unmapped = ~is_blank & np.isnan(targets)
         for reason, applies in (
-            (Reason.FEATURES_WITHOUT_CLASS, is_blank & ~layer.is_of_other_date),
+            (Reason.FEATURES_WITHOUT_CLASS, is_blank & ~layer.is_withheld),
+            (Reason.FEATURES_IN_DRAFT, layer.is_draft),
             (Reason.FEATURES_OF_OTHER_CLASSES, unmapped),
             (Reason.FEATURES_OF_OTHER_DATES, layer.is_of_other_date),
         ):

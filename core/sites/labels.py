@@ -119,7 +119,7 @@ def _drop_empty_warnings(label_sets: LabelSets, report: Report) -> None:
 def has_labels(plan: DatasetPlan) -> bool:
     """Return whether a label raster, or a feature of its dates and any class, lies on a site."""
     return any(
-        any(not layer.is_of_other_date[layer.index].all() for layer in labels.layers)
+        any(not layer.is_withheld[layer.index].all() for layer in labels.layers)
         if isinstance(labels, VectorLabelSet)
         else not labels.explain_empty()
         for labels in plan.labels.values()

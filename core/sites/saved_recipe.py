@@ -16,6 +16,7 @@ from ..host import Features, VectorRef
 from ..labels.classes import normalise
 from ..labels.settings import LabelLayer, VectorLabels
 from ..vector import geometry
+from ..vector.drafts import mark_fields
 from ..vector.settings import Transform
 from ..vector.site_settings import FeatureSites
 from .layers import label_dates
@@ -106,12 +107,13 @@ class _LayerCopier:
     def _save_labels(
         self, ref: VectorRef, features: Features, name: str, fields: dict[str, str | None]
     ) -> VectorRef:
-        """Write features as `_save` does, and with the fields that date them, if sites use any."""
+        """Write features as `_save` does, and with the fields that date them or mark drafts."""
         if dates := label_dates(self._site_recipe, features):
             columns = self._cache.read_features(ref, dates.fields).columns
             features = replace(features, columns=features.columns | columns)
             fields = fields | {field: field for field in dates.fields}
-        return self._save(features, name, fields)
+        marks = {field: field for field in mark_fields(features.columns)}
+        return self._save(features, name, fields | marks)
 
     def _save(self, features: Features, name: str, fields: dict[str, str | None]) -> VectorRef:
         """Write features, with the fields that `fields` gives by their name in the copy."""

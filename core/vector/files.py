@@ -23,6 +23,7 @@ from .csv_points import (
     validate_points,
     with_decimal_points,
 )
+from .drafts import with_mark_fields
 from .integrity import damaged_file_error, require_intact
 
 # KML groups one set of features into folders, which OGR presents as layers.
@@ -101,7 +102,7 @@ def merge_layers(ref: VectorRef, layers: Sequence[Features], fields: Sequence[st
         require_fields(str(ref), fields, all_fields)
     columns: dict[str, Sequence[Any]] = {
         field: list(chain(*(layer.columns.get(field, [None] * len(layer.wkb)) for layer in layers)))
-        for field in fields
+        for field in with_mark_fields(fields, all_fields)
     }
     ids = list(chain(*(layer.ids for layer in layers)))
     return Features(str(ref), layers[0].crs, wkb, ids, columns, from_file=True, fields=all_fields)

@@ -108,6 +108,15 @@ def repair(shapes: Array, is_valid: Bools | None = None) -> Array:
     return result
 
 
+def fill_holes(shapes: Array) -> Array:
+    """Return polygons without their holes. Other geometries are unchanged."""
+    result = shapes.copy()
+    for index in np.flatnonzero(shapely.get_dimensions(shapes) == POLYGON):
+        shells = shapely.get_exterior_ring(shapely.get_parts(shapes[index]))
+        result[index] = shapely.union_all(repair(shapely.polygons(shells)))
+    return result
+
+
 def subtract(shapes: Array, others: Array) -> Array:
     """Return polygons without their parts under `others`. One that is covered becomes empty."""
     result, tree = shapes.copy(), shapely.STRtree(repair(others))

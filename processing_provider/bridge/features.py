@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from qgis.core import (
     QgsCoordinateReferenceSystem,
+    QgsExpression,
     QgsFeature,
     QgsFeatureRequest,
     QgsGeometry,
@@ -20,6 +21,7 @@ from qgis.PyQt.QtCore import QDate, QDateTime, Qt, QTime
 
 from ...core.host import Features, Host, VectorRef
 from ...core.settings.kinds import LAYER_SEPARATOR
+from ...core.vector.drafts import MARKS, mark_fields, with_mark_fields
 from ...core.vector.files import force_2d, require_fields
 from ..versions import FULL_WKT, NO_GEOMETRY
 from .vector_files import FEATURES_BETWEEN_CHECKS, linear_wkb, read_vector_file, require_readable
@@ -31,12 +33,23 @@ class FeatureSource:
     """A snapshot of a layer's features. Any thread can read it, even after the layer is deleted."""
 
     def __init__(
-        self, layer: QgsVectorLayer, *, selected: bool = False, where: str = "", limit: int = -1
+        self,
+        layer: QgsVectorLayer,
+        *,
+        selected: bool = False,
+        where: str = "",
+        limit: int = -1,
+        with_drafts: bool = False,
     ) -> None:
+        """`with_drafts` keeps the drafts that `selected` or `where` would leave out."""
+        if with_drafts and (is_draft := draft_expression(layer.fields())):
+            where = where and f"({where}\n) OR {is_draft}"
         self.fields, self.crs = layer.fields(), layer.crs()
         self.is_spatial, self.backing_file = layer.isSpatial(), _backing_file(layer)
         self._source, self._limit = QgsVectorLayerFeatureSource(layer), limit
         self._ids = set(layer.selectedFeatureIds()) if selected else None
+        if with_drafts and self._ids is not None:
+            self._ids |= {feature.id() for feature in marked_features(layer)}
         self._request = QgsFeatureRequest()
         if where:
             self._request.setFilterExpression(where)
@@ -58,10 +71,26 @@ class FeatureSource:
             iterator.close()  # an open iterator holds one of the file's pooled connections
 
     def values(self, field: str, host: Host) -> Iterator[Any]:
-        for count, feature in enumerate(self.features([field], with_geometry=False)):
+        """Yield a field's value for each feature that is not a draft."""
+        marks = mark_fields(self.fields.names())
+        for count, feature in enumerate(self.features([field, *marks], with_geometry=False)):
             if count % FEATURES_BETWEEN_CHECKS == 0:
                 host.stop_if_cancelled()
-            yield to_python_value(feature[field])
+            if not any(feature[name] in MARKS for name in marks):
+                yield to_python_value(feature[field])
+
+
+def draft_expression(fields: Any) -> str:
+    """Return an expression that is true for drafts and their blocks; "" if there can be none."""
+    marks = ", ".join(map(QgsExpression.quotedString, MARKS))
+    names = map(QgsExpression.quotedColumnRef, mark_fields(fields.names()))
+    return " OR ".join(f"{name} IN ({marks})" for name in names)
+
+
+def marked_features(layer: Any) -> list[QgsFeature]:
+    """Return a layer's drafts and their blocks."""
+    expression = draft_expression(layer.fields())
+    return list(layer.getFeatures(expression)) if expression else []
 
 
 def drawing_order(feature_id: int) -> tuple[bool, int]:
@@ -93,6 +122,7 @@ class CapturedLayer:
         if self.source.backing_file:
             require_readable(self.source.backing_file, host)
         require_fields(self.name, fields, self.source.fields.names())
+        fields = with_mark_fields(fields, self.source.fields.names())
         rows = _read_rows(self.source.features(fields), fields, host)
         if self.file is None:
             rows.sort(key=lambda row: drawing_order(row.id))

@@ -18,6 +18,7 @@ from ...core.vector.csv_points import (
     find_point_columns,
     require_plain_csv,
 )
+from ...core.vector.drafts import with_mark_fields
 from ...core.vector.files import (
     FEATURE_COUNT_SUFFIXES,
     SHAPEFILE_SUFFIXES,
@@ -121,7 +122,8 @@ def _read_layer(ref: VectorRef, layer: Any, fields: Sequence[str], host: Host) -
     encoding = _encoding(ref, layer)
     schema = _schema(layer, encoding)
     columns: dict[str, Any] = {name: [] for name in schema}
-    requested_columns = [(columns[name], *schema[name]) for name in fields if name in schema]
+    names = with_mark_fields(fields, schema)
+    requested_columns = [(columns[name], *schema[name]) for name in names if name in schema]
     wkb: list[bytes | None] = []
     ids = []
     for feature in _iter_features(ref, layer, host):

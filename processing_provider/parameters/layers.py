@@ -65,6 +65,8 @@ def vector_parameter(params: ParameterValues, name: str) -> tuple[QgsVectorLayer
         }
         subset = {key: item for key, item in subset.items() if item}
         subset |= {"limit": value.featureLimit} if value.featureLimit >= 0 else {}
+        if subset and name.startswith("LABELS"):  # or their ground would count as background
+            subset["with_drafts"] = True
     else:
         layer = params.read("VectorLayer", name)
     if not isinstance(layer, QgsVectorLayer):

@@ -27,6 +27,7 @@ from ...core.errors import InputError, has_password
 from ...core.labels.osm.settings import ID_FIELD
 from ...core.recipe import OVERWRITE
 from ...core.settings.kinds import LAYER_SEPARATOR
+from ...core.vector.drafts import with_mark_fields
 from ...core.vector.operations import OperationStep, default_operation
 from ...core.vector.settings import Operation, Transform, refers_to_path
 from ..bridge.features import (
@@ -138,6 +139,7 @@ def _portable_features(
     """Return the layer's own file or, if that differs from the layer, a copy named after `stem`."""
     parameter_values, settings = (ID_FIELD, *params.raw.values()), str(params.text("SETTINGS"))
     used_fields = [n for n in layer.fields().names() if n in parameter_values or n in settings]
+    used_fields = with_mark_fields(used_fields, layer.fields().names())
     ref = None if subset else equivalent_file(layer)
     # With MORE_LABELS, a layer without the class field is a class named after the layer.
     is_renamed = ref and params.has("MORE_LABELS") and layer.name() != (ref.layer or ref.path.stem)
