@@ -128,7 +128,10 @@ class Changes:
         if self._old.is_legacy:
             return [legacy.UPDATE_CAUSE]
         changed = set(changed_inputs(self._old, self._plan))
-        feature_causes = self._feature_causes()
+        is_new_shift = _label_shifts(self._now) != _label_shifts(self._before)
+        feature_causes = ["the labels' shift changed"] if is_new_shift else self._feature_causes()
+        if is_new_shift:  # it is one of the settings
+            changed.discard("settings")
         is_new_imagery = _imagery_digests(self._now) != _imagery_digests(self._before)
         is_new_annotated = _annotated_areas(self._now) != _annotated_areas(self._before)
         before, now = self._covered_windows()
@@ -239,6 +242,10 @@ def _imagery_digests(fingerprints: Fingerprints) -> dict[str, list[str]]:
 
 def _annotated_areas(fingerprints: Fingerprints) -> list[list[str] | None]:
     return [labels.annotated for labels in fingerprints.labels.values()]
+
+
+def _label_shifts(fingerprints: Fingerprints) -> dict[str, list[float]]:
+    return {key: labels.shift for key, labels in fingerprints.labels.items() if labels.shift}
 
 
 def _boxes(windows: list[Window]) -> Array:

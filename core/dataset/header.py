@@ -164,6 +164,7 @@ class LabelFingerprint(ClassRecord):
     ranked = Field[bool](BOOLEAN, False)  # `priority` decides which class is drawn on top
     under_features = Field[bool](BOOLEAN, False)  # only the pixels under features are annotated
     together = Field[bool](BOOLEAN, False)  # the parts of a multipart feature are one object
+    shift = Field[list[float]](POINT, [])  # the metres east and north by which they were moved
 
 
 class Fingerprints(JsonObject):

@@ -19,10 +19,12 @@ from ..report import Reason
 from ..vector import drafts, geometry
 from ..vector.buffers import buffer_on_grid, point_boxes
 from ..vector.files import read_features
+from ..vector.shift import GroundShift
 from ..vector.transformer import GridTransformer
 from .classes import normalise
 from .label_set import LabelContext
 from .settings import LabelLayer
+from .snapshot import SHIFT_COLUMNS
 
 # A metre on the ground is up to this many map metres, even near the poles in Mercator.
 MAX_SCALE_FACTOR = 12
@@ -54,13 +56,18 @@ class ProjectedLayer:
     tiny_count = 0  # features smaller than a pixel
 
     def __init__(
-        self, layer: LabelLayer, context: LabelContext, features: Features | None = None
+        self,
+        layer: LabelLayer,
+        context: LabelContext,
+        shift: tuple[float, float] | None = None,
+        features: Features | None = None,
     ) -> None:
         self._buffer, self._crs_override, self._context = layer.buffer, layer.crs, context
         self.label_field = layer.label_field
         self._grid_outline = geometry.window_polygon(context.grid, context.grid.window)
         self.features = features or read_features(layer.ref, layer.fields, context.host)
         context.host.stop_if_cancelled()
+        self._shift = self._remaining_shift(layer, shift)
         if layer.id_field:
             field_values = enumerate(self.features.columns[layer.id_field])
             numbers = (
@@ -147,6 +154,22 @@ class ProjectedLayer:
     def _transformer(self) -> GridTransformer:
         return self._context.transforms.label_transformer(self._crs, self._context.grid)
 
+    def _remaining_shift(self, layer: LabelLayer, shift: tuple[float, float] | None) -> GroundShift:
+        """Return `shift`, less the one that the features have if they are a dataset's snapshot."""
+        context, metres = self._context, np.array(shift or (0.0, 0.0))
+        is_shifted = set(SHIFT_COLUMNS) <= set(self.features.fields)
+        if is_shifted and (shift or context.transforms.labels_placed):
+            columns = read_features(layer.ref, SHIFT_COLUMNS, context.host).columns
+            for axis, name in enumerate(SHIFT_COLUMNS):  # a feature added since has no value
+                applied = (self.parse_number(*row, name) for row in enumerate(columns[name]))
+                metres[axis] -= next(filter(math.isfinite, applied), 0)
+        return GroundShift(context.grid, *metres.tolist())
+
+    def _to_grid(self, shapes: Array) -> tuple[Array, Bools]:
+        """Project and shift shapes. Also return which ones succeeded."""
+        projected, succeeded = self._transformer.transform_shapes(shapes)
+        return self._shift.apply_to_shapes(projected), succeeded
+
     def _project(self) -> None:
         """Set `index`, `geometries`, `is_valid` and `bounds`, and report unusable features."""
         original = geometry.parse_wkb(geometry.object_array(self.features.wkb))
@@ -177,7 +200,7 @@ class ProjectedLayer:
         type_ids = shapely.get_type_id(original)
         is_polygon = np.isin(type_ids, (GeometryType.POLYGON, GeometryType.MULTIPOLYGON))
         polygons = np.flatnonzero(self.usable & is_polygon)
-        shapes, succeeded = self._transformer.transform_shapes(original[polygons])
+        shapes, succeeded = self._to_grid(original[polygons])
         projected[polygons[succeeded]] = shapes[succeeded]
         if len(non_polygons := np.flatnonzero(self.usable & ~is_polygon)):
             self._project_non_polygons(original, non_polygons, projected)
@@ -207,7 +230,7 @@ class ProjectedLayer:
         self.usable[without_area] = False
 
         # Buffer only the parts near the imagery, since buffering is slow.
-        shapes, keep = self._transformer.transform_shapes(parts)
+        shapes, keep = self._to_grid(parts)
         lacks_width = keep & ~has_area & ~np.isin(owner, owner[dimension == geometry.POLYGON])
         self.without_width, self.without_width_index = shapes[lacks_width], owner[lacks_width]
         max_distance = widths * MAX_SCALE_FACTOR / crs.metres_per_unit(grid.crs, 0)[1]

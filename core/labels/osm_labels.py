@@ -69,7 +69,8 @@ class OsmLabelSet(VectorLabelSet):
                 features, is_sized, self._foreground_classes(), report
             )
             features = [feature for feature in features if feature.name not in redundant_names]
-        return [ProjectedLayer(layer, context, self._as_layer(features, unknown_names))]
+        as_layer = self._as_layer(features, unknown_names)
+        return [ProjectedLayer(layer, context, self.settings.shift, as_layer)]
 
     def _as_layer(self, features: list[OsmFeature], unknown_names: set[str]) -> Features:
         """Return the features as columns. Those in `unknown_names` get no class."""
@@ -150,7 +151,7 @@ def _query_bounds(osm: OsmSettings, settings: VectorLabels, context: LabelContex
         sizes = [buffer.line or 0, buffer.point or 0] if buffer else []
         if (buffer and buffer.field) or settings.without_width != "skip":  # widths come from tags
             sizes.append(MAX_ROAD_WIDTH)
-        return pad_bounds(extent, max(sizes, default=0) / 2)
+        return pad_bounds(extent, max(sizes, default=0) / 2 + settings.shift_distance)
     west, south, east, north = osm.bbox
     imagery = shapely.box(*extent)
     if imagery.difference(shapely.box(*osm.bbox)).area > 0.1 * imagery.area:

@@ -3,6 +3,7 @@
 `patchmill_only=True` marks a key that Patchmill adds to the recipe format of the mapcv package.
 """
 
+import math
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from ..catalog.layers.registry import label_layers
 from ..catalog.layers.settings import LayerSettings, collection_kind
 from ..errors import RecipeError
 from ..host import VectorRef
-from ..settings.blocks import Block, Variants, required, setting
+from ..settings.blocks import Block, Redo, Variants, required, setting
 from ..settings.kinds import (
     POSITIVE,
     Boolean,
@@ -37,6 +38,7 @@ RASTER_VALUE = (
 )
 COLOUR = re.compile("#[0-9a-fA-F]{6}")
 CLASS_ID = integer(0, MAX_CLASSES)
+MAX_SHIFT = 10_000  # metres
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,22 @@ class AnnotatedAreaKind(VectorPath):
 
     def describe(self) -> str:
         return f"a vector file, or the word {UNDER_FEATURES}"
+
+
+class ShiftKind(ListOf):
+    """Parses `shift`. A shift of nothing is the same as none."""
+
+    def __init__(self) -> None:
+        super().__init__(Number(-MAX_SHIFT, MAX_SHIFT), unique=False)
+
+    def parse(self, value: Any, key_path: KeyPath) -> Any:
+        if not (isinstance(value, list) and len(value) == 2):
+            raise self.invalid(value, key_path)
+        metres = super().parse(value, key_path)
+        return metres if any(metres) else None
+
+    def describe(self) -> str:
+        return "metres east and north, such as [2.5, -1]"
 
 
 def _raster_value(key: Any) -> str | None:
@@ -281,6 +299,14 @@ class VectorLabels:
         "Polygons inside which the labels are complete. Pixels outside are ignored. "
         "With `features`, only the pixels under features count as annotated.",
     )
+    shift: tuple[float, float] | None = setting(
+        ShiftKind(),
+        "Moves the labels and their annotated area by these metres east and north, in the dataset "
+        "only. The audit estimates them.",
+        patchmill_only=True,
+        title="Shift (metres east, north)",
+        redo=Redo.TARGETS,
+    )
     id_field: str | None = _id_field_setting()
     crs: str | None = _crs_setting()
     encoding: str | None = _encoding_setting()
@@ -313,6 +339,10 @@ class VectorLabels:
     @property
     def has_classes(self) -> bool:
         return bool(self.label_field or self.files or self.osm)
+
+    @property
+    def shift_distance(self) -> float:
+        return math.hypot(*self.shift or ())
 
     @property
     def layers(self) -> tuple[LabelLayer, ...]:

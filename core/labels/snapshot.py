@@ -9,10 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..dataset.manifest import Manifest
 from ..formats.geopackage import Column, Geometries, read_geopackage, write_geopackage
-from ..grid import Array, Bools, Floats
+from ..grid import Array, Bools, Floats, Grid
 from ..vector import drafts, geometry
+from ..vector.shift import GroundShift
 from .classes import UNNAMED_CLASS
+
+# The columns that say how far the features were moved, so that a rerun does not move them again.
+SHIFT_COLUMNS = ("applied_shift_east", "applied_shift_north")
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class LabelSnapshot:
     ids: list[int | None]  # each feature's ID in its source layer
     was_invalid: Bools
     is_draft: Bools
+    shift: tuple[float, float] | None = None  # `labels.shift`, which the shapes include
 
     @cached_property
     def digest(self) -> str:
@@ -69,6 +75,8 @@ class LabelSnapshot:
         if self.is_draft.any():  # a recipe may read its labels from the snapshot
             marks = [drafts.DRAFT if is_draft else None for is_draft in self.is_draft.tolist()]
             columns[drafts.FIELD] = "TEXT", marks
+        for name, metres in zip(SHIFT_COLUMNS, self.shift or (), strict=False):
+            columns[name] = "REAL", [metres] * len(values)
         return columns | {
             "layer": ("TEXT", geometry.object_array(self.layer_names)[self.layers].tolist()),
             "source_id": ("INTEGER", self.ids),
@@ -83,6 +91,12 @@ class LabelDifference(NamedTuple):
     removed: int = 0
     added: int = 0
     new_rows: Array | None = None  # each snapshot row's new position, from 0; -1 if removed
+
+
+def applied_shift(manifest: Manifest, grid: Grid, key: str = "labels") -> GroundShift:
+    """Return the shift that took a label set from the user's layer to its place in a dataset."""
+    fingerprint = manifest.extension.fingerprints.labels.get(key)
+    return GroundShift(grid, *(fingerprint.shift if fingerprint else ()))
 
 
 def match_rows(old: Sequence[Array], new: Sequence[Array]) -> tuple[Array, Array, Array]:

@@ -44,6 +44,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def __init__(self, key: str, settings: VectorLabels, context: LabelContext) -> None:
         super().__init__(key, settings, context)
+        if self.annotated_area:  # it says where the features are complete, so it moves with them
+            self.annotated_area = replace(self.annotated_area, shift=settings.shift)
         self.layers = self._read_layers()
         if settings.multipart == "separate":
             for layer in self.layers:
@@ -152,6 +154,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         fingerprint.ranked = bool(self.settings.priority)
         fingerprint.under_features = self.settings.annotated_area == UNDER_FEATURES
         fingerprint.together = self.settings.multipart == "together"
+        if self.settings.shift:
+            fingerprint.shift = list(self.settings.shift)
         return fingerprint
 
     def difference(self, previous: PreviousSnapshot) -> LabelDifference | None:
@@ -202,6 +206,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             all_touched=settings.all_touched,
             ignore_index=settings.ignore_index,
             annotated_area=settings.annotated_area,
+            shift=settings.shift,
             credit=self.attribution,
         )
 
@@ -229,6 +234,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             ids=self.source_ids,
             was_invalid=self._in_snapshot_order(~layer.is_valid for layer in layers),
             is_draft=self._in_snapshot_order(layer.is_draft[layer.index] for layer in layers),
+            shift=self.settings.shift,
         )
 
     def _rasterizer(self) -> Rasterizer:
@@ -305,7 +311,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             )
 
     def _read_layers(self) -> list[ProjectedLayer]:
-        return [ProjectedLayer(layer, self.context) for layer in self.settings.layers]
+        settings = self.settings
+        return [ProjectedLayer(layer, self.context, settings.shift) for layer in settings.layers]
 
     def _auto_class_table(
         self, values: set[str], peers: Sequence[LabelSet[Any]]

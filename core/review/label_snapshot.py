@@ -12,7 +12,9 @@ from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
 from ..errors import DatasetError
 from ..formats.geopackage import read_geopackage
 from ..grid import Bools, Grid
+from ..labels.snapshot import applied_shift
 from ..vector import geometry
+from ..vector.shift import GroundShift
 from ..vector.transform_context import TransformContext
 
 
@@ -23,6 +25,7 @@ class LabelSnapshot:
         self._manifest, self.grid = manifest, grid
         fingerprints = manifest.extension.fingerprints
         self.fingerprints = fingerprints.labels[key]
+        self.shift = applied_shift(manifest, grid, key)  # the shapes include it
         is_continuous = manifest.target.dtype == "float32"
         columns = ("value", "value") if is_continuous else ("class_id", "class")
         wkb, attributes = self._read(key, *columns, "layer", "source_id", "invalid")
@@ -38,7 +41,7 @@ class LabelSnapshot:
         annotated = self.fingerprints.annotated
         self.is_in_area = self._intersecting("area", fingerprints.area_crs)
         if annotated:
-            self.is_in_area &= self._intersecting(f"{key}_annotated", annotated[1])
+            self.is_in_area &= self._intersecting(f"{key}_annotated", annotated[1], self.shift)
 
     def has_source_id(self, row: int) -> bool:
         """Return whether a row has a source feature ID. The parts of one feature share it."""
@@ -53,7 +56,9 @@ class LabelSnapshot:
     def _read(self, name: str, *columns: str) -> tuple[list[bytes], list[list[Any]]]:
         return read_geopackage(self._manifest.path(f"{SNAPSHOT_FOLDER}/{name}.gpkg"), *columns)
 
-    def _intersecting(self, name: str, layer_crs: str | None) -> Bools:
+    def _intersecting(
+        self, name: str, layer_crs: str | None, shift: GroundShift | None = None
+    ) -> Bools:
         """Return which features intersect a snapshot polygon layer. Without that layer, all do."""
         if layer_crs is None:
             return np.ones(len(self.shapes), bool)
@@ -65,6 +70,6 @@ class LabelSnapshot:
             raise DatasetError(f"{SNAPSHOT_FOLDER}/{name}.gpkg is missing or has been changed")
         context = TransformContext(read_transform(self._manifest))
         polygons, _ = context.transformer(layer_crs, self.grid).transform_shapes(polygons)
-        polygons = geometry.repair(polygons)
+        polygons = geometry.repair(shift.apply_to_shapes(polygons) if shift else polygons)
         _, rows = shapely.STRtree(self.repaired).query(polygons, "intersects")
         return np.isin(np.arange(len(self.shapes)), rows)

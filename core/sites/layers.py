@@ -197,8 +197,11 @@ class NearbyHost(SiteHost):
         source = geometry.layer_crs(layer.features, override, "labels")
         margin = MARGIN_PIXELS + BEND_MARGIN * max(grid.window.shape)
         margin += recipe.task_class.label_requirements(recipe.options).point_box or 0
-        if width := layer.widest(buffer):
-            margin += width / min(crs.pixel_metres(grid, (0, 0)))
+        shifts = (
+            b.shift_distance for b in recipe.label_blocks.values() if isinstance(b, VectorLabels)
+        )
+        if metres := layer.widest(buffer) + max(shifts, default=0):
+            margin += metres / min(crs.pixel_metres(grid, (0, 0)))
         ring = grid.to_world(OUTLINE * np.add((grid.width, grid.height), 2 * margin) - margin)
         ring = opened.transforms.label_transformer(source, grid).backward(ring)
         in_degrees = crs.is_in_degrees(source)

@@ -15,6 +15,7 @@ from ..host import Host, VectorRef
 from ..report import Reason, Report
 from . import geometry
 from .files import read_features
+from .shift import GroundShift
 from .transform_context import TransformContext
 
 
@@ -29,6 +30,7 @@ class PolygonLayer:
     values: list[Any]  # each polygon's value in the requested field, if any
     from_file: bool
     transforms: TransformContext = field(default_factory=TransformContext, compare=False)
+    shift: tuple[float, float] | None = None  # the metres east and north that `to_grid` adds
 
     def with_transforms(self, transforms: TransformContext) -> "PolygonLayer":
         """Return a copy that uses a job's transform context, and register the CRS there."""
@@ -42,6 +44,7 @@ class PolygonLayer:
             return self.shapes
         transformer = self.transforms.transformer(self.crs, grid)
         shapes, is_projected = transformer.transform_shapes(self.shapes)
+        shapes = GroundShift(grid, *self.shift or ()).apply_to_shapes(shapes)
         return geometry.repair(np.where(is_projected, shapes, shapely.Polygon()))
 
     @property

@@ -62,6 +62,11 @@ class TransformContext:
         self._source_crss: dict[tuple[str, bool], None] = {}  # an ordered set of (CRS, is_raster)
         self._used_pipelines: dict[tuple[str, str], str] = {}  # pipelines by source and target
 
+    @property
+    def labels_placed(self) -> bool:
+        """Whether the vector labels are a dataset's snapshot."""
+        return self._settings.labels_placed
+
     def set_imagery_crs(self, imagery_crs: str) -> None:
         """Set the imagery's own CRS, which is known only after it is opened."""
         self._imagery_crs = imagery_crs

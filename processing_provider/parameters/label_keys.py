@@ -19,7 +19,7 @@ from .layers import (
 from .task_inputs import NO_COLLECTION
 
 WIDTH_PARAMETERS = ("LINE_WIDTH", "POINT_DIAMETER", "WIDTH_FIELD")
-VECTOR_ONLY_PARAMETERS = ("CLASS_FIELD", "MORE_LABELS", "PRIORITY", *WIDTH_PARAMETERS)
+VECTOR_ONLY_PARAMETERS = ("CLASS_FIELD", "MORE_LABELS", "PRIORITY", "SHIFT", *WIDTH_PARAMETERS)
 
 
 def label_block(params: ParameterValues, host: QgisHost, task: str, suffix: str) -> Keys | None:
@@ -115,6 +115,8 @@ def _raster_labels(
 
 def _vector_labels(params: ParameterValues, host: QgisHost, name: str, suffix: str) -> Keys:
     keys = params.recipe_keys(VectorLabels)
+    if suffix and params.has("SHIFT_AFTER"):
+        keys["shift"] = params.items("SHIFT_AFTER")
     if params.flag("ONLY_UNDER_FEATURES"):
         if params.has("ANNOTATED_AREA"):
             raise RecipeError("Give either ANNOTATED_AREA or ONLY_UNDER_FEATURES, not both.")

@@ -147,6 +147,7 @@ def _change_label_inputs(task: type[Task]) -> Inputs:
     raster_label = "Or a raster of changes, or of classes before"
     after_help = "These are compared with the labels before."
     field_help = "If empty, the class field is used."
+    shift_help = "Metres east and north, such as 2.5,-1. If empty, SHIFT applies to both dates."
     return [
         define.features("LABELS", "Changes, or labels before", ANY_LAYER_HELP),
         define.field("CLASS_FIELD", "Class field", "LABELS", CLASS_FIELD_HELP),
@@ -156,6 +157,7 @@ def _change_label_inputs(task: type[Task]) -> Inputs:
             define.field("CLASS_FIELD_AFTER", "Class field after", "LABELS_AFTER", field_help)
         ),
         define.raster("LABEL_RASTER_AFTER", "Or a raster of classes after", after_help),
+        advanced(define.text("SHIFT_AFTER", "Shift of the labels after", shift_help)),
         _label_collection(task),
         SettingParameter("LABEL_YEAR", RasterLabels, "year"),
         advanced(define.text("LABEL_YEAR_AFTER", "Year after", "Default: the imagery's year.")),

@@ -27,6 +27,7 @@ from .imagery import ImageryGroup
 from .labels import LabelsGroup
 from .output import OutputRows, RunInputs
 from .settings import RADAR, SettingControls
+from .shift import ShiftRows
 from .transform_choice import TransformChoice
 
 # The defaults of Patchmill 0.1, which saved them in the project as if the user had set them.
@@ -85,7 +86,7 @@ class JobForm(QWidget):
         with error_subject("yaml"):
             job.merge_yaml(yaml_text)  # first, so that the groups see which inputs it supplies
         inputs = self.imagery, self.area, self.labels, self.completeness, self.transform_choice
-        for part in (*inputs, self.advanced, self.manual_split, self.settings):
+        for part in (*inputs, self.shift, self.advanced, self.manual_split, self.settings):
             part.fill_job(job)
         job.merge_yaml(yaml_text)  # again, since it overrides the controls
         if_exists = UPDATE if self.output.has_dataset else None
@@ -118,6 +119,7 @@ class JobForm(QWidget):
         self.completeness = CompletenessGroup(plugin, form)
         patches = Group(tr("Patches"))
         self.output = OutputRows(plugin, form)
+        self.shift = ShiftRows(form, rows["labels"])
         self.advanced = AdvancedInputs(plugin, form, rows["imagery"], rows["labels"], rows["other"])
         self.settings = SettingControls(form, rows | {"patches": patches.rows})
         self._patches_message = patches.rows.add_message()
@@ -144,6 +146,7 @@ class JobForm(QWidget):
                 has_feature_sites=self.area.has_sites,
             )
             labels.refresh(algorithm, changed)
+            self.shift.refresh(labels.layers)
             self.completeness.refresh(algorithm, changed, labels.kind)
             self.settings.refresh(algorithm, self._settings_blocks_in_use())
             self.manual_split.refresh(changed)

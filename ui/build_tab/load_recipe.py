@@ -150,7 +150,7 @@ class _RecipeLoader:
             return
         first = blocks[0]
         have_same_settings = _equal_except(
-            first, blocks[-1], ("path", "layer", "label_field", "year")
+            first, blocks[-1], ("path", "layer", "label_field", "year", "shift")
         )
         is_remote = any(is_url(str(block.path)) for block in blocks)
         has_local_files = first.path is not None and not is_remote
@@ -167,6 +167,7 @@ class _RecipeLoader:
                 form["labels"], form[f"label_year{suffix}"] = {COLLECTION: collection}, block.year
             elif isinstance(block, VectorLabels):
                 form[f"labels{suffix}"] = self._vector_layer(block.layers[0].ref).id()
+                form[f"shift{suffix}"] = block.shift
             else:
                 form[f"labels{suffix}"] = self._raster_layer(block.path).id()
             form[f"field{suffix}"] = getattr(block, "label_field", None)

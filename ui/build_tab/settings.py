@@ -69,6 +69,7 @@ CUSTOM_CONTROLS = {
     "archive.bands",
     "archive.date",
     "vector.priority",
+    "vector.shift",
     "raster.year",
     "continuous.year",
     *(f"{name}.point_box_size" for name in TASKS),

@@ -36,7 +36,7 @@ NOT_GENERATED = {
     "file": "name chunk_rows resampling stretch path bands categorical mosaic_transform quality",
     "archive": "name chunk_rows resampling stretch path site bands date",
     "web": "name chunk_rows resampling stretch max_connections",
-    "vector": "path layer label_field files osm classes class_ids names priority buffer "
+    "vector": "shift path layer label_field files osm classes class_ids names priority buffer "
     "annotated_area",
     "raster": "collection year path classes class_ids names resampling annotated_area",
     "continuous": "collection year path annotated_area",
