@@ -123,9 +123,9 @@ class Dataset:
 
     def _image_fields(self, patch: SitePatch) -> dict[str, Any]:
         images, axis = patch.images(), self._axes[patch.site.name]
-        fields: dict[str, Any] = {"valid": _valid_pixels(patch, images)}
+        fields: dict[str, Any] = {"valid": valid_pixels(patch, images)}
         if self._has_time_axis or self._mean:
-            images = _as_floats(patch.manifest, images, fields["valid"])
+            images = as_floats(patch.manifest, images, fields["valid"])
         for name, mean in self._mean.items():
             images[name] -= mean[:, None, None]
             images[name] /= self._std[name][:, None, None]
@@ -163,7 +163,7 @@ class Dataset:
                 mean[marks], std[marks] = 0, 1
 
 
-def _valid_pixels(patch: SitePatch, images: Mapping[str, Array]) -> Bools:
+def valid_pixels(patch: SitePatch, images: Mapping[str, Array]) -> Bools:
     """Return where all sources have imagery of the area."""
     manifest, shapes = patch.manifest, {values.shape[1:] for values in images.values()}
     if len(shapes) > 1:
@@ -175,7 +175,7 @@ def _valid_pixels(patch: SitePatch, images: Mapping[str, Array]) -> Bools:
     return valid
 
 
-def _as_floats(manifest: Manifest, images: Mapping[str, Array], valid: Bools) -> dict[str, Array]:
+def as_floats(manifest: Manifest, images: Mapping[str, Array], valid: Bools) -> dict[str, Array]:
     """Return each source as float32, with NaN where a pixel is not valid or a band is NoData."""
     floats = {}
     for source in manifest.sources:

@@ -34,6 +34,10 @@ RASTERIO_DEPENDENCIES = {
 EXTRAS = {
     "predict": {"onnxruntime": "onnxruntime>=1.17"},
     "evaluate": {"pycocotools": "pycocotools>=2.0.6"},
+    "baseline": {
+        "sklearn": "scikit-learn>=1.3,<1.6",  # later versions need a newer NumPy than QGIS may have
+        **{name: name for name in ("scipy", "joblib", "threadpoolctl")},
+    },
 }
 PIP = ("-m", "pip", "install", "--no-deps", "--only-binary", ":all:", "--no-input", "--quiet")
 WHEELS_WITH_LIBRARIES = ("shapely", "rasterio", "pyproj")

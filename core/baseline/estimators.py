@@ -1,0 +1,83 @@
+"""From features to scores, for one class, several classes or a value."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..grid import Array
+from ..host import Host
+from ..parallel.progress import Progress
+from .network import Network, fit_network
+
+
+class Estimator(ABC):
+    network: Network
+    channel_count: int
+
+    @abstractmethod
+    def scores(self, features: Array) -> Array:
+        """Return (n, channels) for (n, features): each class's probability, or one value."""
+
+
+def fit_estimator(
+    features: Array, targets: Array, classes: Sequence[int], progress: Progress, host: Host
+) -> Estimator:
+    """Train on class IDs, on rows with a column for each class or, without classes, on values."""
+    if not classes:
+        return Regressor(features, targets, progress, host)
+    if targets.ndim > 1:
+        return MultiLabelClassifier(features, targets, progress, host)
+    return Classifier(features, targets, classes, progress, host)
+
+
+class Classifier(Estimator):
+    """Probabilities that sum to 1. That of a class without an example is 0."""
+
+    def __init__(
+        self, features: Array, ids: Array, classes: Sequence[int], progress: Progress, host: Host
+    ) -> None:
+        seen, targets = np.unique(ids, return_inverse=True)
+        self.channel_count, self._channels = len(classes), np.searchsorted(classes, seen)
+        self.network = fit_network(features, targets, progress, host)
+
+    def scores(self, features: Array) -> Array:
+        logits = self.network.outputs(features)
+        if logits.shape[1] == 1:  # that of the second class, if there is one
+            logits = np.hstack([np.zeros_like(logits), logits])[:, : len(self._channels)]
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        scores = np.zeros((len(features), self.channel_count), np.float32)
+        scores[:, self._channels] = odds / odds.sum(axis=1, keepdims=True)
+        return scores
+
+
+class MultiLabelClassifier(Estimator):
+    """A probability for each class on its own."""
+
+    def __init__(self, features: Array, labels: Array, progress: Progress, host: Host) -> None:
+        self.channel_count = labels.shape[1]
+        # With an extra column, scikit-learn takes even a single class for one of several.
+        self.network = fit_network(features, np.pad(labels > 0, [(0, 0), (0, 1)]), progress, host)
+
+    def scores(self, features: Array) -> Array:
+        return np.asarray((1 + np.tanh(self.network.outputs(features)[:, :-1] / 2)) / 2)
+
+
+class Regressor(Estimator):
+    """A value within the range of the examples."""
+
+    channel_count = 1
+
+    def __init__(self, features: Array, values: Array, progress: Progress, host: Host) -> None:
+        self._mean, self._deviation = (
+            float(values.mean(dtype=float)),
+            float(values.std(dtype=float)),
+        )
+        self._limits = values.min(), values.max()
+        targets = (values - self._mean) / (self._deviation or 1)
+        self.network = fit_network(features, targets, progress, host)
+
+    def scores(self, features: Array) -> Array:
+        return (self.network.outputs(features) * self._deviation + self._mean).clip(*self._limits)

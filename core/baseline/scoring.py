@@ -1,0 +1,91 @@
+"""Scoring each pixel of an image or of many patches, from the scores of cells."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from ..collection.sites import SitePatch
+from ..grid import Array, Window
+from ..host import Host
+from ..parallel.threads import map_with_progress
+from .estimators import Estimator
+from .features import REACH, FeatureExtractor
+from .mosaic import Mosaics, window_of
+from .sample import Tile, tile_side
+
+BORDER = 1  # the cells around a window whose scores are interpolated into it
+
+CellScorer = Callable[[Array], Array]  # from (features, rows, cols) to (channels, rows, cols)
+
+
+def margin_of(extractor: FeatureExtractor) -> int:
+    return (REACH + BORDER) * extractor.cell
+
+
+def cell_scores(estimator: Estimator, features: Array) -> Array:
+    scores = estimator.scores(features.reshape(len(features), -1).T)
+    return scores.T.reshape(-1, *features.shape[1:])
+
+
+def pixel_scores(image: Array, extractor: FeatureExtractor, score: CellScorer) -> Array:
+    """Return the scores of an image without its margin, interpolated between the cells."""
+    features, valid = extractor.of_cells(image)
+    weighted = np.concatenate([score(features) * valid, valid[None]], dtype=np.float32)
+    for axis in (1, 2):
+        count = (weighted.shape[axis] - 2 * BORDER) * extractor.cell
+        positions = (np.arange(count) + 0.5) / extractor.cell + BORDER - 0.5
+        before = positions.astype(int)
+        share = (positions - before).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        weighted = (
+            weighted.take(before, axis) * (1 - share) + weighted.take(before + 1, axis) * share
+        )
+    return np.asarray(weighted[:-1] / np.where(weighted[-1] > 0, weighted[-1], np.nan))
+
+
+def score_patches(
+    mosaics: Mosaics,
+    patches: Sequence[SitePatch],
+    extractor: FeatureExtractor,
+    scorer: Callable[[Tile], CellScorer],
+    host: Host,
+) -> Iterator[tuple[SitePatch, Array]]:
+    """Yield each patch with its pixels' scores, in an order that scores each tile only once.
+
+    `scorer` gets the tile with its `BORDER`.
+    """
+    cell, side = extractor.cell, tile_side(extractor.cell)
+    parts: dict[Tile, list[Window]] = {}
+    finishing: dict[Tile, list[SitePatch]] = {}
+    for patch in patches:
+        tiles = [Tile(patch.site, block) for block in window_of(patch).blocks(side)]
+        for tile in tiles:
+            parts.setdefault(tile, []).append(window_of(patch).intersection(tile.window))
+        finishing.setdefault(tiles[-1], []).append(patch)
+    order = sorted(parts, key=lambda tile: (mosaics.site_numbers[tile.site], tile.window))
+
+    def score_tile(tile: Tile) -> tuple[Window, Array]:
+        window = _whole_cells(Window.union(parts[tile]), cell)
+        image = mosaics.image(tile.site, window.padded(margin_of(extractor)))
+        score = scorer(Tile(tile.site, window.padded(BORDER * cell)))
+        return window, pixel_scores(image, extractor, score)
+
+    unfinished: dict[SitePatch, Array] = {}
+    wanted = set(patches)
+    results = map_with_progress(score_tile, order, host, "tiles", batch=1)
+    for tile, (window, scores) in zip(order, results, strict=True):
+        for patch in filter(wanted.__contains__, mosaics.touching(*tile)):
+            own = window_of(patch)
+            if patch not in unfinished:
+                unfinished[patch] = np.empty((len(scores), *own.shape), np.float32)
+            part = own.intersection(window)
+            (rows, cols), source = part.slices_in(own), part.slices_in(window)
+            unfinished[patch][:, rows, cols] = scores[:, source[0], source[1]]
+        yield from ((patch, unfinished.pop(patch)) for patch in finishing.get(tile, ()))
+
+
+def _whole_cells(window: Window, cell: int) -> Window:
+    top, left = window.row // cell * cell, window.col // cell * cell
+    bottom, right = (end + -end % cell for end in (window.bottom, window.right))
+    return Window(row=top, col=left, height=bottom - top, width=right - left)
