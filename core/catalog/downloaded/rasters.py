@@ -41,10 +41,17 @@ def open_stored(file: ProductFile) -> RasterFile:
     """Open one of a product's rasters. The product says what is missing, so no pixel is invalid."""
     raster = RasterFile(ProductStorage(file), Report())
     raster.ignore_nodata()
-    if np.dtype(raster.profile.dtype).kind == "f":
+    return raster
+
+
+def open_band(file: ProductFile) -> RasterFile:
+    """Open a band of reflectance, which every maker stores in 16 bits."""
+    raster = open_stored(file)
+    if raster.profile.dtype not in ("uint16", "int16"):
         raise InputError(
-            f"{file.path} holds floats, so it was converted after the download, and the product's "
-            "scale no longer applies. To read the files as they are, set imagery.values to stored."
+            f"{file.path} holds {raster.profile.dtype}, so it was converted after the download, "
+            "and the product's scale no longer applies. To read the files as they are, set "
+            "imagery.values to stored."
         )
     return raster
 

@@ -12,7 +12,7 @@ from ..quality import SCL, Quality
 from ..scaling import ESA_OFFSET, Scaling
 from ..sensors import FIRST_BASELINE_WITH_OFFSET, SENTINEL2
 from .listing import COPY_NUMBER, ProductFile
-from .product import Product, ProductBand, is_product
+from .product import Product, ProductBand
 
 METADATA_NAMES = ("MTD_MSIL2A.xml", "MTD_MSIL1C.xml")
 RASTER_NAME = re.compile(
@@ -63,7 +63,8 @@ def find(files: Sequence[ProductFile]) -> Iterator[Product]:
     granules |= {(file, ""): [] for file in metadata_files.values() if file not in used}
     for (owner, granule), rasters in granules.items():
         by_code = _finest_by_code(rasters)
-        if is_product(by_code, owner):
+        # Even a lone band counts, since its values depend on its baseline.
+        if owner or by_code.keys() - {"SCL"}:
             metadata = _read_metadata(owner) if owner else _infer_metadata(granule, rasters[0])
             mask = masks.get(owner) if owner else None
             yield _product(metadata, by_code, mask, owner, rasters)

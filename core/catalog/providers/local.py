@@ -16,7 +16,7 @@ from .. import lonlat, stac
 from ..downloaded import hls
 from ..downloaded.find import find_products
 from ..downloaded.product import Product
-from ..downloaded.rasters import open_stored
+from ..downloaded.rasters import open_band, open_stored
 from ..scene import Scene
 from .base import FetchScope, Provider
 from .options import ProviderOptions
@@ -93,7 +93,7 @@ class Local(Provider):
     def _item(self, product: Product) -> stac.Item:
         """Describe a product as a STAC item. Its grid is read from one of its bands."""
         product.require_any_band()
-        raster = open_stored(product.bands.get("red", next(iter(product.bands.values()))).file)
+        raster = open_band(product.bands.get("red", next(iter(product.bands.values()))).file)
         grid = raster.profile.grid
         with raster.storage.open() as dataset:
             tagged = hls.tag_properties(dataset.tags())

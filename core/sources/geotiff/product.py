@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...catalog.downloaded.product import Product
-from ...catalog.downloaded.rasters import open_quality, open_stored
+from ...catalog.downloaded.rasters import open_band, open_quality
 from ...catalog.indices import input_bands
 from ...catalog.scaling import Scaling
 from ...errors import InputError, RecipeError, join_names
@@ -120,7 +120,7 @@ def _open_product(
     if len(set(names)) < len(names):
         raise RecipeError("imagery.bands: the list names one band twice.")
     scalings = {name: _scaling(product, name, settings) for name in input_bands(names)}
-    rasters: dict[str, Source] = {name: open_stored(product.bands[name].file) for name in scalings}
+    rasters: dict[str, Source] = {name: open_band(product.bands[name].file) for name in scalings}
     grid = min((raster.profile.grid for raster in rasters.values()), key=lambda g: g.pixel_area)
     missing = tuple(v for v in (product.sensor.nodata, product.sensor.saturated) if v is not None)
 

@@ -236,6 +236,26 @@ def test_one_band_file_is_that_band_of_its_product(tmp_path, kind):
     assert image(tmp_path, f"{folder}/{LANDSAT}_QA_PIXEL.TIF").dtype == np.uint16
 
 
+def test_lone_sentinel_bands_agree_across_baselines(tmp_path, safes):
+    new, old = (
+        shutil.copy(next(safes[name].rglob("*_B04_10m.jp2")), tmp_path) for name in ("new", "old")
+    )
+    expected = sentinel("B04", cloud_rows=0)
+    with pytest.raises(core.PatchmillError, match=r"lacks its SCL file.*mask_clouds"):
+        cut(tmp_path, new)
+    assert_close(image(tmp_path, new, mask_clouds=False), expected)
+    with pytest.raises(core.PatchmillError, match="whether 1000 was added"):
+        cut(tmp_path, old, mask_clouds=False)
+    assert_close(image(tmp_path, old, mask_clouds=False, offset=0), expected)
+
+
+def test_band_that_was_stretched_to_8_bits_is_not_reflectance(tmp_path):
+    path = tmp_path / "T33TWN_20230705T100031_B04_10m.tif"
+    write_band(path, ground("B04").astype("uint8"), 10)
+    with pytest.raises(core.PatchmillError, match=r"holds uint8.*values to stored"):
+        cut(tmp_path, path, mask_clouds=False)
+
+
 def test_dataset_of_a_band_file_keeps_its_kind_of_values(tmp_path):
     red = write_landsat(tmp_path / "scene") / f"{LANDSAT}_SR_B4.TIF"
     clip = write_band(tmp_path / f"{LANDSAT}_SR_B4_clip.tif", ground("B4").astype("uint16"), 30)
