@@ -48,9 +48,12 @@ def download_scene(
             "masked. If its asset has another key, give that in provider_options.bands."
         )
     bands = open_bands(match, names, context, masks_cloud=product.masks_cloud)
-    scalings, offset_decision = context.once(
-        scene, lambda: _scalings(match, bands, neighbours, context)
-    )
+    scalings: dict[str, Scaling] = {}
+    offset_decision = None
+    if bands_to_read(product):
+        scalings, offset_decision = context.once(
+            scene, lambda: _scalings(match, bands, neighbours, context)
+        )
     read_seconds = time.monotonic() - started
     extent = Window.union(band.extent for band in bands.values())
     with open_scene_writer(request.folder, stem, grid.grid, product, scalings, tags) as writer:
@@ -68,7 +71,7 @@ def download_scene(
                 writer.write(encoded)
     metadata_path = _stac_item_path(match, request)
     extra = dict(scene.extra)
-    if scene.sensor.has_baselines:
+    if scene.sensor.has_baselines and scalings:
         extra["sr_offset"] = next(iter(scalings.values())).offset
     if offset_decision:
         extra["sr_offset_decision"] = offset_decision

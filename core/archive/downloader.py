@@ -37,6 +37,7 @@ class SceneDownloader:
         self.request = discovery.request
         self.runner = RetryRunner(executor, host, self._record_failure)
         self.new_rows: list[Row] = []  # acquired by this run
+        self.without_quality: list[MatchedScene] = []  # older scenes whose quality band failed
         self._cloud_cache = ResultCache(journal.folder / STATE_FOLDER / "clouds.jsonl")
         self._match_of = {match.scene: match for match in discovery.matches}  # of any one site
         self._metadata_lock = threading.Lock()
@@ -97,10 +98,6 @@ class SceneDownloader:
         self.runner.run(task, finish, matches, unit)
 
     def _fetch(self, matches: Sequence[MatchedScene]) -> None:
-        def target(match: MatchedScene) -> tuple[Product, str]:
-            day = match.scene.date
-            return self._product(match), f"{match.folder}/{day.year}/{day}_{match.file_id}"
-
         def record(match: MatchedScene, fetched: Row) -> None:
             row = self._scene_row(match)
             row |= fetched | {EXTENSION_KEY: row[EXTENSION_KEY] | fetched[EXTENSION_KEY]}
@@ -108,7 +105,28 @@ class SceneDownloader:
 
         rows = self.journal.rows
         unfinished = [match for match in matches if rows[match.key]["status"] in UNFINISHED]
-        self._download(unfinished, target, record, "scenes")
+        self._download(unfinished, lambda m: (self._product(m), _stem(m)), record, "scenes")
+        self._add_quality_bands()
+
+    def _add_quality_bands(self) -> None:
+        """Fetch the quality band of scenes that were stored without it. Their other files stay."""
+        rows = self.journal.rows
+
+        def lacks_quality(match: MatchedScene) -> bool:
+            row = rows[match.key]
+            is_wanted = row["status"] == "acquired" and self._product(match).qa_set == "qa"
+            return is_wanted and all(file.get("bandSet") != "qa" for file in row["files"])
+
+        def target(match: MatchedScene) -> tuple[Product, str]:
+            return self._product(match).quality_only, _stem(match)
+
+        def record(match: MatchedScene, fetched: Row) -> None:
+            row = rows[match.key]
+            self.journal.record(row | {"files": row["files"] + fetched["files"]})
+
+        if lacking := list(filter(lacks_quality, self.discovery.matches)):
+            self._download(lacking, target, record, "quality bands")
+        self.without_quality = list(filter(lacks_quality, lacking))
 
     def _apply_filters(self, scope: str) -> list[MatchedScene]:
         """Mark the scenes that the filters leave out, and return the others."""
@@ -191,12 +209,18 @@ class SceneDownloader:
         self.new_rows.append(row)
 
     def _record_failure(self, match: MatchedScene) -> None:
-        if self.journal.is_on_disk(match.key):  # it is acquired; only measuring its cloud failed
+        if self.journal.is_on_disk(match.key):  # it is acquired; only its quality band failed
             return
         failures, error = self.runner.failures[match.key], self.runner.errors[match.key]
         has_failed = self.runner.has_failed(match)
         status = {"status": "failed", "error": error} if has_failed else {"lastError": error}
         self.journal.record(self._scene_row(match) | status | attempt_record(failures))
+
+
+def _stem(match: MatchedScene) -> str:
+    """Return the path of a scene's files in the archive, up to their band set."""
+    day = match.scene.date
+    return f"{match.folder}/{day.year}/{day}_{match.file_id}"
 
 
 def _as_filtered(row: Row, reason: str) -> Row:

@@ -52,7 +52,7 @@ class Fetched:
     new: int  # rows that this run acquired
     lines: list[str]  # a summary for the user
     warnings: list[str]
-    failed: int  # failed rows, plus failed scenes of composites
+    failed: int  # failed rows, plus failed scenes of composites and failed quality bands
     failures: list[str]  # the warnings that describe the failures
     empty_sites: dict[str, str]  # why each site without imagery has none, by name
 
@@ -196,11 +196,16 @@ def _summarize(downloader: SceneDownloader, report: Report) -> Fetched:
         *_filter_lines(rows),
         *downloader.discovery.skipped_lines(),
     ]
-    failures = list(_failure_lines(rows, downloader.runner.errors))
+    errors, without_quality = downloader.runner.errors, downloader.without_quality
+    failures = list(_failure_lines(rows, errors))
+    if without_quality:
+        ids = join_names((match.scene.id for match in without_quality), MAX_EXAMPLES)
+        error = errors[without_quality[0].key]
+        failures.append(f"The quality band of {ids} failed ({error}). The next run tries again.")
     warnings = [*report.lines(), *report.warnings, *_offset_lines(downloader.new_rows), *failures]
     if empty:
         warnings.insert(0, "\n".join(empty_site_lines(empty)))
-    failed = counts["failed"] + len(store.failed_sources(rows))
+    failed = counts["failed"] + len(store.failed_sources(rows)) + len(without_quality)
     return Fetched(journal.folder, counts, new_count, lines, warnings, failed, failures, empty)
 
 

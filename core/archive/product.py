@@ -69,6 +69,10 @@ class Product:
         )
 
     @property
+    def quality_only(self) -> Product:
+        return replace(self, bands=(), indices=())
+
+    @property
     def assets(self) -> tuple[str, ...]:
         """The names of the bands that a scene must have."""
         bands = bands_to_read(self)

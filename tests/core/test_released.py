@@ -1,5 +1,7 @@
 """What earlier releases wrote still opens, and can be worked on."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import rasterio
@@ -7,7 +9,7 @@ import rasterio
 from patchmill import core
 from support.inputs import box, write_vectors
 from support.running import all_bytes, make, patchmill
-from support.scenes import CLOUD, corners, pixels, sentinel, uniform_sentinel
+from support.scenes import CLEAR, CLOUD, corners, pixels, sentinel, uniform_sentinel
 from support.stac_server import paths
 
 REJECTED, MOVED = "patch_0000001.png", "patch_0000002.png"
@@ -68,6 +70,34 @@ def test_archive_verifies_can_be_cut_and_takes_more_scenes(released, stac):
         "2023-08-01",
         "2023-08-02",
     ]
+
+
+def test_scenes_without_a_quality_band_get_it_when_their_request_runs_again(released, stac):
+    folder, imagery = released / "default-archive", {"type": "archive", "path": "default-archive"}
+    before, sampler = all_bytes(folder / "sentinel2"), {"patch_size": 32, "max_empty_ratio": 1}
+    cloudy = make(released, "cloudy", imagery=imagery, sampler=sampler)
+    assert any("Run its request again" in line for line in cloudy.warnings)
+    assert np.nanmax(core.open_dataset(cloudy.folder)[0]["image"]) == pytest.approx(0.8)
+
+    scl = np.where(np.arange(64)[:, None] < 20, CLOUD, CLEAR)
+    scene = uniform_sentinel(stac, "2023-08-01", red=np.where(scl == CLOUD, 8000, 300), scl=scl)
+    fetch = partial(
+        stac.fetch,
+        aoi=corners(pixels(10, 10, 40, 40)),
+        output={"dir": folder, "bands": ["red"]},
+        provider_options={"stac_url": stac.stub_catalogue},
+        max_attempts=1,
+    )
+    served = stac.files / scene.item["id"] / "scl.tif"
+    served.rename(released / "scl.tif")
+    assert "The quality band of" in fetch().failures[0]
+    (released / "scl.tif").rename(served)
+    fetched = fetch()
+    assert (fetched.complete, fetched.new, core.open_archive(folder).verify()) == (True, 0, [])
+    assert all_bytes(folder / "sentinel2").items() > before.items()
+    clear = make(released, "clear", imagery=imagery, sampler=sampler)
+    image = core.open_dataset(clear.folder)[0]["image"]
+    assert np.nanmax(image) == pytest.approx(0.03)
 
 
 @pytest.mark.parametrize(

@@ -291,10 +291,15 @@ class ArchiveSelection:
         """Warn if the clouds of some dates should be masked, but cannot be."""
         unmasked = [label for label in labels if not self.is_cloud_masked(label)]
         if unmasked and self.settings.mask_clouds and self.sensor.quality:
+            are_scenes = all("itemId" in row for row in self._rows)
+            remedy = (
+                "Run its request again, which fetches the quality bands."
+                if are_scenes
+                else "Fetch it again into a new folder."
+            )
             self._report.warn(
                 f"{self.name} has neither a cloud mask nor a quality band for "
-                f"{join_names(unmasked, 5)}, so its clouds count as ground. Fetch it again into a "
-                "new folder."
+                f"{join_names(unmasked, 5)}, so its clouds count as ground. {remedy}"
             )
 
 
