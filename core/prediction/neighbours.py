@@ -6,12 +6,15 @@ import numpy as np
 import shapely
 from rasterio import Affine
 
+from ..errors import RecipeError
 from ..grid import Array, Grid, Window
 from ..raster import features, lattice
 from ..raster.mosaic import Mosaic
 from ..raster.source import Pixels, Source, combine_masks, none_if_all_valid
 from ..vector.geometry import connected_components, keep_polygons, object_array
 from .imagery import Scene
+
+MAX_HIDDEN_SHARE = 0.9  # of a site; neighbouring tiles overlap by less
 
 
 def join_neighbours(scenes: Sequence[Scene], patch_size: int) -> list[Scene]:
@@ -38,10 +41,32 @@ def _storage(source: Source) -> tuple[int, str, str]:
     return len(profile.bands), profile.dtype, str(profile.nodata)  # as text, so that NaN equals NaN
 
 
+def _require_none_hidden(scenes: Sequence[Scene], areas: Sequence[Array]) -> None:
+    """Raise if a site repeats an earlier one's ground in other imagery, as another date does."""
+    shapes = object_array(list(map(shapely.union_all, areas)))
+    for later, earlier in shapely.STRtree(shapes).query(shapes, "intersects").T.tolist():
+        shared_area = shapes[later].intersection(shapes[earlier]).area
+        is_hidden = earlier < later and shared_area > MAX_HIDDEN_SHARE * shapes[later].area
+        if is_hidden and _imagery(scenes[later]) != _imagery(scenes[earlier]):
+            raise RecipeError(
+                f"The sites {scenes[earlier].name} and {scenes[later].name} show the same ground "
+                "in different imagery, so one file cannot hold both. Give one site's image as the "
+                "imagery or, for maps, a folder as the output."
+            )
+
+
+def _imagery(scene: Scene) -> list[object]:
+    """Return the date, years and files of each source, which do not depend on the site's area."""
+    profiles = (source.profile for source in scene.sources)
+    return [(p.notes.get("archive", p.notes).get("date"), p.years, p.part_files) for p in profiles]
+
+
 def _join(scenes: Sequence[Scene], patch_size: int) -> Scene:
     first = scenes[0]
     grid = first.grid.crop(Window.union(_window_on(first.grid, scene) for scene in scenes))
     windows = [_window_on(grid, scene) for scene in scenes]
+    areas = list(map(_area_at, windows, scenes))
+    _require_none_hidden(scenes, areas)
     # A small site's patches showed the imagery around it, so that fills what no site covers.
     surroundings = [window.padded(patch_size) for window in windows]
     sources: list[Source] = []
@@ -50,8 +75,7 @@ def _join(scenes: Sequence[Scene], patch_size: int) -> Scene:
         own = [tile if s.area is None else _Clipped(tile, s.area) for tile, s in pairs]
         around = [lattice.Cropped(tile, s.grid.window.padded(patch_size)) for tile, s in pairs]
         sources.append(Mosaic([*own, *around], windows + surroundings, grid))
-    area = np.concatenate(list(map(_area_at, windows, scenes)))
-    return Scene(first.name, grid, sources, area, tuple(scenes))
+    return Scene(first.name, grid, sources, np.concatenate(areas), tuple(scenes))
 
 
 class _Clipped(Source):

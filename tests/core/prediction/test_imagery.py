@@ -293,6 +293,16 @@ def test_each_of_two_adjoining_areas_is_predicted_on_its_own_imagery(folder):
     assert np.array_equal(found, per_pixel(4)(image[None])[0].argmax(axis=0))
 
 
+def test_two_dates_of_the_same_ground_need_a_file_each(folder):
+    both = merged_sites(folder, early={"imagery": "rgb.tif"}, late={"imagery": "later.tif"})
+    with pytest.raises(core.RecipeError, match="early and late show the same ground"):
+        core.predict(both, per_pixel(4), "map.tif")
+    paths = core.predict(both, per_pixel(4), "maps").paths
+    for path, image in zip(paths, ("rgb.tif", "later.tif"), strict=True):
+        expected = per_pixel(4)(read_map(image)[None])[0].argmax(axis=0)
+        assert np.array_equal(read_map(path)[0], expected)
+
+
 def test_a_grey_site_can_adjoin_a_coloured_one(folder):
     image = noise()
     image[:, :, :100] = image[:1, :, :100]
