@@ -43,6 +43,7 @@ from .compatibility import (
     site_classes,
 )
 from .joint_splits import JointSplits
+from .nodata import nodata_changes
 from .overlaps import SiteOverlaps
 from .sites import Site, SitePatch
 
@@ -110,7 +111,9 @@ class Collection:
                 f"The sites have {len(ids)} classes in all, more than a mask can hold."
             )
         sites = []
-        for entry, manifest, table in zip(listing.sites, manifests, class_tables, strict=True):
+        for entry, manifest, table, nodata in zip(
+            listing.sites, manifests, class_tables, nodata_changes(manifests), strict=True
+        ):
             class_ids = {n: find_id(name, ids) or BACKGROUND for n, name in table.items()}
             if BACKGROUND in class_ids:  # stays 0, even if another site has a class so named
                 class_ids[BACKGROUND] = BACKGROUND
@@ -119,7 +122,7 @@ class Collection:
             target = manifest.target.copy()
             if target:
                 target.class_map, target.ignore_index = ids, ignore_index
-            sites.append(Site(entry.name, manifest, class_ids, target, entry.split))
+            sites.append(Site(entry.name, manifest, class_ids, target, entry.split, nodata))
         backgrounds = [table[BACKGROUND] for table in class_tables if BACKGROUND in table]
         classes = {BACKGROUND: backgrounds[0]} if backgrounds else {}
         classes |= {number: name for name, number in ids.items()}

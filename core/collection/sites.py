@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -22,6 +22,7 @@ from ..errors import DatasetError
 from ..grid import Array, Grid
 from ..tasks.base import Task
 from ..tasks.registry import task_class
+from .nodata import NoDataBySource, declaring_nodata, with_other_nodata
 
 MASK_VALUES = 256
 PER_CLASS_KEYS = ("class_pixels", "class_objects", "class_coverage")
@@ -40,6 +41,7 @@ class Site:
     class_ids: Mapping[int, int]  # from the site's IDs to the collection's, ignore index included
     target: TargetRecord  # the manifest's target block, with the collection's classes
     site_split: str | None = None  # set if the whole site is assigned to one split
+    nodata: NoDataBySource = field(default_factory=dict)  # the collection's, where it differs
     joint_splits: Callable[[Site], Mapping[str, str]] | None = None  # the reconciled splits
 
     @property
@@ -59,6 +61,11 @@ class Site:
         manifest = replace(self.manifest, data=dict(self.manifest.data), entries=entries)
         manifest.target = self.target
         return manifest
+
+    @cached_property
+    def with_shared_nodata(self) -> Manifest:
+        """The manifest with the collection's NoData. Its image files still hold the site's own."""
+        return declaring_nodata(self.manifest, self.nodata) if self.nodata else self.manifest
 
     @cached_property
     def decisions(self) -> Decisions:
@@ -157,7 +164,7 @@ class SitePatch:
 
     @property
     def manifest(self) -> Manifest:
-        return self.site.manifest
+        return self.site.with_shared_nodata
 
     @property
     def stem(self) -> str:
@@ -179,9 +186,16 @@ class SitePatch:
         return grid.crop(self.manifest.window(self.entry)) if grid else None
 
     def images(self) -> dict[str, Array]:
-        """Return (bands, height, width) values by source name."""
+        """Return (bands, height, width) values by source name, with the collection's NoData."""
+        stored, changes = self.site.manifest, self.site.nodata
         with self.site.named_errors():
-            return read_images(self.manifest, self.entry)
+            images = read_images(stored, self.entry)
+            for source in (source for source in stored.sources if source.name in changes):
+                values, nodata = images[source.name], changes[source.name]
+                images[source.name] = with_other_nodata(
+                    values, stored, self.entry, source, nodata, values.dtype.name
+                )
+        return images
 
     def mask(self) -> Array | None:
         """Return the mask file's values: class IDs, instance numbers or a regression's target."""

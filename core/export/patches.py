@@ -21,11 +21,12 @@ import shapely
 from rasterio import Affine
 
 from ..collection.bands import joined_names, source_nodata
+from ..collection.nodata import with_other_nodata
 from ..collection.sites import Site, SitePatch
 from ..cut.folder import RECIPE_NAME
 from ..dataset.header import SourceRecord
 from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
-from ..dataset.patch_files import check_not_truncated, read_images, read_mask, valid_mask
+from ..dataset.patch_files import check_not_truncated, read_mask, valid_mask
 from ..dataset.split_lists import ALL_PATCHES
 from ..errors import DatasetError, RecipeError
 from ..files import safe_path
@@ -34,9 +35,7 @@ from ..grid import Array, Bools
 from ..labels.classes import BACKGROUND
 from ..labels.settings import UNDER_FEATURES
 from ..raster import features
-from ..raster.convert import common_nodata, with_nodata
-from ..raster.raster_file import has_data
-from ..raster.source import Pixels
+from ..raster.convert import common_nodata
 from ..settings.yaml_text import parse_yaml, read_settings_file
 from ..sources.area import AREA_FILE
 from ..vector import geometry
@@ -57,7 +56,7 @@ class SiteView:
     ) -> None:
         """`alpha_sources` names the sources whose last band is dropped."""
         self.site, self.size, self.alpha_sources = site, size, alpha_sources
-        self.manifest = without_alpha(site.manifest, alpha_sources)
+        self.manifest = without_alpha(site.with_shared_nodata, alpha_sources)
         self.known_ground = KnownGround(site) if blank_unknown else None
         self.blanks_unknown = bool(self.known_ground and not self.known_ground.is_blanked_already)
 
@@ -84,7 +83,8 @@ class ExportPatch(SitePatch):
     def is_altered(self) -> bool:
         """Whether the images may differ from the stored ones."""
         view = self.view
-        if view.alpha_sources or self._must_unify_nodata(self.manifest.image_roles[0]):
+        first_role = self.manifest.image_roles[0]
+        if view.alpha_sources or self.site.nodata or self._must_unify_nodata(first_role):
             return True
         return view.blanks_unknown and not self.valid_mask().all()
 
@@ -101,8 +101,7 @@ class ExportPatch(SitePatch):
         return valid_mask(self.manifest, self.entry, (view.size, view.size))
 
     def images(self) -> dict[str, Array]:
-        with self.site.named_errors():
-            images = read_images(self.site.manifest, self.entry)
+        images = super().images()
         for name in self.view.alpha_sources:
             images[name] = images[name][:-1]
         if not self.view.blanks_unknown or (valid := self.valid_mask()).all():
@@ -137,15 +136,10 @@ class ExportPatch(SitePatch):
         if not self._must_unify_nodata(role):
             return np.concatenate(arrays)
         dtype, nodata = np.result_type(*arrays).name, self.nodata(role)
-        is_valid, unified = valid_mask(self.manifest, self.entry, arrays[0].shape[1:]), []
-        for values, source in zip(arrays, sources, strict=True):
-            old, notes = (
-                source_nodata(self.manifest, source),
-                self.manifest.source_notes(source.name),
-            )
-            # Beyond the area, 0 in every band is padding, and anything else is imagery.
-            valid = is_valid | (values.any(axis=0) & has_data(values, old).any(axis=0))
-            unified.append(with_nodata(Pixels(values, valid), old, nodata, dtype, notes))
+        unified = [
+            with_other_nodata(values, self.manifest, self.entry, source, nodata, dtype)
+            for values, source in zip(arrays, sources, strict=True)
+        ]
         return np.concatenate(unified)
 
     def read_array(self, role: str | None) -> Array:

@@ -99,7 +99,7 @@ def write_source(
 ) -> None:
     """Write the record into the draft of the export `out`."""
     by_pixel_size: dict[object, Manifest] = {}
-    for manifest in collection.manifests:
+    for manifest in (site.with_shared_nodata for site in collection.sites):
         by_pixel_size.setdefault(manifest.grid and manifest.grid.pixel_size, manifest)
     document = {
         "dataset": _path_without_private_names(collection.folder, out),

@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 
 from ..collection.bands import source_nodata
+from ..collection.nodata import fills_differ
 from ..collection.reader import Dataset
 from ..collection.time_axis import TimeAxis
 from ..dataset.split_lists import ALL_PATCHES
@@ -74,7 +75,10 @@ class ChannelReader:
         for source, item, count, nodata in zip(
             sources, pixels, self.band_counts, self.nodata, strict=True
         ):
-            stored, notes = item.values, source.profile.notes
+            stored, own, notes = item.values, source.profile.nodata, source.profile.notes
+            if fills_differ([own, nodata]):  # the model knows only the patches' NoData
+                fill = nodata or (0 if stored.dtype.kind == "f" else None)
+                stored = with_nodata(item, own, fill, stored.dtype.name, notes)
             if self.normalize == STATS:
                 stored = with_nodata(Pixels(stored, valid), nodata, np.nan, "float32", notes)
             # A picture stores one grey band as three.

@@ -46,7 +46,8 @@ class Training:
     @classmethod
     def from_collection(cls, collection: Collection) -> Training:
         classes = dict(sorted(collection.model_classes.items()))
-        return cls(collection.folder, collection.manifests, classes, collection)
+        manifests = [site.with_shared_nodata for site in collection.sites]
+        return cls(collection.folder, manifests, classes, collection)
 
     @classmethod
     def _from_export(cls, folder: Path, host: Host) -> Training:
