@@ -93,7 +93,7 @@ def _overlapping_features(labels: LabelSnapshot, *, are_objects: bool) -> Iterat
     ):
         for pair in np.flatnonzero(is_match).tolist():
             message = f"{labels.describe(upper[pair])} {verb} {labels.describe(lower[pair])}."
-            yield Finding(kind, message, shape=intersections[pair])
+            yield Finding(kind, message, shape=intersections[pair], cause=verb)
 
 
 def _lost_features(dataset: AuditedDataset, labels: LabelSnapshot, host: Host) -> Iterator[Finding]:
@@ -117,8 +117,9 @@ def _lost_features(dataset: AuditedDataset, labels: LabelSnapshot, host: Host) -
         if row + 1 not in omitted_ids:
             cause = _why_not_burned(dataset, labels, row, patches_by_feature[row])
         if cause or are_objects:  # an object that has pixels but no label was too small
-            message = f"{labels.describe(row)} {cause or NO_PIXEL_CENTRE}."
-            yield Finding(FindingKind.LOST_FEATURE, message, shape=labels.repaired[row])
+            cause, shape = cause or NO_PIXEL_CENTRE, labels.repaired[row]
+            message = f"{labels.describe(row)} {cause}."
+            yield Finding(FindingKind.LOST_FEATURE, message, shape=shape, cause=cause)
 
 
 def _is_mostly_off_grid(labels: LabelSnapshot, row: int) -> bool:

@@ -52,6 +52,12 @@ class FindingKind(Enum):
         return self in kinds
 
     @property
+    def is_about_class(self) -> bool:
+        """Whether it concerns a class as a whole, and no place."""
+        kinds = FindingKind.MISSING_CLASS, FindingKind.UNBALANCED_CLASS, FindingKind.SIMILAR_CLASSES
+        return self in kinds
+
+    @property
     def severity(self) -> str:
         return "error" if self.is_error else "warning"
 
@@ -64,6 +70,7 @@ class Finding:
     message: str
     patches: Sequence[int] = ()
     shape: shapely.Geometry | None = None  # where it is; by default, the patches' outlines
+    cause: str = ""  # findings of one kind and cause are alike, and many are shown as one line
 
 
 def name_with_split(name: str, split_code: int) -> str:

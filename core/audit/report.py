@@ -22,17 +22,10 @@ from ..review.table import STATUSES, PatchTable
 from ..review.thumbnails import Thumbnails, data_uri
 from ..summaries.stats import compute_stats
 from ..summaries.tables import band_table
-from .findings import FindingKind
 from .run import Audit
 
 MAX_SAMPLES, SAMPLE_SIDE = 18, 144  # the gallery's thumbnails, and their size in pixels
-MAX_LISTED, MAX_EXPANDED = 100, 5  # findings of one kind: how many are shown, and shown unfolded
-CLASS_WIDE_KINDS = (
-    FindingKind.MISSING_CLASS,
-    FindingKind.UNBALANCED_CLASS,
-    FindingKind.SIMILAR_CLASSES,
-)
-
+MAX_LISTED, MAX_EXPANDED = 100, 5  # lines about one kind: how many are shown, and shown unfolded
 MIN_CAPTIONED_SHARE = 0.07  # a narrower segment of a bar has no room for its percentage
 
 
@@ -54,24 +47,22 @@ def write_report(audit: Audit, path: Path, host: Host) -> None:
 
 def _findings_html(audit: Audit) -> Iterator[str]:
     for kind, count in audit.counts.items():
-        messages = [f.message for f in audit.findings if f.kind is kind][:MAX_LISTED]
-        if count > len(messages):
-            messages.append(f"… and {count - len(messages):,} more.")
+        messages = audit.kind_lines(kind, MAX_LISTED)
         items = "".join(f"<li>{escape(message)}</li>" for message in messages)
-        open_attribute = " open" if count <= MAX_EXPANDED else ""
+        open_attribute = " open" if len(messages) <= MAX_EXPANDED else ""
         yield (
             f'<details class="{kind.severity}"{open_attribute}><summary>{kind.value} '
             f"<small>{kind.severity}, {count:,}</small></summary><ul>{items}</ul></details>"
         )
-    for note in filter(None, [audit.exempt_text(), *audit.skipped_checks]):
+    for note in filter(
+        None, [audit.false_flags_text(), audit.exempt_text(), *audit.skipped_checks]
+    ):
         yield f"<p>{escape(note)}</p>"
 
 
 def _splits_html(audit: Audit) -> Iterator[str]:
     table = audit.table
-    finding_shapes = audit.shapes()[
-        [finding.kind not in CLASS_WIDE_KINDS for finding in audit.findings]
-    ]
+    finding_shapes = audit.shapes()[[not finding.kind.is_about_class for finding in audit.findings]]
     ring_legend = (
         '<span class="key"><i class="ring"></i>a finding</span>' if len(finding_shapes) else ""
     )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import statistics
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,12 @@ from ..review.table import PatchTable
 from ..splits.features import MAX_PATCHES_ACROSS
 from ..vector.geometry import keep_polygons
 from .findings import AuditedDataset, Finding, FindingKind, ring_polygons
+from .label_fault import FALSE_FLAGS, FAULT_FIELDS, FAULT_KINDS, LabelFault
 
 MAX_PER_KIND, MAX_EXAMPLES, MAX_PATCHES_NAMED = 1000, 3, 200
 FIELDS = ("kind", "severity", "message", "patches")
+LAYER_FIELDS = dict.fromkeys(FIELDS, str) | FAULT_FIELDS
+SQL_TYPES = {str: "TEXT", int: "INTEGER", float: "REAL"}
 
 
 class AuditResult:
@@ -36,7 +39,12 @@ class AuditResult:
     def record(self, findings: Iterable[Finding]) -> None:
         """Count all findings in `counts`, and keep the first of each kind in `findings`."""
         counts, recorded = Counter[FindingKind](), []
+        self._like_counts = Counter[tuple[FindingKind, str]]()
+        self._examples = defaultdict[tuple[FindingKind, str], list[str]](list)
         for finding in findings:
+            self._like_counts[likeness := (finding.kind, finding.cause)] += 1
+            if self._like_counts[likeness] <= MAX_EXAMPLES:
+                self._examples[likeness].append(finding.message)
             counts[finding.kind] += 1
             if counts[finding.kind] <= MAX_PER_KIND:
                 recorded.append(finding)
@@ -82,6 +90,9 @@ class AuditResult:
             f"{self.exempt_features:,} of {self.features:,} ({share * 100:.3g}%)."
         )
 
+    def false_flags_text(self) -> str | None:
+        return FALSE_FLAGS if self.counts.keys() & FAULT_KINDS else None
+
     def distance_text(self) -> str | None:
         """Return a note on how far the test patches are from the train patches."""
         if not (metres := sorted(self.distances.values())):
@@ -97,16 +108,30 @@ class AuditResult:
         lines = [f"{self.folder}: {self.summary()}"]
         for kind, count in self.counts.items():
             lines.append(f"{kind.severity.capitalize()}: {kind.value} ({count:,})")
-            messages = [finding.message for finding in self.findings if finding.kind is kind]
-            lines += [f"  {message}" for message in messages[:MAX_EXAMPLES]]
-            if count > MAX_EXAMPLES:
-                lines.append("  ...")
+            lines += [f"  {line}" for line in self.kind_lines(kind)]
         _summary, *notes = self.notes()
         return [*lines, *notes]
 
+    def kind_lines(self, kind: FindingKind, limit: int = MAX_EXAMPLES) -> list[str]:
+        """Return the findings of a kind in a few lines. Many like ones are one line with a count.
+
+        Those about classes and label faults all differ, so the first `limit` of them are listed.
+        """
+        if kind.is_about_class or kind in FAULT_KINDS:
+            messages = [finding.message for finding in self.findings if finding.kind is kind]
+            rest = self.counts[kind] - len(messages[:limit])
+            return messages[:limit] + ([f"... and {rest:,} more."] if rest else [])
+        lines = []
+        for (like_kind, cause), count in self._like_counts.most_common():
+            if like_kind is kind:
+                first, *_ = messages = self._examples[kind, cause]
+                is_few = count <= MAX_EXAMPLES
+                lines += messages if is_few else [f"{count:,} like this: {first}"]
+        return lines
+
     def notes(self) -> list[str]:
         """Return the summary, the statistics and the checks that were skipped."""
-        texts = filter(None, [self.distance_text(), self.exempt_text()])
+        texts = filter(None, [self.false_flags_text(), self.distance_text(), self.exempt_text()])
         return [self.summary(), *texts, *self.skipped_checks]
 
     def to_json(self) -> dict[str, Any]:
@@ -114,6 +139,7 @@ class AuditResult:
         findings = (
             dict(zip(FIELDS, self.field_values(finding), strict=True))
             | {"bounds": None if shape.is_empty else list(shape.bounds)}
+            | (finding.record() if isinstance(finding, LabelFault) else {})
             for finding, shape in zip(self.findings, self.shapes(), strict=True)
         )
         return {
@@ -125,6 +151,7 @@ class AuditResult:
             "metres_to_train": {names[patch]: round(m, 3) for patch, m in self.distances.items()},
             "exempt_features": self.exempt_features,
             "exempt_share": self.exempt_features / max(self.features, 1),
+            "caution": self.false_flags_text(),
             "unchecked": self.skipped_checks,
         }
 
@@ -132,6 +159,13 @@ class AuditResult:
         """Return a finding's value for each of FIELDS."""
         patches = [self.names[patch] for patch in finding.patches[:MAX_PATCHES_NAMED]]
         return finding.kind.key, finding.kind.severity, finding.message, patches
+
+    def layer_rows(self) -> Iterator[list[Any]]:
+        """Yield each finding's value for each of LAYER_FIELDS."""
+        for finding in self.findings:
+            *head, patches = self.field_values(finding)
+            record = finding.record() if isinstance(finding, LabelFault) else {}
+            yield [*head, " ".join(patches), *map(record.get, FAULT_FIELDS)]
 
     def shapes(self) -> Array:
         """Return a multipolygon for each finding; an empty one if the dataset has no grid."""
@@ -147,9 +181,10 @@ class AuditResult:
     def write_layer(self, path: Path) -> None:
         if self.crs is None:
             raise DatasetError("The dataset is not georeferenced, so its findings have no layer.")
-        rows = [(*head, " ".join(names)) for *head, names in map(self.field_values, self.findings)]
+        rows = list(self.layer_rows())
         columns: dict[str, Column] = {
-            name: ("TEXT", [row[index] for row in rows]) for index, name in enumerate(FIELDS)
+            name: (SQL_TYPES[kind], [row[index] for row in rows])
+            for index, (name, kind) in enumerate(LAYER_FIELDS.items())
         }
         try:
             shapes = Geometries.from_shapes(self.shapes())

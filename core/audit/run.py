@@ -109,7 +109,8 @@ class Audit(AuditResult):
                 finding.shape, lambda xy: project_parts(xy[None], grid.crs, crs.WGS84)[0]
             )
         patches = [start + patch for patch in finding.patches]
-        return Finding(finding.kind, f"{site.name}: {finding.message}", patches, shape)
+        message = f"{site.name}: {finding.message}"
+        return replace(finding, message=message, patches=patches, shape=shape)
 
     def _split_of(self, site: Site) -> Split | None:
         """Return a site's lists as they are on disk, unless the collection overrides them."""

@@ -1,8 +1,5 @@
 """The audit algorithm, which writes a layer of findings and a report."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from ...core.errors import DatasetError
 from ..host import QgisHost
 from ..parameters import define
@@ -11,6 +8,8 @@ from ..styling.footprints import findings_renderer
 from .base import PolygonLayer, Results, Work, number_outputs
 from .dataset_tools import DatasetTool
 from .generate import report_input
+
+FIELD_TYPES = {str: "string(0)", int: "long", float: "double"}
 
 
 class AuditDataset(DatasetTool):
@@ -37,7 +36,7 @@ class AuditDataset(DatasetTool):
 
         def work() -> Results:
             from ...core.audit.report import write_report
-            from ...core.audit.result import FIELDS
+            from ...core.audit.result import LAYER_FIELDS
             from ...core.audit.run import Audit
 
             audit = Audit(folder, host)
@@ -47,17 +46,14 @@ class AuditDataset(DatasetTool):
             if fail_on_errors and audit.errors:
                 raise DatasetError(audit.failure_message())
 
-            def rows() -> Iterator[tuple[list[Any], Any]]:
-                for finding, shape in zip(audit.findings, audit.shapes(), strict=True):
-                    *values, patches = audit.field_values(finding)
-                    yield [*values, " ".join(patches)], shape
-
-            fields = [f"{name}:string(0)" for name in FIELDS]
+            rows = zip(audit.layer_rows(), audit.shapes(), strict=True)
+            fields = [f"{name}:{FIELD_TYPES[kind]}" for name, kind in LAYER_FIELDS.items()]
             return {
-                "OUTPUT": PolygonLayer(fields, audit.crs, rows(), findings_renderer),
+                "OUTPUT": PolygonLayer(fields, audit.crs, rows, findings_renderer),
                 "ERROR_COUNT": audit.errors,
                 "WARNING_COUNT": audit.warnings,
                 "COUNTS": {kind.key: count for kind, count in audit.counts.items()},
+                "LINES": {kind.key: audit.kind_lines(kind) for kind in audit.counts},
                 "REPORT": report_path and str(report_path),
                 "NOTES": audit.notes(),
             }

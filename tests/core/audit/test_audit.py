@@ -307,3 +307,14 @@ def test_an_invalid_feature_in_many_parts_is_one_finding(here):
     labels = {"path": write_vectors(here / "dissolved.gpkg", [shapely.MultiPolygon(parts)])}
     folder = make(here, task="detection", imagery="rgb.tif", labels=labels).folder
     assert json.loads(patchmill("audit", folder, "--json"))["counts"] == {"repaired_feature": 1}
+
+
+def test_many_like_findings_are_one_line_for_each_cause(here):
+    specks = [(box(x + 20.6, y + 20.6, x + 20.9, y + 20.9), "tree") for x, y in PLACES]
+    hidden = [(box(24, 24, 27, 27), "tree"), (box(22, 22, 30, 30), "house")]
+    folder = build(here, *specks[1:], *hidden, labels={"priority": ["house"]})
+    printed = patchmill("audit", folder, "--report")
+    for text in (printed, (folder / "audit.html").read_text("utf-8")):
+        assert text.count("covers no pixel") == text.count("wholly hides") == 1
+        assert "23 like this: own.gpkg feature 49 (tree) covers no pixel" in text
+    assert len(findings_by_kind(folder)["lost_feature"]) == 24
