@@ -6,11 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from ..dataset.patch_files import read_images, valid_mask
+from ..dataset.patch_files import map_patches, read_images, valid_mask
 from ..errors import DatasetError, join_names
 from ..grid import Array
 from ..host import Host
-from ..parallel.threads import map_with_progress
 from ..splits.inputs import NO_SPLIT
 from .findings import AuditedDataset, Finding, FindingKind, one_per_split_first
 
@@ -25,7 +24,7 @@ def image_findings(
     Blank patches are identical without being copies, so they are not added.
     """
     patches = np.flatnonzero(dataset.in_use).tolist()
-    results = map_with_progress(partial(_inspect_pixels, dataset), patches, host)
+    results = map_patches(partial(_inspect_pixels, dataset), patches, dataset.manifest, host)
     for patch, result in zip(patches, results, strict=True):
         if isinstance(result, DatasetError):
             yield Finding(FindingKind.UNREADABLE_PATCH, str(result), [patch])

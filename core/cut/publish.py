@@ -7,7 +7,7 @@ split is the one before a reviewer rejected or moved any patch.
 import fnmatch
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from ..dataset.checksums import invalidate_checksums, read_checksums
 from ..dataset.decisions import REVIEW_NAME, Decisions
 from ..dataset.footprints import FOOTPRINTS_NAME, can_have_footprints, footprints_geojson
 from ..dataset.manifest import Manifest
+from ..dataset.objects import Objects
 from ..dataset.split_lists import Split
 from ..errors import DatasetError, join_names
 from ..files import safe_path
@@ -45,30 +46,57 @@ def publish(
     *,
     footprints: bool,
 ) -> Split | None:
-    """Write the lists, tables, COCO and YOLO files and footprints. Return the split as reviewed.
+    """Write the label files, lists, tables and footprints. Return the split as reviewed.
 
     Existing footprints are rewritten even without `footprints`. The caller holds the folder's lock,
     saves the manifest, and then calls `refresh_summaries`.
     """
+    task = task_class(manifest.task)
+    objects = task.load_objects(manifest)
+    invalidate_checksums(manifest, _checksummed(manifest, task.label_patterns), if_intact=())
+    _replace_files(manifest, task.label_patterns, task.label_files(manifest, objects), host)
+    return _publish_split(
+        manifest, objects, unreviewed, decisions, host, report, footprints=footprints
+    )
+
+
+def republish(
+    manifest: Manifest, unreviewed: Split | None, decisions: Decisions, host: Host, report: Report
+) -> Split | None:
+    """Publish a finished dataset's new split or decisions. Another tool's manifest is not saved."""
+    objects = task_class(manifest.task).load_objects(manifest)
+    split = _publish_split(manifest, objects, unreviewed, decisions, host, report, footprints=False)
+    if manifest.extension:
+        manifest.save()
+    return split
+
+
+def _publish_split(
+    manifest: Manifest,
+    objects: Objects,
+    unreviewed: Split | None,
+    decisions: Decisions,
+    host: Host,
+    report: Report,
+    *,
+    footprints: bool,
+) -> Split | None:
+    """Write the files that depend on the split and the decisions. Return the split as reviewed."""
     task, rejected = task_class(manifest.task), decisions.rejected
     split = unreviewed and apply_decisions(unreviewed, decisions)
-    left_out = _left_out(manifest, split, decisions)
+    left_out = _left_out(manifest, objects, split, decisions)
     split = split.without(left_out) if split and left_out else split
 
-    invalidate_checksums(manifest, _rebuilt_names(manifest))
+    invalidate_checksums(
+        manifest, _checksummed(manifest, [FOOTPRINTS_NAME, *task.derived_patterns])
+    )
     # Save the decisions first, so that the unreviewed split can be recovered after a crash.
     affected = {*decisions.verdicts, *left_out}
     lines = list_line_numbers(unreviewed, {*decisions.original_lines, *affected})
     replace(decisions, original_lines=lines, is_pending=True).save(manifest)
 
-    stale_paths = {str(path) for path in derived_paths(manifest)}
-    for relative, text in task.derived_files(manifest, split, rejected, report):
-        host.stop_if_cancelled()
-        path = manifest.path(relative)
-        files.write_atomic(path, text)
-        stale_paths.discard(str(path))
-    for name in stale_paths:
-        Path(name).unlink()
+    derived_files = task.derived_files(manifest, objects, split, rejected, report)
+    _replace_files(manifest, task.derived_patterns, derived_files, host)
     footprints = footprints or manifest.path(FOOTPRINTS_NAME).exists()
     if footprints and can_have_footprints(manifest):
         text = footprints_geojson(manifest, split.by_name() if split else {}, rejected)
@@ -96,22 +124,27 @@ def publish(
     return split
 
 
-def _left_out(manifest: Manifest, split: Split | None, decisions: Decisions) -> set[str]:
+def _replace_files(
+    manifest: Manifest, patterns: Sequence[str], texts: Iterable[tuple[str, str]], host: Host
+) -> None:
+    """Write each text to its path, and delete the other files that match the patterns."""
+    stale_paths = {str(path) for path in _matching_paths(manifest, patterns)}
+    for relative, text in texts:
+        host.stop_if_cancelled()
+        path = manifest.path(relative)
+        files.write_atomic(path, text)
+        stale_paths.discard(str(path))
+    for name in stale_paths:
+        Path(name).unlink()
+
+
+def _left_out(
+    manifest: Manifest, objects: Objects, split: Split | None, decisions: Decisions
+) -> set[str]:
     """Return the patches that would leak into the split of a patch that review moved."""
     if not (split and decisions.moved and manifest.patch_size):
         return set()
-    inputs = build_split_inputs(manifest, task_class(manifest.task).load_objects(manifest))
-    return left_out_by_moves(inputs, split, decisions.moved)
-
-
-def republish(
-    manifest: Manifest, unreviewed: Split | None, decisions: Decisions, host: Host, report: Report
-) -> Split | None:
-    """Publish a finished dataset again. Another tool's manifest is left as it is."""
-    split = publish(manifest, unreviewed, decisions, host, report, footprints=False)
-    if manifest.extension:
-        manifest.save()
-    return split
+    return left_out_by_moves(build_split_inputs(manifest, objects), split, decisions.moved)
 
 
 def read_unreviewed_split(
@@ -152,15 +185,20 @@ def resplit_dataset(
     republish(manifest, unreviewed, decisions, host, report)
 
 
-def _rebuilt_names(manifest: Manifest) -> Iterator[str]:
-    """Yield the names in SHA256SUMS of the files that `publish` always rewrites or removes."""
-    patterns = [p.replace("**/", "") for p in task_class(manifest.task).derived_patterns]
-    is_rebuilt = re.compile("|".join(map(fnmatch.translate, [FOOTPRINTS_NAME, *patterns]))).match
-    return filter(is_rebuilt, read_checksums(manifest))
+def _checksummed(manifest: Manifest, patterns: Sequence[str]) -> Iterator[str]:
+    """Yield the names in SHA256SUMS that match the patterns."""
+    names = read_checksums(manifest)
+    for pattern in patterns:
+        yield from filter(re.compile(fnmatch.translate(pattern.replace("**/", ""))).match, names)
 
 
 def derived_paths(manifest: Manifest) -> Iterator[Path]:
-    """Yield the task's derived files that exist."""
-    for pattern in task_class(manifest.task).derived_patterns:
+    """Yield the task's derived files and label files that exist."""
+    task = task_class(manifest.task)
+    return _matching_paths(manifest, [*task.derived_patterns, *task.label_patterns])
+
+
+def _matching_paths(manifest: Manifest, patterns: Sequence[str]) -> Iterator[Path]:
+    for pattern in patterns:
         for path in manifest.folder.glob(pattern):
             yield safe_path(manifest.folder, path.relative_to(manifest.folder).as_posix())

@@ -31,7 +31,10 @@ class PatchObjects(NamedTuple):
     ids: Sequence[int] = ()  # annotation IDs; only an update stores them (see `annotation_ids`)
 
 
-def write_chunk(folder: Path, chunk: int, patches: Mapping[str, PatchObjects]) -> None:
+Objects = Mapping[str, PatchObjects]  # by patch name
+
+
+def write_chunk(folder: Path, chunk: int, patches: Objects) -> None:
     extension = {"features": {name: objects.links for name, objects in patches.items()}}
     for key in ("left_out", "ids"):
         by_name = {name: getattr(objects, key) for name, objects in patches.items()}
@@ -54,7 +57,7 @@ def chunk_files(folder: Path) -> list[Path]:
     return [safe_path(folder, f"{OBJECTS_FOLDER}/{path.name}") for path in paths]
 
 
-def annotation_ids(by_patch: Mapping[str, PatchObjects]) -> dict[str, Sequence[int]]:
+def annotation_ids(by_patch: Objects) -> dict[str, Sequence[int]]:
     """Return each patch's annotation IDs: the stored ones, or else a running count from 1."""
     first_ids = accumulate((len(objects.rows) for objects in by_patch.values()), initial=1)
     return {

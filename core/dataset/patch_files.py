@@ -1,21 +1,42 @@
 """Reading a dataset's images and masks."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
 from ..errors import DatasetError
 from ..formats.rle import decode_mask
 from ..grid import Array, Bools
+from ..host import Host
+from ..parallel.threads import map_with_progress
 from .entries import Entry
 from .manifest import Manifest
 
+Patch = TypeVar("Patch")
+Result = TypeVar("Result")
+
 # The first and last bytes of a complete file.
 MARKERS = {".png": (b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"), ".jpg": (b"\xff\xd8", b"\xff\xd9")}
+BATCH_PIXELS, MAX_PATCHES_PER_BATCH = 1 << 19, 64  # the work that a thread takes at a time
+MIN_VALUES_FOR_THREADS = 1 << 15  # in a patch, over all its bands
+
+
+def map_patches(
+    work: Callable[[Patch], Result], patches: Sequence[Patch], manifest: Manifest, host: Host
+) -> Iterator[Result]:
+    """Yield `work(patch)` for patches of the manifest's size, in order and with progress.
+
+    Small patches get one thread. Their time goes to Python and not to decoding, so more threads
+    would only pass the GIL to and fro.
+    """
+    bands = sum(len(source.bands) or 1 for source in manifest.sources)
+    workers = 1 if manifest.patch_area * bands < MIN_VALUES_FOR_THREADS else 0
+    batch = min(max(BATCH_PIXELS // manifest.patch_area, 1), MAX_PATCHES_PER_BATCH)
+    return map_with_progress(work, patches, host, batch=batch, workers=workers)
 
 
 def read_mask(manifest: Manifest, entry: Entry) -> Array:
@@ -55,14 +76,15 @@ def valid_mask(manifest: Manifest, entry: Entry, shape: tuple[int, ...]) -> Bool
 
 def read_patch(path: Path) -> Array:
     """Read a patch file, with the bands first. An npy file keeps its own shape."""
+    suffix = path.suffix
     with _reading(path):
-        if path.suffix == ".npy":
+        if suffix == ".npy":
             return np.asarray(np.load(path))
-        if path.suffix in MARKERS:
+        if suffix in MARKERS:
             from PIL import JpegImagePlugin, PngImagePlugin
 
             # Image.open would refuse the largest patches as suspiciously large.
-            is_png = path.suffix == ".png"
+            is_png = suffix == ".png"
             opener = PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile
             with opener(path) as image:
                 values = np.array(image, np.uint16 if image.mode == "I" else None)
@@ -73,19 +95,31 @@ def read_patch(path: Path) -> Array:
 
 def check_not_truncated(path: Path) -> None:
     """Raise if a file is missing or truncated, without decoding it."""
+    with _reading(path), path.open("rb") as file:
+        _check_whole(path, file)
+
+
+def read_undecoded(path: Path) -> bytes:
+    """Return a patch file's bytes. Raise if it is missing or truncated."""
     with _reading(path):
-        name, size = _short_name(path), path.stat().st_size
-        if not size:
-            raise DatasetError(f"{name} is empty.")
-        if path.suffix == ".npy":
-            np.load(path, mmap_mode="r")
-        elif path.suffix in MARKERS:
-            start, end = MARKERS[path.suffix]
-            with path.open("rb") as handle:
-                head = handle.read(len(start))
-                handle.seek(-min(len(end), size), io.SEEK_END)
-                if (head, handle.read()) != (start, end):
-                    raise DatasetError(f"{name} is truncated, or is another kind of file.")
+        content = path.read_bytes()
+        _check_whole(path, io.BytesIO(content))
+    return content
+
+
+def _check_whole(path: Path, file: IO[bytes]) -> None:
+    size, suffix = file.seek(0, io.SEEK_END), path.suffix
+    if not size:
+        raise DatasetError(f"{_short_name(path)} is empty.")
+    if suffix == ".npy":
+        np.load(path, mmap_mode="r")
+    elif suffix in MARKERS:
+        start, end = MARKERS[suffix]
+        file.seek(0)
+        head = file.read(len(start))
+        file.seek(max(size - len(end), 0))
+        if (head, file.read()) != (start, end):
+            raise DatasetError(f"{_short_name(path)} is truncated, or is another kind of file.")
 
 
 @contextmanager

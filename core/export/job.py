@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from ..collection.collection import Collection
 from ..collection.sites import Site, SitePatch
 from ..dataset.objects import annotation_ids
+from ..dataset.patch_files import map_patches
 from ..dataset.split_lists import ALL_PATCHES, SPLITS
 from ..errors import DatasetError, join_names
 from ..host import Host
@@ -30,7 +31,6 @@ from .source import Channels
 Result = TypeVar("Result")
 
 CACHED_SITES = 4
-BATCH_PIXELS, MAX_PATCHES_PER_BATCH = 1 << 19, 16  # the work that a thread takes at a time
 ONLY_UNDER_FEATURES = (
     "The labels are known only under their features, and this format cannot ignore the pixels "
     "between them. Make the dataset with polygons around what is fully labelled as its annotated "
@@ -122,8 +122,7 @@ class Export:
     ) -> Iterator[tuple[ExportPatch, Result]]:
         """Run `work` on every patch on threads, with progress, and yield the results in order."""
         selected = self.patches if patches is None else patches
-        batch_size = min(max(BATCH_PIXELS // self.patch_size**2, 1), MAX_PATCHES_PER_BATCH)
-        results = map_with_progress(work, selected, self.host, batch=batch_size)
+        results = map_patches(work, selected, self.collection.manifests[0], self.host)
         return zip(selected, results, strict=True)
 
     def map_by_split(

@@ -74,10 +74,10 @@ def write_file(path: Path, content: bytes | str) -> None:
     """Write a file in a draft folder, creating its parents if needed."""
     data = content.encode() if isinstance(content, str) else content
     try:
-        path.write_bytes(data)
+        files.write_unbuffered(str(path), data)
     except FileNotFoundError:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
+        files.write_unbuffered(str(path), data)
 
 
 def _with_checksum(body: bytes) -> bytes:

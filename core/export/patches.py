@@ -26,7 +26,7 @@ from ..collection.sites import Site, SitePatch
 from ..cut.folder import RECIPE_NAME
 from ..dataset.header import SourceRecord
 from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
-from ..dataset.patch_files import check_not_truncated, read_mask, valid_mask
+from ..dataset.patch_files import read_mask, read_undecoded, valid_mask
 from ..dataset.split_lists import ALL_PATCHES
 from ..errors import DatasetError, RecipeError
 from ..files import safe_path
@@ -161,9 +161,7 @@ class ExportPatch(SitePatch):
         with self.site.named_errors():
             if role not in self.entry["files"]:
                 raise DatasetError(f"The manifest lists no {role} for {self.name}.")
-            path = self.manifest.path(self.entry["files"][role])
-            check_not_truncated(path)
-            return path.read_bytes()
+            return read_undecoded(self.manifest.path(self.entry["files"][role]))
 
     def require_mask(self) -> Array:
         if (mask := self.mask()) is None:

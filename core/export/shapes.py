@@ -108,6 +108,8 @@ class SiteShapes:
     def _objects(self, patch: ExportPatch) -> list[Shape]:
         """Return one shape for each stored object."""
         objects = patch.objects()
+        if not (objects.rows or objects.links):
+            return []
         if self._snapshot:
             rows = [link[0] - 1 for link in objects.links]
             in_range = all(0 <= row < len(self._geometries) for row in rows)
@@ -157,8 +159,9 @@ class SiteShapes:
         if len(visible) and not (valid := patch.valid_mask()).all():
             for index, shape in enumerate(visible):
                 visible[index] = clip_to_valid_pixels(shape, window, valid)
+            visible = keep_polygons(visible)
         corner = (window.col, window.row)
-        return repair(shapely.transform(keep_polygons(visible), lambda xy: xy - corner))
+        return repair(shapely.transform(visible, lambda xy: xy - corner))
 
 
 def _has_edited_mask(patch: ExportPatch) -> bool:

@@ -8,6 +8,7 @@ import csv
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +25,18 @@ from ..dataset.entries import Entry
 from ..dataset.footprints import CORNERS, FOOTPRINTS_NAME, can_have_footprints, footprint_rings
 from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest, is_collection
 from ..dataset.objects import PatchObjects
-from ..dataset.patch_files import check_not_truncated, open_tiff, read_images, read_mask
+from ..dataset.patch_files import (
+    check_not_truncated,
+    map_patches,
+    open_tiff,
+    read_images,
+    read_mask,
+)
 from ..errors import DatasetError, PatchmillError, RecipeError, join_names, pluralize
 from ..formats.encoders import WORLD_SUFFIXES
 from ..formats.json_schema import read_json
 from ..grid import Grid, Transform
 from ..host import Host
-from ..parallel.threads import map_with_progress
 from ..remedies import YOLO_EXPORT, join_messages
 from ..report import Report
 from ..tasks import yolo
@@ -151,7 +157,7 @@ def _patch_problems(manifest: Manifest, host: Host, *, deep: bool) -> Iterator[s
     except DatasetError as error:
         yield str(error)
     check = partial(_check_patch, manifest, objects)
-    for problems in map_with_progress(check, manifest.entries, host):
+    for problems in map_patches(check, manifest.entries, manifest, host):
         yield from problems
 
 
@@ -234,7 +240,9 @@ def _derived_problems(manifest: Manifest, host: Host) -> Iterator[str]:
     task, split = task_class(manifest.task), split_lists.read_split(manifest.folder)
     yield from _footprint_problems(manifest, split.by_name() if split else {})
     stale_paths, rejected = set(derived_paths(manifest)), Decisions.load(manifest).rejected
-    for relative, expected in task.derived_files(manifest, split, rejected, Report()):
+    objects = task.load_objects(manifest)
+    derived_files = task.derived_files(manifest, objects, split, rejected, Report())
+    for relative, expected in chain(derived_files, task.label_files(manifest, objects)):
         host.stop_if_cancelled()
         path = manifest.path(relative)
         stale_paths.discard(path)

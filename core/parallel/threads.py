@@ -80,6 +80,7 @@ def map_with_progress(
     host: Host,
     unit: str = "patches",
     batch: int = BATCH_SIZE,
+    workers: int = 0,
 ) -> Iterator[Result]:
     """Run `parallel_map` in batches and report progress. Meant for very short tasks."""
 
@@ -87,7 +88,7 @@ def map_with_progress(
         return [work(item) for item in items[first : first + batch] if not stop.is_set()]
 
     progress = Progress(host, len(items), unit)
-    for results in parallel_map(run_batch, range(0, len(items), batch), host):
+    for results in parallel_map(run_batch, range(0, len(items), batch), host, workers):
         progress.advance(len(results))
         yield from results
 

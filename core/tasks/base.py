@@ -16,7 +16,7 @@ import numpy as np
 
 from ..dataset.entries import Entry
 from ..dataset.manifest import Manifest
-from ..dataset.objects import PatchObjects, read_objects
+from ..dataset.objects import Objects, PatchObjects, read_objects
 from ..dataset.patch_files import read_mask
 from ..dataset.settings import Sampler, Writer
 from ..dataset.split_lists import Split
@@ -154,6 +154,7 @@ class Task(ABC):
     mask_option: ClassVar[str | None] = None  # the option that turns masks on, if they are optional
     object_row_length: ClassVar[int] = 0  # the number of values stored per object
     derived_patterns: ClassVar[tuple[str, ...]] = ()  # globs for the paths of `derived_files`
+    label_patterns: ClassVar[tuple[str, ...]] = ()  # and for those of `label_files`
 
     mask_dtype: str | None = "uint8"
     mask_nodata: float | None = None  # the mask value where imagery is missing
@@ -269,9 +270,19 @@ class Task(ABC):
 
     @classmethod
     def derived_files(
-        cls, manifest: Manifest, split: Split | None, rejected: Set[str], report: Report
+        cls,
+        manifest: Manifest,
+        objects: Objects,
+        split: Split | None,
+        rejected: Set[str],
+        report: Report,
     ) -> Iterator[tuple[str, str]]:
-        """Yield the path and text of each file that is rebuilt from the manifest."""
+        """Yield the path and text of each file that is rebuilt from the manifest and the split."""
+        return iter(())
+
+    @classmethod
+    def label_files(cls, manifest: Manifest, objects: Objects) -> Iterator[tuple[str, str]]:
+        """Yield the path and text of each patch's own label file, which no split changes."""
         return iter(())
 
     @classmethod

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..dataset.entries import Entry
 from ..dataset.manifest import Manifest
-from ..dataset.objects import PatchObjects
+from ..dataset.objects import Objects, PatchObjects
 from ..dataset.settings import Sampler
 from ..dataset.split_lists import SPLITS, Split
 from ..errors import DatasetError, RecipeError
@@ -154,7 +154,12 @@ class Classification(Task):
 
     @classmethod
     def derived_files(
-        cls, manifest: Manifest, split: Split | None, rejected: Set[str], report: Report
+        cls,
+        manifest: Manifest,
+        objects: Objects,
+        split: Split | None,
+        rejected: Set[str],
+        report: Report,
     ) -> Iterator[tuple[str, str]]:
         names = cls.classes(manifest)
         try:

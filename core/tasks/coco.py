@@ -5,12 +5,12 @@ row in the dataset's saved copy of the labels, and that feature's ID in its own 
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import zip_longest
 from typing import Any
 
 from ..dataset.manifest import PATCH_NAME, Manifest
-from ..dataset.objects import PatchObjects, annotation_ids
+from ..dataset.objects import Objects, PatchObjects, annotation_ids
 from ..dataset.split_lists import SPLITS, Split
 from ..formats.json_schema import EXTENSION_KEY
 from ..labels.classes import UNNAMED_CLASS, class_names
@@ -31,7 +31,7 @@ def image_ids(names: Iterable[str]) -> list[int]:
 
 
 def documents(
-    manifest: Manifest, objects: Mapping[str, PatchObjects], split: Split | None, rejected: Set[str]
+    manifest: Manifest, objects: Objects, split: Split | None, rejected: Set[str]
 ) -> Iterator[tuple[str, str]]:
     """Yield the path and text of each split's file.
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..dataset.manifest import Manifest
-from ..dataset.objects import ObjectRow
+from ..dataset.objects import ObjectRow, Objects
 from ..dataset.settings import Sampler
 from ..dataset.split_lists import Split
 from ..errors import RecipeError
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .clipping import ClippedObjects
 
 DECIMALS = 4
+FORMATS = ("coco", "yolo")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +40,9 @@ class DetectionOptions(ObjectOptions):
         title="Shortest box side (pixels)",
     )
     formats: tuple[str, ...] = setting(
-        ListOf(Choice("coco", "yolo")),
+        ListOf(Choice(*FORMATS)),
         "The annotation files to write.",
-        ("coco", "yolo"),
+        FORMATS,
         title="Annotation formats",
     )
     point_box_size: float | None = setting(
@@ -63,6 +64,7 @@ class Detection(ObjectTask):
     accepts_all_touched = False
     object_row_length = 7
     derived_patterns = (*coco.PATTERNS, *yolo.PATTERNS)
+    label_patterns = yolo.LABEL_PATTERNS
 
     @classmethod
     def check(cls, recipe: RecipeBlocks) -> None:
@@ -111,14 +113,23 @@ class Detection(ObjectTask):
 
     @classmethod
     def derived_files(
-        cls, manifest: Manifest, split: Split | None, rejected: Set[str], report: Report
+        cls,
+        manifest: Manifest,
+        objects: Objects,
+        split: Split | None,
+        rejected: Set[str],
+        report: Report,
     ) -> Iterator[tuple[str, str]]:
-        objects = cls.load_objects(manifest)
-        formats = manifest.options.get("formats", ("coco", "yolo"))
+        formats = manifest.options.get("formats", FORMATS)
         if "coco" in formats:
             yield from coco.documents(manifest, objects, split, rejected)
         if "yolo" in formats:
-            yield from yolo.files(manifest, objects, split, report)
+            yield from yolo.split_files(manifest, split, report)
+
+    @classmethod
+    def label_files(cls, manifest: Manifest, objects: Objects) -> Iterator[tuple[str, str]]:
+        if "yolo" in manifest.options.get("formats", FORMATS):
+            yield from yolo.label_files(manifest, objects)
 
     @classmethod
     def parse_derived_file(cls, relative: str, text: str) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..dataset.entries import Entry
 from ..dataset.manifest import Manifest
-from ..dataset.objects import PatchObjects
+from ..dataset.objects import Objects, PatchObjects
 from ..dataset.patch_files import read_mask
 from ..dataset.settings import Sampler
 from ..dataset.split_lists import Split
@@ -107,9 +107,14 @@ class Instance(ObjectTask):
 
     @classmethod
     def derived_files(
-        cls, manifest: Manifest, split: Split | None, rejected: Set[str], report: Report
+        cls,
+        manifest: Manifest,
+        objects: Objects,
+        split: Split | None,
+        rejected: Set[str],
+        report: Report,
     ) -> Iterator[tuple[str, str]]:
-        return coco.documents(manifest, cls.load_objects(manifest), split, rejected)
+        return coco.documents(manifest, objects, split, rejected)
 
     @classmethod
     def read_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Arrays:

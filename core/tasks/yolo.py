@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..dataset.manifest import Manifest
-from ..dataset.objects import ObjectRow, PatchObjects
+from ..dataset.objects import ObjectRow, Objects
 from ..dataset.split_lists import SPLITS, Split
 from ..errors import DatasetError
 from ..remedies import YOLO_EXPORT
@@ -16,28 +16,31 @@ from ..settings.yaml_text import parse_yaml, to_yaml
 from .coco import categories
 
 YAML_NAME = "dataset.yaml"
-PATTERNS = ("labels/**/patch_*.txt", YAML_NAME, *(f"{name}.txt" for name in SPLITS))
+PATTERNS = (YAML_NAME, *(f"{name}.txt" for name in SPLITS))
+LABEL_PATTERNS = ("labels/**/patch_*.txt",)
 LINE_FORMAT = "%d %.10f %.10f %.10f %.10f\n"
 TRAILING_ZEROS = re.compile(r"\.0{10}|(?<=[1-9])0+(?=\s)(?<=\.\d{10})")
 HEADER = "# Without a `path` key Ultralytics starts from this folder, so the dataset can move.\n"
 
 
-def files(
-    manifest: Manifest, objects: Mapping[str, PatchObjects], split: Split | None, report: Report
-) -> Iterator[tuple[str, str]]:
-    """Yield the path and text of each YOLO file.
+def label_files(manifest: Manifest, objects: Objects) -> Iterator[tuple[str, str]]:
+    """Yield the path and text of each patch's label file.
 
     A rejected patch keeps its label file. Without one, its image would count as background.
     """
     classes, size = categories(manifest), manifest.patch_size or 1
     indices = {class_id: index for index, class_id in enumerate(classes)}
-    role = manifest.image_roles[0]
-    images = dict(zip(manifest.names(), (e["files"][role] for e in manifest.entries), strict=True))
-    for name, image in images.items():
+    for name, image in _image_paths(manifest).items():
         if objects[name].rows:
             stem = image.partition("/")[2].rpartition(".")[0]
             yield f"labels/{stem}.txt", _label_text(objects[name].rows, indices, size)
 
+
+def split_files(
+    manifest: Manifest, split: Split | None, report: Report
+) -> Iterator[tuple[str, str]]:
+    """Yield the path and text of each image list, and of dataset.yaml."""
+    images = _image_paths(manifest)
     for split_name, names in split.lists.items() if split else ():
         yield (
             f"{split_name}.txt",
@@ -81,6 +84,12 @@ def parse(relative: str, text: str) -> Any:
         names = {index: str(name) for index, name in config["names"].items()}
         return [config.get(split_name) for split_name in SPLITS], names
     return text.split()
+
+
+def _image_paths(manifest: Manifest) -> dict[str, str]:
+    """Return the path of each patch's first image, by the patch's name."""
+    role = manifest.image_roles[0]
+    return dict(zip(manifest.names(), (e["files"][role] for e in manifest.entries), strict=True))
 
 
 def _label_text(rows: Sequence[ObjectRow], indices: Mapping[int, int], size: int) -> str:

@@ -94,7 +94,8 @@ def keep_polygons(shapes: Array) -> Array:
     """Keep only the polygons of each shape. A shape without any becomes empty."""
     result = shapes.copy()
     kinds = shapely.get_type_id(shapes)
-    for index in np.flatnonzero(~np.isin(kinds, (GeometryType.POLYGON, GeometryType.MULTIPOLYGON))):
+    is_other = (kinds != GeometryType.POLYGON.value) & (kinds != GeometryType.MULTIPOLYGON.value)
+    for index in np.flatnonzero(is_other):
         parts, _ = explode(shapes[index : index + 1])
         result[index] = shapely.MultiPolygon(list(parts[shapely.get_dimensions(parts) == POLYGON]))
     return result
@@ -104,7 +105,8 @@ def repair(shapes: Array, is_valid: Bools | None = None) -> Array:
     """Return valid polygons. Pass `is_valid` if it is already known."""
     is_invalid = ~(shapely.is_valid(shapes) if is_valid is None else is_valid)
     result = shapes.copy()
-    result[is_invalid] = keep_polygons(shapely.make_valid(shapes[is_invalid]))
+    if is_invalid.any():
+        result[is_invalid] = keep_polygons(shapely.make_valid(shapes[is_invalid]))
     return result
 
 

@@ -20,6 +20,7 @@ import many_sites
 import predicting
 import products
 import site_fetching
+import small_patches
 import tiling
 import updating
 from timing import MAIN, OPTIONAL_PACKAGES, check_equal, median, print_table, size, timed
@@ -27,10 +28,23 @@ from timing import MAIN, OPTIONAL_PACKAGES, check_equal, median, print_table, si
 HERE = Path(__file__).resolve().parent
 WORKLOADS = ("seg", "overlap", "multiband", "sparse", "detection", "instance")
 PEER, OURS, PLAIN_ZLIB, QGIS = "mapcv", "patchmill", "without isal", "qgis_process"
+DEFAULTS, STOCK_QGIS = "default split and masks", "qgis_process without isal"
+MAPCV_CHOICES = ("split", "strategy"), ("sampler", "pad_mode"), ("writer", "mask_format")
 
 
-def commands(name, recipe):
-    job = (f"{name}.yaml", "-y", "-q")
+def write_default_recipe(folder, name):
+    """Write a workload's recipe without the keys that choose mapcv's split and masks."""
+    recipe = json.loads((folder / f"{name}.yaml").read_text())
+    for block, key in MAPCV_CHOICES:
+        recipe[block].pop(key, None)
+    (path := folder / f"{name}_defaults.yaml").write_text(json.dumps(recipe))
+    return path.name
+
+
+def commands(name, folder):
+    recipe = json.loads((folder / f"{name}.yaml").read_text())
+    generate, job = (sys.executable, "-c", MAIN, "generate", "-y", "-q"), f"{name}.yaml"
+    without_isal = "env", f"PYTHONPATH={path_without(folder / 'without_isal', ['isal'])}"
     parameters = {
         "IMAGERY": recipe["imagery"]["path"],
         "LABELS": recipe["labels"]["path"],
@@ -47,23 +61,20 @@ def commands(name, recipe):
     }
     algorithm = f"patchmill:{recipe.get('task', 'segmentation')}"
     arguments = (f"{key}={value}" for key, value in parameters.items() if value)
+    qgis_process = "qgis_process", "run", algorithm, "--", *arguments
     return {
-        PEER: (sys.executable, shutil.which("mapcv"), "-q", "generate", *job[:2]),
-        OURS: (sys.executable, "-c", MAIN, "generate", *job),
-        PLAIN_ZLIB: (
-            sys.executable,
-            "-c",
-            f"import sys; sys.modules['isal'] = None; {MAIN}",
-            "generate",
-            *job,
-        ),
-        QGIS: ("qgis_process", "run", algorithm, "--", *arguments),
+        PEER: (sys.executable, shutil.which("mapcv"), "-q", "generate", job, "-y"),
+        OURS: (*generate, job),
+        DEFAULTS: (*generate, write_default_recipe(folder, name)),
+        PLAIN_ZLIB: (*without_isal, *generate, job),
+        QGIS: qgis_process,
+        STOCK_QGIS: (*without_isal, *qgis_process),
     }
 
 
 def measure(name, folder, rounds):
     """Return each contender's median run. Its last output is kept, for the comparison."""
-    contenders = commands(name, json.loads((folder / f"{name}.yaml").read_text()))
+    contenders = commands(name, folder)
     runs = {contender: [] for contender in contenders}
     kept = folder / "kept" / name
     shutil.rmtree(kept, ignore_errors=True)
@@ -95,7 +106,8 @@ def report(results, kept):
         )
 
     seconds = row(f"{PEER}, seconds", lambda _, runs: f"{runs[PEER].seconds:.2f}")
-    print_table([["Wall time", *results], *map(ratio, (OURS, PLAIN_ZLIB, QGIS)), seconds])
+    ratios = map(ratio, (OURS, DEFAULTS, PLAIN_ZLIB, QGIS, STOCK_QGIS))
+    print_table([["Wall time", *results], *ratios, seconds])
     print_table(
         [["MB", *results], *map(memory, (OURS, PEER)), *map(disk, (OURS, PLAIN_ZLIB, PEER))]
     )
@@ -114,23 +126,25 @@ def cutting(names, folder, options):
         results[name] = measure(name, folder, options.rounds)
     report(results, folder / "kept")
     for name in results:
-        for contender in (OURS, PLAIN_ZLIB, QGIS):
+        for contender in (OURS, PLAIN_ZLIB, QGIS, STOCK_QGIS):
             check_equal(folder / "kept" / name / contender, folder / "kept" / name / PEER)
 
 
-def hide_optional_packages(folder):
-    """Make every contender start as in a plain pip install, which lacks these packages."""
-    folder.mkdir()
-    for name in OPTIONAL_PACKAGES:
+def path_without(folder, packages):
+    """Return a PYTHONPATH on which these packages fail to import, as if not installed."""
+    folder.mkdir(exist_ok=True)
+    for name in packages:
         (folder / f"{name}.py").write_text("raise ImportError")
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(folder), os.environ["PYTHONPATH"]])
+    return os.pathsep.join([str(folder.resolve()), os.environ["PYTHONPATH"]])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    suites = tiling, updating, predicting, many_sites, cliffs, fetching, site_fetching, products
+    with_own_inputs = tiling, small_patches, many_sites, fetching, site_fetching, products
+    suites = updating, predicting, cliffs, *with_own_inputs
     every = (*WORKLOADS, *(name for suite in suites for name in suite.WORKLOADS), "dock")
-    parser.add_argument("workloads", nargs="*", default=every, help=", ".join(every))
+    usual = [name for name in every if name != small_patches.ON_REQUEST]
+    parser.add_argument("workloads", nargs="*", default=usual, help=", ".join(every))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", default="1", help="multiplies the sides of the rasters")
     parser.add_argument("--folder", type=Path, help="keeps inputs and outputs, for profiling")
@@ -143,8 +157,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.folder or Path(scratch)
         if options.plain:
-            hide_optional_packages(Path(scratch) / "hidden")
-        with_own_inputs = fetching, site_fetching, many_sites, products, tiling
+            os.environ["PYTHONPATH"] = path_without(Path(scratch) / "hidden", OPTIONAL_PACKAGES)
         if set(options.workloads).difference(*(suite.WORKLOADS for suite in with_own_inputs)):
             make_inputs(folder, options)
         for known, compare in ((WORKLOADS, cutting), *((s.WORKLOADS, s.compare) for s in suites)):
