@@ -127,7 +127,7 @@ def predict(
     scheduler: str | None = None,
     **options: Any,
 ) -> Prediction:
-    """Run an ONNX file, or a function of a batch (N, C, H, W), and write a .tif or a .gpkg file.
+    """Run an ONNX file, "baseline" or a function of a batch (N, C, H, W). Write .tif or .gpkg.
 
     `dataset` is what the model was trained on. `options` are the flags of `patchmill predict`, such
     as `normalize` and `scores`. Returns `path`, `classes`, `features` and `warnings`.
@@ -166,9 +166,10 @@ def import_annotations(
 
 def evaluate(
     dataset: str | os.PathLike[str],
-    predictions: str | os.PathLike[str],
+    predictions: str | os.PathLike[str] | None = None,
     split: str | None = None,
     *,
+    model: str | None = None,
     report: str | os.PathLike[str] | None = None,
     min_score: float = 0,
     predicted_only: bool = False,
@@ -177,7 +178,7 @@ def evaluate(
     images: str | os.PathLike[str] | None = None,
     classes: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """Score a raster, a layer or annotations on a split, by default test.
+    """Score a raster, a layer, annotations or `model="baseline"` on a split, by default test.
 
     Returns what `patchmill evaluate --json` prints. `report` names an HTML file to write.
     """
@@ -185,8 +186,13 @@ def evaluate(
     from .evaluation.inputs import PredictionInput
     from .host import Host
 
-    paths = Path(predictions), _optional_path(images), _optional_path(classes)
-    given = PredictionInput(*paths, class_field, match or {})
+    if predictions and not model:
+        paths = Path(predictions), _optional_path(images), _optional_path(classes)
+        given = PredictionInput(*paths, class_field, match or {})
+    elif model and not predictions:
+        given = PredictionInput.of_model(model)
+    else:
+        raise RecipeError('Give either `predictions` or `model="baseline"`.')
     result = command.evaluate(
         Path(dataset),
         given,

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from ..collection.collection import Collection
+from ..collection.sites import Site, SitePatch
 from ..dataset.split_lists import ALL_PATCHES
-from ..errors import DatasetError
-from ..grid import Array
+from ..errors import DatasetError, pluralize
+from ..grid import Array, Window
 from ..host import Host
 from ..parallel.progress import Progress
+from ..remedies import remedy
 from .estimators import Estimator, fit_estimator
 from .features import FeatureExtractor
 from .mosaic import Mosaics
 from .network import ROUNDS, import_networks
-from .sample import draw_sample, fit_extractor
-from .scoring import cell_scores, margin_of, pixel_scores
+from .sample import Tile, draw_sample, fit_extractor, tile_side
+from .scoring import cell_scores, margin_of, part_scores, pixel_scores
 
 TRAIN = "train"
 TRAINING_UNIT = "training rounds"
+AUDIT = remedy(cli="`patchmill audit --model baseline`", algorithm="the audit")
+
+_latest: dict[str, Baseline] = {}  # by the digest of what it has learned from
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +51,45 @@ class Baseline:
         """Return (channels, height, width) for an image of whole cells, without its `margin`."""
         return pixel_scores(image, self.extractor, partial(cell_scores, self.estimator))
 
+    def window_scores(self, mosaics: Mosaics, site: Site, window: Window) -> Array:
+        """Return (channels, height, width) for a window of a site's patches."""
+        scores = np.empty((self.estimator.channel_count, *window.shape), np.float32)
+        score = partial(cell_scores, self.estimator)
+        for block in Window.from_shape(window.shape).blocks(tile_side(self.extractor.cell)):
+            part = Tile(site, block.shifted(window.row, window.col).intersection(window))
+            rows, cols = part.window.slices_in(window)
+            scores[:, rows, cols] = part_scores(mosaics, part, self.extractor, lambda _: score)
+        return scores
+
     def patch_scores(self, image: Array) -> Array:
         """Return a classification's (channels,) for the image of a patch."""
         return np.asarray(self.estimator.scores(self.extractor.of_patch(image)[None])[0])
 
+    def describe(self) -> str:
+        source = "the dataset" if self.split == ALL_PATCHES else self.split
+        return f"The baseline has learned from {source}: {pluralize(self.patch_count, 'patch')}."
+
 
 def train(collection: Collection, host: Host, split: str | None = None) -> Baseline:
-    """Train on a split: by default on train or, in a dataset without splits, on all patches."""
+    """Train on a split: by default on train or, in a dataset without splits, on all patches.
+
+    The latest model is kept in memory, and used again for as long as its patches stay the same.
+    """
+    if collection.sites[0].task.has_objects:
+        raise DatasetError(
+            f"The baseline cannot find objects, and the task of {collection.folder} is "
+            f"{collection.task}. For a map of their pixels, make a segmentation dataset from the "
+            "same labels. To check the labels, use " + AUDIT + "."
+        )
     split = split or (TRAIN if collection.is_split else ALL_PATCHES)
     mosaics = open_mosaics(collection, split)
+    digest = _digest(collection, split, mosaics.patches, host)
+    baseline = _latest.get(digest) or _fit(mosaics, split, host)
+    _latest.clear()
+    return _latest.setdefault(digest, baseline)
+
+
+def _fit(mosaics: Mosaics, split: str, host: Host) -> Baseline:
     extractor = fit_extractor(mosaics, host)
     sample = draw_sample(mosaics, extractor, host, {})
     progress, classes = Progress(host, ROUNDS, TRAINING_UNIT), mosaics.classes
@@ -69,3 +107,17 @@ def open_mosaics(collection: Collection, split: str) -> Mosaics:
         )
     import_networks()
     return Mosaics(collection, patches)
+
+
+def _digest(collection: Collection, split: str, patches: Sequence[SitePatch], host: Host) -> str:
+    """Return a text that changes with the patches, even if a mask is edited by hand."""
+    headers = [manifest.data for manifest in collection.manifests]
+    sha256 = hashlib.sha256(ascii([collection.folder, collection.classes, split, headers]).encode())
+    for patch in patches:
+        host.stop_if_cancelled()
+        facts: list[object] = [patch.name, patch.entry]
+        with suppress(OSError):  # reading the file says what is wrong
+            statuses = [patch.manifest.path(name).stat() for name in patch.entry["files"].values()]
+            facts += [(status.st_size, status.st_mtime_ns) for status in statuses]
+        sha256.update(ascii(facts).encode())
+    return sha256.hexdigest()

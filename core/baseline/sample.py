@@ -36,7 +36,7 @@ SCALING_PATCHES, SCALING_PIXELS = 32, 2000
 
 
 class Tile(NamedTuple):
-    """A part of a site whose features are computed at once. It consists of whole cells."""
+    """A part of a site whose features are computed at once."""
 
     site: Site
     window: Window

@@ -44,6 +44,17 @@ def pixel_scores(image: Array, extractor: FeatureExtractor, score: CellScorer) -
     return np.asarray(weighted[:-1] / np.where(weighted[-1] > 0, weighted[-1], np.nan))
 
 
+def part_scores(
+    mosaics: Mosaics, part: Tile, extractor: FeatureExtractor, scorer: Callable[[Tile], CellScorer]
+) -> Array:
+    """Return the scores of any part of a tile. `scorer` gets the cells that are to be scored."""
+    site, window = part.site, _whole_cells(part.window, extractor.cell)
+    image = mosaics.image(site, window.padded(margin_of(extractor)))
+    score = scorer(Tile(site, window.padded(BORDER * extractor.cell)))
+    rows, cols = part.window.slices_in(window)
+    return pixel_scores(image, extractor, score)[:, rows, cols]
+
+
 def score_patches(
     mosaics: Mosaics,
     patches: Sequence[SitePatch],
@@ -51,11 +62,8 @@ def score_patches(
     scorer: Callable[[Tile], CellScorer],
     host: Host,
 ) -> Iterator[tuple[SitePatch, Array]]:
-    """Yield each patch with its pixels' scores, in an order that scores each tile only once.
-
-    `scorer` gets the tile with its `BORDER`.
-    """
-    cell, side = extractor.cell, tile_side(extractor.cell)
+    """Yield each patch with its pixels' scores, in an order that scores each tile only once."""
+    side = tile_side(extractor.cell)
     parts: dict[Tile, list[Window]] = {}
     finishing: dict[Tile, list[SitePatch]] = {}
     for patch in patches:
@@ -66,10 +74,8 @@ def score_patches(
     order = sorted(parts, key=lambda tile: (mosaics.site_numbers[tile.site], tile.window))
 
     def score_tile(tile: Tile) -> tuple[Window, Array]:
-        window = _whole_cells(Window.union(parts[tile]), cell)
-        image = mosaics.image(tile.site, window.padded(margin_of(extractor)))
-        score = scorer(Tile(tile.site, window.padded(BORDER * cell)))
-        return window, pixel_scores(image, extractor, score)
+        window = Window.union(parts[tile])
+        return window, part_scores(mosaics, Tile(tile.site, window), extractor, scorer)
 
     unfinished: dict[SitePatch, Array] = {}
     wanted = set(patches)

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from ..baseline.settings import BASELINE
 from ..prediction.settings import PredictOptions
 from ..settings.blocks import settings_of
 from ..settings.kinds import Boolean
@@ -29,7 +30,13 @@ def predict_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.argument("dataset", type=PATH)
-@click.option("-m", "--model", required=True, metavar="FILE", help="An ONNX model.")
+@click.option(
+    "-m",
+    "--model",
+    required=True,
+    metavar=f"FILE|{BASELINE}",
+    help="An ONNX model, or the baseline, which learns from DATASET in seconds.",
+)
 @click.option(
     "-o",
     "--out",

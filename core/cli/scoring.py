@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from ..baseline.settings import BASELINE
 from ..dataset.manifest import EVALUATION_REPORT_NAME
 from .datasets import DEFAULT_REPORT_PATH, folder_argument, json_option, layer_option, report_option
 from .terminal import FILE, PATH, TerminalHost, force_option
@@ -63,8 +64,13 @@ def import_command(
 @click.option(
     "--predictions",
     type=PATH,
-    required=True,
     help="A raster, a layer, or annotations that `patchmill import` reads.",
+)
+@click.option(
+    "-m",
+    "--model",
+    metavar=BASELINE,
+    help="In place of predictions: train the baseline, and get the score to beat.",
 )
 @click.option("--split", help="test (the default), val, train, all or another list.")
 @json_option
@@ -89,7 +95,8 @@ def import_command(
 def evaluate(
     terminal: TerminalHost,
     folder: Path,
-    predictions: Path,
+    predictions: Path | None,
+    model: str | None,
     split: str | None,
     as_json: bool,
     report: Path | None,
@@ -109,7 +116,12 @@ def evaluate(
     from ..evaluation.classes import parse_matches
     from ..evaluation.inputs import PredictionInput
 
-    given = PredictionInput(predictions, images, classes, class_field, parse_matches(match))
+    if predictions and not model:
+        given = PredictionInput(predictions, images, classes, class_field, parse_matches(match))
+    elif model and not predictions:
+        given = PredictionInput.of_model(model)
+    else:
+        raise click.UsageError(f"Give either --predictions or --model {BASELINE}.")
     report = folder / EVALUATION_REPORT_NAME if report == Path(DEFAULT_REPORT_PATH) else report
     with terminal.working():
         result = command.evaluate(

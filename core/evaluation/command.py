@@ -22,7 +22,8 @@ def evaluate(
     mistakes: Path | None = None,
 ) -> Evaluation:
     """Score predictions, keep the result for Review, and write the files that are named."""
-    stamp = predictions_stamp(given.path)  # first, since they may change while they are scored
+    # First, since the predictions may change while they are scored.
+    stamp = None if given.is_baseline else predictions_stamp(given.path)
     evaluation = Evaluation(
         folder, given, host, split=split, min_score=min_score, predicted_only=predicted_only
     )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import shapely
 
+from ..baseline.settings import BASELINE
 from ..errors import InputError, join_names
 from ..export.positions import Positions
 from ..host import Features, Host, VectorRef
@@ -29,6 +30,7 @@ from ..report import Report
 from ..settings.kinds import LAYER_SEPARATOR
 from ..vector import geometry
 from ..vector.files import RASTER_SUFFIXES, read_features
+from .baseline_predictions import BaselinePredictions
 from .classes import ClassMatcher
 from .ground import SPLIT_OPTION, Ground
 from .predictions import LayerShapes, PatchShapes, Prediction, Predictions
@@ -53,9 +55,21 @@ class PredictionInput:
     class_field: str | None = None
     match: Mapping[str, str] = field(default_factory=dict)  # dataset's class, by predicted class
     layer: VectorRef | None = None  # a layer of the host, which `path` then only names
+    is_baseline: bool = False  # the baseline makes them, and `path` only names it
+
+    @classmethod
+    def of_model(cls, model: str) -> PredictionInput:
+        if model != BASELINE:
+            raise InputError(
+                f"The only model that can be scored directly is '{BASELINE}'. Predict with "
+                f"{model} first, and score its predictions."
+            )
+        return cls(Path(BASELINE), is_baseline=True)
 
 
 def open_predictions(given: PredictionInput, ground: Ground, host: Host) -> Predictions:
+    if given.is_baseline:
+        return BaselinePredictions(ground, host)
     text, _, layer = str(given.path).partition(LAYER_SEPARATOR)
     path = Path(text)
     matcher = ClassMatcher(ground, given.match, path.name)

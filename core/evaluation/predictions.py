@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +64,14 @@ class Predictions(ABC):
     def may_have_skipped(self, index: int) -> bool:
         """Return whether it is unclear if the model saw a patch. It counts as having found none."""
         return False
+
+    def notes(self) -> Iterable[str]:
+        """Return what a reader of the scores should know about the model."""
+        return ()
+
+    def details(self) -> dict[str, Any]:
+        """Return the same for programs."""
+        return {}
 
 
 class ShapePredictions(Predictions):

@@ -78,6 +78,7 @@ class Evaluation:
             with recording(len(ground), self.overlays) as self.record:
                 self.scores = _score(predictions, self.record, host, min_score)
             self.warnings = [*predictions.warnings, *self._coverage_warnings(predictions)]
+            self._model_notes, self._details = list(predictions.notes()), predictions.details()
             blocks = np.full(len(ground), -1)
             is_sample = self.scores.is_sample
             blocks[is_sample] = np.unique(ground.blocks[is_sample], return_inverse=True)[1]
@@ -162,11 +163,11 @@ class Evaluation:
         note = f"The intervals are {CONFIDENCE:.0%}, from resampling the blocks."
         if self.block_count < MIN_BLOCKS:
             note = f"Under {MIN_BLOCKS} blocks are too few to tell how certain these scores are."
-        notes = [note, *self.scores.notes]
+        notes = [*self._model_notes, note, *self.scores.notes]
         support = self.scores.details.get("support", {})
         if absent := [name for name, n in support.items() if not n and name != BACKGROUND_NAME]:
             notes.append(f"Untested classes, which have no label here: {join_names(absent)}.")
-        if self.ground.split.rpartition("/")[2] in (ALL_PATCHES, "train"):
+        if self.ground.split.rpartition("/")[2] in (ALL_PATCHES, "train") and not self._model_notes:
             notes.append("If the model was trained on these patches, it will do worse elsewhere.")
         return notes
 
@@ -190,6 +191,7 @@ class Evaluation:
             "task": ground.collection.task,
             "split": ground.split,
             "predictions": self.path.name,
+            **self._details,
             "patches": len(ground),
             "blocks": self.block_count,
             "coverage": self.coverage,

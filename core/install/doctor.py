@@ -27,6 +27,7 @@ OPTIONAL = {
     "isal": "writes patches faster",
     "onnxruntime": "runs ONNX models",
     "pyogrio": "reads vector files outside QGIS",
+    "sklearn": "is the package scikit-learn, for the baseline",
     "tensorstore": "reads EOPF Zarr products",
 }
 HOW_TO_INSTALL = {

@@ -23,7 +23,7 @@ from ..raster.stretch import to_uint8
 from ..remedies import remedy
 from ..summaries.stats import training_totals
 from .models import InputLayout, Model, Scaling
-from .settings import NONE, STATS
+from .settings import FLOATS, NONE, STATS
 from .training import Training
 
 NORMALIZE = remedy(cli="--normalize", python="normalize", algorithm="NORMALIZE", dock="'Values'")
@@ -79,7 +79,7 @@ class ChannelReader:
             if fills_differ([own, nodata]):  # the model knows only the patches' NoData
                 fill = nodata or (0 if stored.dtype.kind == "f" else None)
                 stored = with_nodata(item, own, fill, stored.dtype.name, notes)
-            if self.normalize == STATS:
+            if self.normalize in (STATS, FLOATS):
                 stored = with_nodata(Pixels(stored, valid), nodata, np.nan, "float32", notes)
             # A picture stores one grey band as three.
             bands += [(stored[index % len(stored)], nodata) for index in range(count)]
@@ -91,7 +91,7 @@ class ChannelReader:
                 is_data = has_data(band, nodata) & (True if valid is None else valid)
                 band = to_uint8(band, is_data, *self.channels.stretch[channel])
             values[channel] = band
-        if self.normalize != NONE:
+        if self.normalize not in (NONE, FLOATS):
             values -= self.mean
             values /= self.std
         if self.normalize == STATS:

@@ -86,10 +86,19 @@ class Engine:
                 for number in spread_order(len(windows))[:limit].tolist():
                     host.stop_if_cancelled()
                     window, never = windows[number], threading.Event()
-                    reader = WindowReader(self.scenes[scene], self.channels, window, never)
-                    for batch in reader.batches([window], 1):
+                    for batch in self.reader(scene, window, never).batches([window], 1):
                         is_found = True
                         yield batch
+
+    def reader(
+        self,
+        scene: int,
+        extent: Window,
+        stop: threading.Event,
+        count: Callable[[int], None] = lambda _: None,
+    ) -> WindowReader:
+        margin = self.decoder.model.margin
+        return WindowReader(self.scenes[scene], self.channels, extent, margin, stop, count)
 
     def run(self, saved: Checkpoint, host: Host) -> Results:
         """Predict what the checkpoint lacks."""
@@ -124,7 +133,7 @@ def _predict_block(
     block, saved = task
     decoder, tiling = engine.decoder, engine.tilings[block.scene]
     extent = Window.union(list(chain(*decoder.pending_rows(block, tiling, saved))))
-    reader = WindowReader(engine.scenes[block.scene], engine.channels, extent, stop, count)
+    reader = engine.reader(block.scene, extent, stop, count)
     read = partial(reader.batches, batch_size=decoder.options.batch_size)
     decoder.predict_block(block, tiling, read, saved)
 

@@ -43,7 +43,8 @@ class MapDecoder(Decoder):
     def create(
         cls, training: Training, model: Model, options: PredictOptions, out: Path
     ) -> Decoder:
-        size, classes, task = training.patch_size, training.classes, training.task
+        size = model.window_size or training.patch_size
+        classes, task = training.classes, training.task
         if out.suffix.lower() == FEATURES_SUFFIX and (options.scores or not classes):
             what = "Probabilities" if classes else "Continuous values"
             raise RecipeError(f"{what} are a raster, so the output must end in .tif.")

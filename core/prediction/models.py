@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..grid import Array
-from .settings import NONE
+from .settings import NONE, PredictOptions
 
 Shape = Sequence[int | None]  # None for an axis of any length
 
@@ -43,6 +43,16 @@ class Model(ABC):
     identity: str | None = None  # equal only for the same model. Without it, results are compared.
     window_shape: Shape = (None, None)  # the height and width that it takes
     device: str | None = None  # what it runs on, if that is known
+    window_size: int | None = None  # of the maps that it returns, if that is not a patch's
+    margin: int = 0  # the pixels around a window that it takes too, but returns no map for
+
+    def adapt(self, options: PredictOptions) -> PredictOptions:
+        """Return the options to run it with, given the user's."""
+        return options
+
+    def describe(self) -> list[str]:
+        """Return what to tell the user after a run."""
+        return [f"{self.name} ran on {self.device}."] if self.device else []
 
     def check_input(self, layout: InputLayout) -> None:  # noqa: B027
         """Raise an InputError unless the model takes these channels. Called once, before `run`."""

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..baseline.settings import BASELINE
 from ..errors import DatasetError, RecipeError, join_names
 from ..grid import Array
 from ..host import Host, VectorRef
@@ -19,6 +20,7 @@ from ..settings.blocks import Block, values_of
 from ..settings.kinds import KeyPath, VectorPath
 from ..sources.settings import Region
 from ..version import version
+from .baseline_model import BaselineModel, without_export
 from .channels import ChannelReader
 from .checkpoint import open_checkpoint
 from .decoder import Decoder
@@ -76,10 +78,12 @@ def predict(
     options = Block(PredictOptions).parse(dict(user_options), KeyPath("", Path.cwd()))
     out, region, report = out.expanduser().resolve(), _region(area), Report()
     training = Training.open(dataset.expanduser(), host)
+    training = without_export(training) if model == BASELINE else training
     _check_output_name(out, training, imagery)
     if out.suffix:
         _require_replaceable([out], overwrite=overwrite)
     with closing(open_model(model, training, host)) as opened:
+        options = opened.adapt(options)
         decoder = decoder_class(training, opened).create(training, opened, options, out)
         channels = ChannelReader.for_model(training, opened, options.normalize)
         scenes = open_scenes(training, imagery, region, host, report)
@@ -99,7 +103,7 @@ def predict(
             results = engine.run(checkpoint, host)
             _require_replaceable(paths, overwrite=overwrite)
             written = decoder.write(results, host)
-    lines += [f"{opened.name} ran on {opened.device}."] if opened.device else []
+    lines += opened.describe()
     return Prediction(
         out,
         written.paths,
@@ -114,6 +118,8 @@ def predict(
 def open_model(model: ModelChoice, training: Training, host: Host) -> Model:
     if isinstance(model, Model):
         return model
+    if model == BASELINE:
+        return BaselineModel(training, host)
     if isinstance(model, str | os.PathLike):
         with ExitStack() as on_error:
             opened = on_error.enter_context(closing(OnnxModel(Path(model).expanduser(), host)))

@@ -6,6 +6,7 @@ from ..settings.blocks import setting
 from ..settings.kinds import Boolean, Choice, Number, integer
 
 NONE, UNIT, STATS = "none", "unit", "stats"
+FLOATS = "floats"  # only for the baseline: the patches' values, with NaN for what is missing
 NORMALIZE_TITLES = {NONE: "As in the patches", UNIT: "0 to 1", STATS: "Mean 0, deviation 1"}
 RASTER_SUFFIXES, FEATURES_SUFFIX = (".tif", ".tiff"), ".gpkg"
 

@@ -33,7 +33,7 @@ NOT_FOUND = 404
 
 class Batch(NamedTuple):
     windows: list[Window]
-    images: Array  # (windows, channels, height, width)
+    images: Array  # (windows, channels, height, width), with the model's margin
     valid: list[Bools | None]  # where each window has imagery of the area; None for everywhere
 
 
@@ -90,10 +90,12 @@ class WindowReader:
         scene: Scene,
         channels: ChannelReader,
         extent: Window,
+        margin: int,
         stop: threading.Event,
-        count: Callable[[int], None] = lambda _: None,
+        count: Callable[[int], None],
     ) -> None:
         """`extent` covers all windows. `count` is called with the number that are finished."""
+        extent, self._margin = extent.padded(margin), margin
         self._scene, self._channels, self._extent = scene, channels, extent
         self._stop, self._count = stop, count
         self._area = None if scene.area is None else shapely.STRtree(scene.area)
@@ -113,7 +115,8 @@ class WindowReader:
         """Yield the windows of a row, without those that have no imagery of the area."""
         if not row:
             return
-        self._chunks = {c: pixels for c, pixels in self._chunks.items() if c.bottom > row[0].row}
+        top = row[0].row - self._margin
+        self._chunks = {c: pixels for c, pixels in self._chunks.items() if c.bottom > top}
         for group in batches(row, batch_size):
             read = {window: pixels for window in group if (pixels := self._read(window))}
             if read:
@@ -124,11 +127,13 @@ class WindowReader:
     def _read(self, window: Window) -> Pixels | None:
         if self._area is not None and not len(self._polygons(window)):
             return None
-        chunks = self._chunks_under(window)
+        padded = window.padded(self._margin)
+        chunks = self._chunks_under(padded)
         if len(chunks) == 1:
-            values, valid = self._chunk(chunks[0]).crop(*window.slices_in(chunks[0]))
+            values, valid = self._chunk(chunks[0]).crop(*padded.slices_in(chunks[0]))
         else:
-            values, valid = self._join(window, chunks)
+            values, valid = self._join(padded, chunks)
+        valid = valid if valid is None else valid[window.slices_in(padded)]
         return Pixels(values, valid) if valid is None or valid.any() else None
 
     def _join(self, window: Window, chunks: list[Window]) -> Pixels:

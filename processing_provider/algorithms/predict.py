@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from qgis.core import QgsProcessingContext, QgsProcessingParameterFile, QgsProcessingUtils
 
+from ...core.baseline.settings import BASELINE
 from ...core.errors import PatchmillError, RecipeError, error_subject, join_names
 from ...core.prediction.settings import FEATURES_SUFFIX, PredictOptions
 from ...core.settings.blocks import settings_of, values_of
@@ -20,7 +21,7 @@ from ..parameters.layers import extent_parameter, imagery_input, raster_paramete
 from ..styling.predictions import ResultStyle, require_not_edited, show_result
 from ..versions import RASTERS
 from .base import Algorithm, Results, Work, number_outputs
-from .scoring import GEOPACKAGES, PREDICTION_GROUP, overwrite_input
+from .scoring import GEOPACKAGES, PREDICTION_GROUP, baseline_input, overwrite_input
 
 if TYPE_CHECKING:
     from ...core.prediction.training import Training
@@ -32,7 +33,7 @@ class Predict(Algorithm):
     key, title = "predict", "Predict"
     toolbox_group = PREDICTION_GROUP
     help_text = (
-        "Runs an ONNX model over imagery, and puts the result on the map.\n"
+        "Runs an ONNX model or the baseline over imagery, and puts the result on the map.\n"
         "The imagery is prepared as the patches that the model was trained on. A stopped run "
         "resumes."
     )
@@ -51,7 +52,8 @@ class Predict(Algorithm):
         )
         return [
             define.folder("DATASET", "Dataset folder", dataset_help),
-            QgsProcessingParameterFile("MODEL", "Model", fileFilter=MODEL_FILES),
+            QgsProcessingParameterFile("MODEL", "Model", optional=True, fileFilter=MODEL_FILES),
+            baseline_input("A small model that learns from the dataset in seconds."),
             define.raster("IMAGERY", "Imagery", "Default: the dataset's own."),
             advanced(define.text("IMAGERY_PATH", "Or a path to imagery", path_help)),
             advanced(define.layers("MORE_IMAGERY", "More imagery", RASTERS, more_help)),
@@ -69,7 +71,7 @@ class Predict(Algorithm):
         ]
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
-        folder, model, chosen = params.path("DATASET"), params.path("MODEL"), params.output_path()
+        folder, model, chosen = params.path("DATASET"), _model(params), params.output_path()
         is_temporary = chosen.is_relative_to(QgsProcessingUtils.tempFolder())
         overwrite, options = params.flag("OVERWRITE"), _changed_options(params)
         require_not_edited(chosen, params.context)
@@ -107,6 +109,14 @@ class Predict(Algorithm):
 
     def show_results(self, results: Results, context: QgsProcessingContext) -> None:
         show_result(results, context)
+
+
+def _model(params: ParameterValues) -> Path | str:
+    if params.raw.get("MODEL") == BASELINE:  # as on the command line
+        return BASELINE
+    if params.flag("BASELINE") == params.has("MODEL"):
+        raise RecipeError("Choose either a MODEL or BASELINE.")
+    return params.path("MODEL") if params.has("MODEL") else BASELINE
 
 
 def _changed_options(params: ParameterValues) -> Keys:

@@ -14,6 +14,7 @@ from qgis.core import (
     QgsRasterLayer,
 )
 
+from ...core.baseline.settings import BASELINE
 from ...core.errors import InputError, RecipeError
 from ...core.review.colours import class_colour
 from ...core.settings.kinds import KeyPath, VectorPath
@@ -49,6 +50,10 @@ HEADLINE_OUTPUTS = {
 
 def overwrite_input() -> define.Parameter:
     return define.flag("OVERWRITE", "Replace the output if it exists")
+
+
+def baseline_input(hint: str) -> define.Parameter:
+    return define.flag("BASELINE", "Or use the baseline", hint)
 
 
 def _folder_input(name: str) -> define.Parameter:
@@ -155,6 +160,7 @@ class Evaluate(DatasetTool):
         return [
             define.with_help(layer, layer_help),
             _folder_input("PREDICTIONS"),
+            baseline_input("Its score on test is the figure that a deep model has to beat."),
             define.text("SPLIT", "Split", "test (the default), val, train, all or another list."),
             _min_score_input("What has a lower score is left out, except from AP."),
             define.flag("PREDICTED_ONLY", "Score only predicted ground", rest_help),
@@ -210,6 +216,10 @@ def _prediction_input(params: ParameterValues, host: QgisHost) -> PredictionInpu
     from ...core.evaluation.classes import parse_matches
     from ...core.evaluation.inputs import PredictionInput
 
+    if params.flag("BASELINE"):
+        if name := params.at_most_one("PREDICTIONS", "PREDICTIONS_FOLDER"):
+            raise RecipeError(f"Give either {name} or BASELINE, not both.")
+        return PredictionInput.of_model(BASELINE)
     name = _file_or_folder(params, "PREDICTIONS")
     host.capture_project(params.context)
     given = PredictionInput(
