@@ -48,9 +48,9 @@ def surplus_background(
     if ratio == 1:
         return np.zeros(0, int)
     unchecked = np.setdiff1d(np.arange(len(plan.positions)), list(accepted))
-    candidates = _run_filters(plan, unchecked, host, None)
+    candidates = run_filters(plan, unchecked, host, None)
     with_labels = np.array([index for index, has_label in candidates.items() if has_label], int)
-    passing = {**accepted, **_run_filters(plan, with_labels, host, stored)}
+    passing = {**accepted, **run_filters(plan, with_labels, host, stored)}
     quota = math.floor(sum(passing.values()) * ratio / (1 - ratio) + 1e-9)
 
     has_labels = candidates | passing
@@ -58,14 +58,14 @@ def surplus_background(
     queue: Array = background[np.lexsort((background, _ranks(plan, background)))]
     while quota and len(queue):  # read only as many patches as it takes to fill the quota
         batch = queue[: max(quota, MIN_BATCH)].tolist()
-        passing |= _run_filters(plan, np.setdiff1d(batch, list(passing)), host, stored)
+        passing |= run_filters(plan, np.setdiff1d(batch, list(passing)), host, stored)
         selected = np.flatnonzero([index in passing for index in batch])[:quota]
         quota -= len(selected)
         queue = queue[len(batch) if quota else selected[-1] + 1 :]
     return queue
 
 
-def _run_filters(
+def run_filters(
     plan: DatasetPlan, indices: Array, host: Host, stored: StoredImages | None
 ) -> dict[int, bool]:
     """Return the positions that pass the filters, and whether each holds a label.

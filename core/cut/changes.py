@@ -130,6 +130,8 @@ class Changes:
         changed = set(changed_inputs(self._old, self._plan))
         is_new_shift = _label_shifts(self._now) != _label_shifts(self._before)
         feature_causes = ["the labels' shift changed"] if is_new_shift else self._feature_causes()
+        if _is_renumbered(self._before, self._now):  # which changes every feature of those classes
+            feature_causes = ["the class IDs changed"]
         if is_new_shift:  # it is one of the settings
             changed.discard("settings")
         is_new_imagery = _imagery_digests(self._now) != _imagery_digests(self._before)
@@ -242,6 +244,15 @@ def _imagery_digests(fingerprints: Fingerprints) -> dict[str, list[str]]:
 
 def _annotated_areas(fingerprints: Fingerprints) -> list[list[str] | None]:
     return [labels.annotated for labels in fingerprints.labels.values()]
+
+
+def _is_renumbered(before: Fingerprints, now: Fingerprints) -> bool:
+    return any(
+        labels.class_map.get(name, class_id) != class_id
+        for key, labels in now.labels.items()
+        if key in before.labels
+        for name, class_id in before.labels[key].class_map.items()
+    )
 
 
 def _label_shifts(fingerprints: Fingerprints) -> dict[str, list[float]]:

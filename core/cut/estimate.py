@@ -152,10 +152,8 @@ def _describe_inputs(plan: DatasetPlan) -> list[tuple[str, str]]:
 
 def _trial_cut(plan: DatasetPlan, host: Host) -> tuple[float, float, float]:
     """Cut a sample of patches. Return the shares kept and labelled, and the bytes per patch."""
-    raw_bytes = plan.recipe.sampler.patch_size**2 * plan.pixel_bytes
-    is_online = any(item.source.profile.is_remote for item in plan.imagery)
-    is_online |= any(block.is_slow_to_read for block in plan.recipe.imagery)
-    limit = TRIAL_PATCHES_ONLINE if is_online else TRIAL_PATCHES
+    raw_bytes = plan.patch_bytes
+    limit = TRIAL_PATCHES_ONLINE if plan.has_slow_imagery else TRIAL_PATCHES
     count = min(len(plan.positions), limit, max(TRIAL_BYTES // raw_bytes, 1))
     order = spread_order(len(plan.positions))
     sizes, attempts, labelled = list[int](), 0, 0

@@ -159,6 +159,7 @@ def _pin_ids(block: LabelSettings, record: ClassRecord | None) -> LabelSettings:
     if isinstance(block, VectorLabels):
         if not block.has_classes:
             return block
+        names = {} if block.classes else block.value_names
         names = {value: names.get(value, value) for value in block.classes or table.ids}
     names |= {value: choice.name for value, choice in (block.classes or {}).items() if choice.name}
     ids = dict(table.class_map)

@@ -79,6 +79,16 @@ class DatasetPlan:
     def pixel_bytes(self) -> int:
         return sum(item.source.profile.pixel_bytes for item in self.imagery)
 
+    @property
+    def patch_bytes(self) -> int:
+        """The size of one patch's imagery, uncompressed."""
+        return self.recipe.sampler.patch_size**2 * self.pixel_bytes
+
+    @property
+    def has_slow_imagery(self) -> bool:
+        is_remote = any(item.source.profile.is_remote for item in self.imagery)
+        return is_remote or any(block.is_slow_to_read for block in self.recipe.imagery)
+
     def window_of(self, indices: Array) -> Window:
         """Return the bounding window of the patches at these positions."""
         positions, size = self.positions[indices], self.recipe.sampler.patch_size

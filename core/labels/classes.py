@@ -72,6 +72,14 @@ class ClassTable:
         return ClassTable(ids, {name: class_map[name] for name in ordered})
 
 
+def renumbered(class_map: Mapping[str, int], new_ids: Mapping[str, int]) -> Mapping[str, int]:
+    """Return a class map with some IDs replaced. A class whose ID is taken is left out."""
+    if not new_ids:
+        return class_map
+    kept = {name: n for name, n in class_map.items() if n not in new_ids.values()}
+    return dict(sorted({**kept, **new_ids}.items(), key=lambda item: item[1]))
+
+
 def class_names(class_map: Mapping[str, int]) -> dict[int, str]:
     """Return one name per ID, in ID order. If an ID has several names, the last one wins."""
     return dict(sorted({number: name for name, number in class_map.items()}.items()))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +28,7 @@ from ..report import Report
 from ..vector import geometry
 from ..vector.polygons import PolygonLayer, read_polygons
 from ..vector.transform_context import TransformContext
-from .classes import ClassTable
+from .classes import ClassTable, explicit_ids, renumbered
 from .rasterize import AnnotatedAreaRasterizer, LabelShapes, Rasterizer, ShapeRasterizer
 from .settings import ContinuousLabels, LabelRequirements, RasterLabels, VectorLabels
 from .snapshot import LabelDifference, match_rows
@@ -117,11 +117,13 @@ class LabelSet(ABC, Generic[Settings]):
         """The value of a pixel that has no label."""
         return math.nan if self.context.requirements.is_continuous else self.ignore_index or 0
 
-    def keep_ids(self, previous: dict[str, int] | None, explicit: Collection[int | None]) -> None:
-        """Reuse earlier class IDs, and warn if that changes one of the `explicit` IDs."""
-        before = self.table.class_map
+    def keep_ids(self, settings: VectorLabels | RasterLabels) -> None:
+        """Apply `class_ids` and `renumber`. Warn if the former changes an ID that was asked for."""
+        new_ids, explicit = settings.renumber or {}, explicit_ids(self.table, settings.classes)
+        before = {name: n for name, n in self.table.class_map.items() if name not in new_ids}
+        fixed = renumbered(settings.class_ids or {}, new_ids)
         in_order = self.context.requirements.needs_objects
-        self.table = self.table.with_previous_ids(previous, self.ignore_index, in_order=in_order)
+        self.table = self.table.with_previous_ids(fixed, self.ignore_index, in_order=in_order)
         after = self.table.class_map
         changed = [name for name, n in before.items() if n in explicit and n != after[name]]
         if changed:

@@ -4,6 +4,7 @@ Manifests use the format of mapcv, another dataset tool. `mapcv_values` returns 
 this format has, and `patchmill_values` those that Patchmill adds.
 """
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -114,6 +115,10 @@ class _LabelRaster:
 class RasterClasses(LabelSet[RasterLabels]):
     """The base of the label sets whose classes are the values of a raster."""
 
+    @abstractmethod
+    def values_on_grid(self) -> Source:
+        """Return the raster's own values, resampled to the imagery's grid."""
+
     def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
         choices = self.settings.classes
         if choices:
@@ -123,16 +128,16 @@ class RasterClasses(LabelSet[RasterLabels]):
             names = {value: name for peer in peers for value, name in peer.names.items()}
             table = classes.table_from_raster(values, names, self.ignore_index)
         keys = {str(colours.parse_key(key)): key for key in choices or ()}
-        ids = {keys.get(value) or self._class_key(int(value)): n for value, n in table.ids.items()}
+        ids = {keys.get(value) or self.class_key(int(value)): n for value, n in table.ids.items()}
         self.table = classes.ClassTable(ids, table.class_map)
-        self.keep_ids(self.settings.class_ids, classes.explicit_ids(self.table, choices))
+        self.keep_ids(self.settings)
         classes.check_not_ignored(self.table, self.ignore_index)
 
     def _named(self, choices: dict[str, classes.ClassChoice]) -> dict[str, classes.ClassChoice]:
         """Return the recipe's `classes` by raster value, with the names that the raster gives."""
         return _by_packed_value(choices)
 
-    def _class_key(self, value: int) -> str:
+    def class_key(self, value: int) -> str:
         """Return a raster value as a key of `classes`."""
         return str(value)
 
@@ -222,7 +227,7 @@ class ClassRaster(RasterClasses):
             )
         return main
 
-    def _class_key(self, value: int) -> str:
+    def class_key(self, value: int) -> str:
         """Return a raster value as a key of `classes`: a number, or #rrggbb for a colour."""
         return colours.to_hex(value) if self._is_rgb_mask and value > 255 else str(value)
 
@@ -284,9 +289,11 @@ class ClassRaster(RasterClasses):
                 )
         return set(map(int, values))
 
+    def values_on_grid(self) -> Source:
+        return self._raster.on_grid(self._raster.source)
+
     def _rasterizer(self) -> Rasterizer:
-        source = self._raster.on_grid(self._raster.source)
-        return self._sampler(source, zero_is_background=self._zero_is_background)
+        return self._sampler(self.values_on_grid(), zero_is_background=self._zero_is_background)
 
     def _content(self) -> dict[str, Any]:
         options = {"band": "colours" if self._is_rgb_mask else self._band}

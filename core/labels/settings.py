@@ -28,7 +28,7 @@ from ..settings.kinds import (
     VectorPath,
     integer,
 )
-from .classes import MAX_CLASSES, ClassChoice, normalise, table_from_choices
+from .classes import BACKGROUND_NAME, MAX_CLASSES, ClassChoice, normalise, table_from_choices
 from .osm.settings import CLASS_FIELD, NAME, OsmSettings
 
 UNDER_FEATURES = "features"  # as `annotated_area`: only the pixels under features are known
@@ -39,6 +39,7 @@ RASTER_VALUE = (
 COLOUR = re.compile("#[0-9a-fA-F]{6}")
 CLASS_ID = integer(0, MAX_CLASSES)
 MAX_SHIFT = 10_000  # metres
+IDS_BY_NAME = MapOf(integer(1, MAX_CLASSES), normalise, "a class name")
 
 
 @dataclass(frozen=True)
@@ -118,9 +119,12 @@ def _raster_value(key: Any) -> str | None:
 
 def _class_ids_setting() -> Any:
     text = "Fixed class IDs, by name. Other classes get unused IDs. An update fills this in."
-    return setting(
-        MapOf(integer(1, MAX_CLASSES), normalise, "a class name"), text, patchmill_only=True
-    )
+    return setting(IDS_BY_NAME, text, patchmill_only=True)
+
+
+def _renumber_setting() -> Any:
+    text = "Class IDs, by name, that replace even those of an existing dataset when it is updated."
+    return setting(IDS_BY_NAME, text, patchmill_only=True)
 
 
 def _ignore_index_setting() -> Any:
@@ -160,6 +164,12 @@ def _check_raster_source(labels: "RasterLabels | ContinuousLabels") -> None:
     if labels.collection and (labels.crs or labels.nodata is not None or (labels.band or 1) > 1):
         raise RecipeError("band, nodata and crs apply to a file, not to a collection.")
     labels.check_layer_keys()
+
+
+def _check_renumber(labels: "VectorLabels | RasterLabels") -> None:
+    ids = labels.renumber or {}
+    if len(set(ids.values())) < len(ids) or BACKGROUND_NAME in ids:
+        raise RecipeError("renumber must give each class its own ID, and background none.")
 
 
 def _check_ignore_index(labels: "VectorLabels | RasterLabels") -> None:
@@ -226,6 +236,9 @@ class VectorLabels:
         Text(),
         "The field with the class or regression value. Without it, all features are class 1.",
     )
+    class_name: str | None = setting(
+        Text(), "The name of that class, if there is no `label_field`.", patchmill_only=True
+    )
     files: tuple[LabelLayer, ...] | None = setting(
         ListOf(Block(LabelLayer), unique=False), "Several label files, instead of `path`."
     )
@@ -237,6 +250,7 @@ class VectorLabels:
         "Selects, merges and numbers the classes. By default, each value is a class.",
     )
     class_ids: dict[str, int] | None = _class_ids_setting()
+    renumber: dict[str, int] | None = _renumber_setting()
     names: dict[str, str] | None = setting(
         MapOf(Text(), normalise),
         "Class names for the field's codes, if `classes` is not set. In QGIS, they come from "
@@ -330,15 +344,26 @@ class VectorLabels:
             raise RecipeError(f"with files, set {file_keys[0]} in each entry of the list.")
         if any((layer.label_field is None) == (layer.class_ is None) for layer in self.files or ()):
             raise RecipeError("each of the files needs either a label_field or a class.")
+        if self.class_name and (self.label_field or self.classes or not self.path):
+            raise RecipeError("class_name is for one file, without label_field or classes.")
         if (self.classes or self.priority) and not self.has_classes:
             raise RecipeError("classes and priority need a label_field.")
+        if self.renumber and not self.has_classes:
+            raise RecipeError("renumber needs a label_field or a class_name.")
         if self.classes:
             table_from_choices(self.classes, is_raster=False)
+        _check_renumber(self)
         _check_ignore_index(self)
 
     @property
     def has_classes(self) -> bool:
-        return bool(self.label_field or self.files or self.osm)
+        return bool(self.label_field or self.class_name or self.files or self.osm)
+
+    @property
+    def value_names(self) -> dict[str, str]:
+        """The class names by value. Without a field, every feature has the value 1."""
+        name = normalise(self.class_name)
+        return {"1": name} if name else self.names or {}
 
     @property
     def shift_distance(self) -> float:
@@ -370,6 +395,7 @@ class RasterLabels(LayerSettings):
         "Selects, merges and numbers the classes. By default, each value found is a class.",
     )
     class_ids: dict[str, int] | None = _class_ids_setting()
+    renumber: dict[str, int] | None = _renumber_setting()
     names: dict[str, str] | None = setting(
         MapOf(Text(), _raster_value, RASTER_VALUE),
         "Class names by value, if `classes` is not set. By default, they are read from the file.",
@@ -400,6 +426,7 @@ class RasterLabels(LayerSettings):
             for value in (self.nodata, *self.ignore_values):
                 if str(value) in self.classes:
                     raise RecipeError(f"{value} is both a class and nodata or an ignored value.")
+        _check_renumber(self)
         _check_ignore_index(self)
 
 

@@ -142,6 +142,9 @@ class StacClasses(RasterClasses):
                 named[value] = choice._replace(name=name)
         return named
 
+    def values_on_grid(self) -> Source:
+        return self._source
+
     def _rasterizer(self) -> Rasterizer:
         return self._sampler(self._source)
 

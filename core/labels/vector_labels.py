@@ -57,12 +57,12 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         )
         usable_values = (compress(layer.values, layer.usable.tolist()) for layer in self.layers)
         self.counts = Counter(filter(None, chain(*usable_values)))
-        self.values, self.names = set(self.counts), settings.names or {}
+        self.values, self.names = set(self.counts), settings.value_names
 
     def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
         settings = self.settings
         self.table = self._class_table(peers)
-        self.keep_ids(settings.class_ids, classes.explicit_ids(self.table, settings.classes))
+        self.keep_ids(settings)
         if not self.context.requirements.needs_objects:
             classes.check_not_ignored(self.table, self.ignore_index)
         self._check_drafts_can_be_ignored()

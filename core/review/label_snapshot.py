@@ -39,7 +39,8 @@ class LabelSnapshot:
         self.is_label: Bools = ~np.isnan(self.values) & ~is_background
         # Features outside the area or the annotated area were left out on purpose.
         annotated = self.fingerprints.annotated
-        self.is_in_area = self._intersecting("area", fingerprints.area_crs)
+        self.is_in_region = self._intersecting("area", fingerprints.area_crs)
+        self.is_in_area = self.is_in_region.copy()
         if annotated:
             self.is_in_area &= self._intersecting(f"{key}_annotated", annotated[1], self.shift)
 
