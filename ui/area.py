@@ -80,7 +80,6 @@ class AreaBox(Rows):
         tip = tr("The side of the square around each point.")
         self.form.add(self, "site_size", tr("Size of a site"), size, tip=tip)
         self.form.register("shape", controls.Control(self, self._shape_state, self._restore_shape))
-        self.message = self.add_message()
         self.form.changed.connect(self._refresh)
         plugin.connect(plugin.canvas.destinationCrsChanged, self._draw_outline)
         self._refresh()
@@ -173,7 +172,7 @@ class AreaBox(Rows):
 
     def _set_drawn_area(self, job: AlgorithmJob) -> None:
         if self._shape.isEmpty():
-            raise IncompleteFormError(tr("Draw the area with one of the buttons above."))
+            raise IncompleteFormError(tr("Draw the area with one of the buttons beside Area."))
         box = self._shape.boundingBox()
         if self._shape.isGeosEqual(QgsGeometry.fromRect(box)):
             job.set_parameters(EXTENT=extent_parameter(box, self._crs))

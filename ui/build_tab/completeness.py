@@ -21,6 +21,7 @@ from ..widgets.controls import Control
 from ..widgets.draw_tool import DrawTool
 from ..widgets.form import Form, Group, RadioButtons
 from ..widgets.layer_box import LayerBox, valid_layer_id
+from ..widgets.messages import Banner
 from .new_layers import add_block, new_blocks_layer
 
 EVERYWHERE, IN_ANNOTATED_AREA, SAMPLES = "everywhere", "blocks", UNDER_FEATURES
@@ -54,7 +55,7 @@ class CompletenessGroup(Group):
         form.add(self.rows, "blocks", tr("Blocks"), self.layer_box.control, *buttons)
         self._explanation = PlainLabel()
         self.rows.add(None, self._explanation)
-        self.message = self.rows.add_message()
+        self.message = Banner()
         form.widget("classes").populated.connect(self._update_samples_option)
 
     @property

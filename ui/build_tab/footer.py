@@ -1,4 +1,4 @@
-"""The footer of the Build tab: the job's estimate, the recipe menu and the Run button."""
+"""The footer of the Build tab: messages, the folder, the job's estimate and the Run button."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from ...core.files import format_size
 from ..context import PluginContext
 from ..jobs import JobRunner
 from ..widgets.basic import (
-    MessageLabel,
     PlainLabel,
     icon,
     patches_text,
@@ -21,14 +20,17 @@ from ..widgets.basic import (
     tool_button,
     tr,
 )
+from ..widgets.messages import Banner, MessageList
 from .preview import JobEstimate
 
 
 class Footer(QWidget):
-    def __init__(self, plugin: PluginContext) -> None:
+    def __init__(self, plugin: PluginContext, folder_row: QWidget) -> None:
         super().__init__()
         self.summary = PlainLabel()
-        self.message = MessageLabel()
+        self.summary.setMinimumHeight(2 * self.fontMetrics().lineSpacing())
+        self.messages, self.message = MessageList(), Banner()
+        self.messages.add(self.message)
         self.run_button = QPushButton(icon("mActionStart"), tr("Run"))
         self.menu = QMenu(self)
         menu_button = tool_button("mActionFileSaveAs", tr("Recipes and commands"), None)
@@ -37,7 +39,7 @@ class Footer(QWidget):
         idle_row: Any = row(self.summary, menu_button, self.run_button)
         idle_row.layout().setStretch(0, 1)
         self.runner = JobRunner(plugin, replaces=idle_row)
-        set_column_layout(self, self.message, idle_row, self.runner)
+        set_column_layout(self, self.messages, folder_row, idle_row, self.runner)
 
     def show_summary(self, estimate: JobEstimate | None, *, is_aggregated: bool) -> None:
         """Show an estimate. `is_aggregated` means that the map shows groups of patches."""

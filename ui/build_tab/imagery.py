@@ -35,6 +35,7 @@ from ..widgets import controls
 from ..widgets.basic import HINT, tool_button, tr
 from ..widgets.form import Form, Group, Rows
 from ..widgets.layer_box import LayerBox, valid_layer_id
+from ..widgets.messages import Banner
 from .layer_defaults import guess_imagery_layer, rendered_bands, rendered_stretch
 from .several_images import SeveralImagesRows
 from .source_types import SourceTypeRows
@@ -71,6 +72,7 @@ class ImageryGroup(Group):
         form.add(rows, "imagery_after", tr("After"), self.after_box.control, *after_buttons)
         form.add(rows, "date_after", tr("Date after"), _lazy_choice())
         self.web = WebImageryRows(form, rows)
+        self.output_rows = rows = Rows()  # these have defaults, so they come after the questions
         form.add(rows, "bands", tr("Bands"), _lazy_choice())
         form.add(rows, "band_list", tr("In this order"), controls.text("4, 3, 2"))
         self._format_titles = {
@@ -82,7 +84,7 @@ class ImageryGroup(Group):
         }
         form.add(rows, "format", tr("Save as"), controls.choice(self._format_titles))
         form.add(rows, "stretch", tr("Values"), _lazy_choice())
-        self.message = rows.add_message()
+        self.message = Banner()
         self.archive: ArchiveInfo | None = None
 
     @property
@@ -268,7 +270,7 @@ class ImageryGroup(Group):
         elif "imagery" not in job.settings:
             message = tr(
                 "Add imagery to the map, or fetch some in the Scenes tab. Or choose online "
-                "labels below, which come with imagery."
+                "labels, which come with imagery."
             )
             raise IncompleteFormError(message)
 

@@ -20,6 +20,7 @@ from ..jobs import AlgorithmJob, find_algorithm
 from ..widgets import controls
 from ..widgets.basic import MessageLabel, scroll_area, set_column_layout, tr
 from ..widgets.form import Form, Group, Rows
+from ..widgets.messages import Banner
 from .advanced import AdvancedInputs, ManualSplitRows
 from .completeness import CompletenessGroup
 from .footer import Footer
@@ -122,12 +123,16 @@ class JobForm(QWidget):
         self.shift = ShiftRows(form, rows["labels"])
         self.advanced = AdvancedInputs(plugin, form, rows["imagery"], rows["labels"], rows["other"])
         self.settings = SettingControls(form, rows | {"patches": patches.rows})
-        self._patches_message = patches.rows.add_message()
+        patches.rows.add(None, self.imagery.output_rows)
         self.manual_split = ManualSplitRows(plugin, form, rows["splitting"])
-        page, self.footer = QWidget(), Footer(plugin)
+        page, self.footer = QWidget(), Footer(plugin, self.output)
+        self._patches_message = Banner()
+        messages = self.completeness.message, self.imagery.message, self.labels.message
+        notes = self.labels.count_error, self._patches_message, self.output.update_hint
+        self.footer.messages.add(*messages, *notes)
         self.transform_choice = TransformChoice(plugin, form)
         inputs = self.imagery, self.labels, self.transform_choice, self.completeness
-        parts = task_rows, *inputs, patches, self.output, *collapsed.values()
+        parts = task_rows, *inputs, self.labels.class_group, patches, *collapsed.values()
         self._page_layout = set_column_layout(page, *parts, None)
         self.scroller = scroll_area(page)
         set_column_layout(self, self.scroller, self.footer, margin=0).setStretch(0, 1)
@@ -185,11 +190,24 @@ class JobForm(QWidget):
             **dict.fromkeys(("imagery", "grid"), self.imagery.message),
             **dict.fromkeys(("labels", self.form["task"]), self.labels.message),
             **dict.fromkeys(("sampler", "split"), self._patches_message),
-            **dict.fromkeys(("region", "sites"), self.area.message),
             "complete": self.completeness.message,
-            "writer": self.output.message,
             None: self.footer.message,
         }
+
+    def _scroll_to(self, subject: str | None) -> None:
+        """Bring the controls into view that an error with this subject is about."""
+        parts: dict[str | None, QWidget] = {
+            **dict.fromkeys(("region", "sites"), self.area),
+            **dict.fromkeys(("labels", self.form["task"]), self.labels),
+            "imagery": self.imagery,
+            "complete": self.completeness,
+            "transform": self.transform_choice,
+        }
+        if part := parts.get(subject):
+            self._page_layout.activate()
+            self.plugin.timer(
+                self, 0, lambda: self.scroller.ensureWidgetVisible(part, 0, 0)
+            ).start()
 
     def _complete_job(self) -> AlgorithmJob:
         """Return the job for a run. Unlike a preview, it needs the completeness answer."""

@@ -24,6 +24,7 @@ from ..widgets import controls
 from ..widgets.basic import WARNING, PlainLabel, dock_text, tool_button, tr
 from ..widgets.form import Form, Group
 from ..widgets.layer_box import FieldBox, LayerBox, valid_layer_id
+from ..widgets.messages import Banner
 from .class_table import ClassTable
 from .imagery import ImageryGroup
 from .label_collection import CollectionRows
@@ -70,11 +71,12 @@ class LabelsGroup(Group):
         add("point_box", tr("Box around points"), size_control(unit="px"))
         tip = tr("A field with each feature's width in metres.")
         add("width_field", tr("Or widths from"), width_field, tip=tip)
+        self.class_group = Group(tr("Classes"))  # it is tall, so it comes after the questions
+        add = partial(form.add, self.class_group.rows)
         add("classes", None, self.table.control)
-        self.count_error = self.rows.add_message()
         add("from_classes", tr("Changes from"), controls.multi_choice({}, tr("Any class")))
         add("to_classes", tr("Changes to"), controls.multi_choice({}, tr("Any class")))
-        self.message = self.rows.add_message()
+        self.message, self.count_error = Banner(), Banner()
 
     @property
     def layers(self) -> list[Any]:
@@ -120,6 +122,7 @@ class LabelsGroup(Group):
         self._hint.setText(hint := self._hint_text(algorithm.name()))
         self._hint.setVisible(bool(hint))
         self._populate_transitions()
+        self.class_group.setVisible(form.is_shown("classes") or form.is_shown("from_classes"))
 
     def count_values(self) -> None:
         """Count the label values for the class table, in the background."""
@@ -163,7 +166,9 @@ class LabelsGroup(Group):
             elif not self.layers:
                 has_yaml_labels = "labels" in job.settings or job.name in job.settings
                 if TASKS[job.name].needs_labels and not has_yaml_labels:
-                    message = tr("Choose the labels, or make a new layer with the button above.")
+                    message = tr(
+                        "Choose the labels, or make a new layer with the button beside Layer."
+                    )
                     raise IncompleteFormError(message)
                 return
             for layer, suffix in zip(self.layers, ("", "_AFTER"), strict=False):

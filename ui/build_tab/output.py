@@ -22,6 +22,7 @@ from ..context import PluginContext
 from ..jobs import AlgorithmJob
 from ..widgets.basic import HINT, tr
 from ..widgets.form import FolderRow, Form, Rows
+from ..widgets.messages import Banner
 
 
 class RunInputs(NamedTuple):
@@ -40,8 +41,7 @@ class OutputRows(Rows):
         self.choose = self._folder_row.choose
         # The RunInputs of earlier runs, as lists. The key is the folder's stored path.
         self.past_runs: dict[str, list[Any]] = {}
-        self._update_hint = self.add_message()
-        self.message = self.add_message()
+        self.update_hint = Banner()
 
     @property
     def folder(self) -> Path:
@@ -69,7 +69,7 @@ class OutputRows(Rows):
             "This folder holds a dataset. Run updates it: names, splits, class IDs and review "
             "decisions stay."
         )
-        self._update_hint.set_message(hint if self.can_update else "", HINT)
+        self.update_hint.set_message(hint if self.can_update else "", HINT)
 
     def confirmation_for(self, job: AlgorithmJob) -> Confirmation | None:
         """Return the confirmation needed if other inputs, or Patchmill 0.1, made the dataset."""

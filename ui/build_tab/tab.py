@@ -73,7 +73,6 @@ class BuildTab(JobForm):
         """Start or stop the live preview, as the tab is shown or hidden."""
         if is_active != self._is_active:
             self._is_active = is_active
-            self.area.message.set_message()
             self._refresh()
             if not is_active:
                 self.grid.show(None)
@@ -133,21 +132,19 @@ class BuildTab(JobForm):
             self.footer.summary.setText(tr("Opening the sites…"))
 
     def _try_action(self, action: Callable[[], Any]) -> None:
-        """Call `action`, and show its error beside the control that it concerns."""
+        """Call `action`, and show its error."""
         try:
             action()
         except PatchmillError as error:
             self._show_error(error)
 
     def _show_error(self, error: PatchmillError) -> None:
-        label = self._message_labels().get(error.subject, self.footer.message)
         if self.transform_choice.ask_if_needed(error):
-            label = self.transform_choice.message
-            label.set_message(tr("Choose one, and run again."))
+            self.transform_choice.message.set_message(tr("Choose one, and run again."))
+            self._scroll_to("transform")
         else:
-            label.set_message(error)
-        self._page_layout.activate()
-        self.plugin.timer(self, 0, lambda: self.scroller.ensureWidgetVisible(label, 0, 120)).start()
+            self._message_labels().get(error.subject, self.footer.message).set_message(error)
+            self._scroll_to(error.subject)
 
     def _run(self) -> None:
         job = self._complete_job()

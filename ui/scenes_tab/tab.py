@@ -119,12 +119,12 @@ class ScenesTab(QWidget):
             self._plugin, self.message, lambda: self.form.value_if_shown("catalogue")
         )
         search_row = row(self.tick_all, self.tick_none, None, self.check_button, self.search_button)
-        parts = self.query.rows, self.query.more_group, search_row, self.list, rows
+        parts = self.query.rows, self.query.more_group, search_row, self.list
         self._page_layout = set_column_layout(page, *parts)
         self._page_layout.setStretchFactor(self.list, 1)
         buttons = row(self.retry_button, self.build_button, None, self.fetch_button)
         self.runner = JobRunner(self._plugin, replaces=buttons)
-        set_column_layout(footer, self.message, self.total_label, buttons, self.runner)
+        set_column_layout(footer, self.message, rows, self.total_label, buttons, self.runner)
         self.scroller = scroll_area(page)
         set_column_layout(self, self.scroller, footer, margin=0).setStretch(0, 1)
 
@@ -178,15 +178,10 @@ class ScenesTab(QWidget):
 
     def _try_action(self, action: Callable[[], None]) -> None:
         self.message.set_message()
-        self._area.message.set_message()
         try:
             action()
         except PatchmillError as error:
-            self._show_error(error)
-
-    def _show_error(self, error: PatchmillError) -> None:
-        label = self._area.message if error.subject in ("region", "sites") else self.message
-        label.set_message(error)
+            self.message.set_message(error)
 
     def _job(self, name: str) -> AlgorithmJob:
         if self._area.is_whole:
@@ -211,7 +206,7 @@ class ScenesTab(QWidget):
             if is_archive(self._folder_row.folder):
                 self._load_statuses(self._folder_row.folder)
         elif not result.is_cancelled:
-            self._show_error(result.error)
+            self.message.set_message(result.error)
         self._refresh()
 
     def _fetch(self, scenes: list[str]) -> None:
@@ -237,7 +232,7 @@ class ScenesTab(QWidget):
         if result.is_cancelled:
             self.message.set_message(tr("Cancelled. Fetch again to resume."), HINT)
         elif result.error:
-            self._show_error(result.error)
+            self.message.set_message(result.error)
         elif result.log.warnings:
             self.message.set_message(result.log.warnings[:2], WARNING)
         else:
@@ -247,7 +242,7 @@ class ScenesTab(QWidget):
     def _load_statuses(self, folder: Path) -> None:
         self._worker.cancel()
         self._worker.submit(
-            lambda: scene_statuses(Archive(folder)), self._on_statuses, self._show_error
+            lambda: scene_statuses(Archive(folder)), self._on_statuses, self.message.set_message
         )
 
     def _on_statuses(self, statuses: dict[str, tuple[str, str]]) -> None:

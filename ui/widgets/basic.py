@@ -104,8 +104,20 @@ def set_column_layout(parent: QWidget, *widgets: QWidget | None, margin: int = 6
     return layout
 
 
+class _SteadyScrollArea(QgsScrollArea):
+    """A scroll area whose content stays in place when it grows, even if scrolled to the end."""
+
+    def resizeEvent(self, event: Any) -> None:
+        content: Any = self.widget()
+        offset = self.verticalScrollBar().value()  # type: ignore[union-attr]
+        filled = content.height() - content.contentsMargins().bottom()
+        padding = max(offset + event.size().height() - filled, 0) if offset else 0
+        content.setContentsMargins(0, 0, 0, padding)
+        super().resizeEvent(event)
+
+
 def scroll_area(content: QWidget) -> QgsScrollArea:
-    area = QgsScrollArea()
+    area = _SteadyScrollArea()
     area.setWidgetResizable(True)
     area.setFrameShape(QFrame.Shape.NoFrame)
     area.setWidget(content)
@@ -156,9 +168,12 @@ class MessageLabel(PlainLabel):
             return
         self.message, self.level = message, level
         self.setText(re.sub(r"([/\\])", rf"\1{ZERO_WIDTH_SPACE}", message))  # lets paths wrap
-        style = f"background: rgba({level},45); border-left: 3px solid rgb({level}); padding: 3px"
-        self.setStyleSheet(f"QLabel {{ {style} }}")
+        self.setStyleSheet(f"QLabel {{ {self.style_sheet()} }}")
         self.setVisible(bool(message))
+
+    def style_sheet(self) -> str:
+        colour = self.level
+        return f"background: rgba({colour},45); border-left: 3px solid rgb({colour}); padding: 3px"
 
 
 def _fill_layout(layout: QBoxLayout, widgets: Iterable[QWidget | None], margin: int) -> None:

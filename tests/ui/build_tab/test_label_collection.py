@@ -51,7 +51,7 @@ def test_an_area_is_enough_for_a_land_cover_dataset(viewer, layers, stac):
         scenes.sentinel(stac, f"{year}-07-01", clouds=[np.s_[200:240, 280:320]])
     tab, table = viewer.build, viewer.build.labels.table
     pick(viewer, "labels", "Online: ESA WorldCover")
-    assert "needs an area" in tab.area.message.message
+    assert "needs an area" in tab.footer.message.message
     viewer.click(viewer.area.view_button)
     viewer.settle()
     assert table.class_names == ["Tree cover", "Cropland", "Built-up", "Permanent water bodies"]

@@ -137,7 +137,7 @@ def test_tiles_stay_a_mosaic_until_one_lies_apart(analyst, here):
     assert "all its sites" in analyst.reply(analyst.build.confirmation, "Replace")
     analyst.go_to(analyst.build)
     analyst.set(form, files_as="mosaic")
-    assert "holds a collection of sites" in analyst.build.output.message.message
+    assert "holds a collection of sites" in analyst.build.footer.message.message
 
 
 def test_a_group_of_distant_files_is_cut_as_sites_and_not_rendered(scattered, here):
@@ -159,7 +159,7 @@ def test_selected_points_are_sites_and_a_failed_one_is_named(ready, here):
     analyst.set(area.form, kind="selection", layer=plots)
     analyst.click(area.form.widget("as_sites"))
     analyst.settle()
-    assert area.message.message == "Give the size of the square around each point."
+    assert analyst.build.footer.message.message == "Give the size of the square around each point."
     analyst.set(area.form, site_size=32)
     assert (summary(analyst)[0], drawn_patches(analyst)) == ("2 sites", 2)
     assert "1 site would get no patches:\n  far: " in analyst.build._patches_message.message

@@ -110,7 +110,7 @@ def test_area_from_view_layer_or_selection(ready, here):
     whole = len(drawn_patches(ready))
     ready.set(ready.area.form, kind="selection")
     ready.set(ready.area.form, layer=areas)
-    assert "Select some features of areas" in ready.area.message.message
+    assert "Select some features of areas" in ready.build.footer.message.message
     areas.selectByIds([0])
     ready.settle()
     assert len(drawn_patches(ready)) == 4
@@ -236,12 +236,16 @@ def test_errors_appear_beside_their_control_before_running(ready, here):
     ready.set(build.form, labels=ready.buildings)
     ready.area.set_shape(QgsGeometry.fromWkt(box(900, 900, 990, 990).wkt), ready.image.crs())
     ready.settle()
-    assert ready.area.message.message.startswith("The area misses rgb.tif")
+    assert ready.build.footer.message.message.startswith("The area misses rgb.tif")
     ready.set(ready.area.form, kind="whole")
     ready.set(build.form, bands="listed")
     ready.set(build.form, band_list="1, 9")
     assert "9" in build.imagery.message.message
-    assert [ready.area.message.message, build.labels.message.message, drawn_patches(ready)] == [
+    assert [
+        ready.build.footer.message.message,
+        build.labels.message.message,
+        drawn_patches(ready),
+    ] == [
         "",
         "",
         [],
@@ -355,4 +359,4 @@ def test_class_edits_survive_field_changes_and_deleted_field_is_reported(ready):
 
 def test_folder_with_unrelated_files_is_refused_before_running(ready, here):
     ready.set(ready.build.form, output=str(here / "tiles"))
-    assert "holds other things" in ready.build.output.message.message
+    assert "holds other things" in ready.build.footer.message.message
