@@ -42,7 +42,7 @@ def label_findings(dataset: AuditedDataset, host: Host, skipped: list[str]) -> I
         return
     for key in vector_label_keys(manifest):
         try:
-            labels = LabelSnapshot(manifest, manifest.grid, key)
+            labels = dataset.labels(key)
         except DatasetError as error:
             skipped.append("The features are not checked: " + str(error) + ".")
             continue

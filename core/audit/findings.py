@@ -12,7 +12,9 @@ import shapely
 from ..collection.sites import Site
 from ..cut.splitting import build_split_inputs
 from ..dataset.split_lists import SPLITS, Split
+from ..errors import DatasetError
 from ..grid import Array
+from ..review.label_snapshot import LabelSnapshot
 from ..review.locations import patch_rings
 from ..splits.inputs import NO_SPLIT, split_indices
 
@@ -29,6 +31,8 @@ class FindingKind(Enum):
     UNKNOWN_PATCH = "Listed patch that does not exist"
     UNREADABLE_PATCH = "Unreadable patch"
     REPEATED_IMAGE = "One image in two sites"
+    SHIFTED_LABELS = "Labels lie off the imagery"
+    SHIFTED_DATES = "Dates lie off each other"
     BLANK_PATCH = "Blank or constant patch"
     MISSING_CLASS = "Class missing from a split"
     UNBALANCED_CLASS = "Class far from its share"
@@ -95,6 +99,15 @@ class AuditedDataset:
         is_kept = np.array([name not in rejected for name in self.names], bool)
         self.in_use: Array = is_kept | (self.split_codes != NO_SPLIT)
         self._rings = patch_rings([self.manifest], grid.crs if grid else None)
+        self._snapshots: dict[str, LabelSnapshot] = {}
+
+    def labels(self, key: str) -> LabelSnapshot:
+        """Return the snapshot of one of the `vector_label_keys`. It is read only once."""
+        if (grid := self.manifest.grid) is None:
+            raise DatasetError("The dataset is not georeferenced, so it has no features.")
+        if key not in self._snapshots:
+            self._snapshots[key] = LabelSnapshot(self.manifest, grid, key)
+        return self._snapshots[key]
 
     def describe(self, patch: int) -> str:
         return name_with_split(self.names[patch], self.split_codes[patch])

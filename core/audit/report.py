@@ -54,9 +54,8 @@ def _findings_html(audit: Audit) -> Iterator[str]:
             f'<details class="{kind.severity}"{open_attribute}><summary>{kind.value} '
             f"<small>{kind.severity}, {count:,}</small></summary><ul>{items}</ul></details>"
         )
-    for note in filter(
-        None, [audit.false_flags_text(), audit.exempt_text(), *audit.skipped_checks]
-    ):
+    notes = [audit.false_flags_text(), audit.exempt_text(), *audit.alignment.notes()]
+    for note in filter(None, [*notes, *audit.skipped_checks]):
         yield f"<p>{escape(note)}</p>"
 
 

@@ -20,6 +20,7 @@ from ..splits.features import MAX_PATCHES_ACROSS
 from ..vector.geometry import keep_polygons
 from .findings import AuditedDataset, Finding, FindingKind, ring_polygons
 from .label_fault import FALSE_FLAGS, FAULT_FIELDS, FAULT_KINDS, LabelFault
+from .shift.alignment import Alignment
 
 MAX_PER_KIND, MAX_EXAMPLES, MAX_PATCHES_NAMED = 1000, 3, 200
 FIELDS = ("kind", "severity", "message", "patches")
@@ -32,6 +33,7 @@ class AuditResult:
 
     def __init__(self, table: PatchTable) -> None:
         self.table, self.folder, self.names, self.crs = table, table.folder, table.names, table.crs
+        self.alignment = Alignment(table.sites)
         self.skipped_checks: list[str] = []
         self.distances: dict[int, float] = {}  # metres from each test patch to train
         self.features = self.exempt_features = 0  # counted only in datasets with a split
@@ -132,7 +134,7 @@ class AuditResult:
     def notes(self) -> list[str]:
         """Return the summary, the statistics and the checks that were skipped."""
         texts = filter(None, [self.false_flags_text(), self.distance_text(), self.exempt_text()])
-        return [self.summary(), *texts, *self.skipped_checks]
+        return [self.summary(), *texts, *self.alignment.notes(), *self.skipped_checks]
 
     def to_json(self) -> dict[str, Any]:
         names = self.names
@@ -152,6 +154,7 @@ class AuditResult:
             "exempt_features": self.exempt_features,
             "exempt_share": self.exempt_features / max(self.features, 1),
             "caution": self.false_flags_text(),
+            **self.alignment.to_json(),
             "unchecked": self.skipped_checks,
         }
 

@@ -93,6 +93,7 @@ class Audit(AuditResult):
         if site.name and not can_have_footprints(site.manifest):
             notes.append("The dataset is not georeferenced, so overlaps are not checked.")
         by_digest: PatchesByDigest = {}
+        self.alignment.sample(site, dataset, rows.start, host)
         yield from leak_findings(dataset)
         yield from label_findings(dataset, host, notes)
         yield from image_findings(dataset, host, by_digest)
@@ -132,6 +133,7 @@ class Audit(AuditResult):
         """Yield the findings about images, splits and classes over all sites."""
         table, split_codes = self.table, self._split_codes
         yield from self._leaks_between_sites(host)
+        yield from self.alignment.findings()
         yield from duplicate_findings(self._by_digest, split_codes, self._describe)
         for copies in (patches for patches in self._by_digest.values() if len(patches) > 1):
             spans_splits = len({*split_codes[copies].tolist()} - {NO_SPLIT}) > 1

@@ -1,6 +1,7 @@
 """The audit algorithm, which writes a layer of findings and a report."""
 
 from ...core.errors import DatasetError
+from ...core.remedies import text_for
 from ..host import QgisHost
 from ..parameters import define
 from ..parameters.base import Inputs, ParameterValues
@@ -55,7 +56,8 @@ class AuditDataset(DatasetTool):
                 "COUNTS": {kind.key: count for kind, count in audit.counts.items()},
                 "LINES": {kind.key: audit.kind_lines(kind) for kind in audit.counts},
                 "REPORT": report_path and str(report_path),
-                "NOTES": audit.notes(),
+                "NOTES": [text_for(note, host.front_end) for note in audit.notes()],
+                "SHIFTS": audit.alignment.recipe_shifts(),
             }
 
         return work
