@@ -22,21 +22,15 @@ Result = TypeVar("Result")
 # The first and last bytes of a complete file.
 MARKERS = {".png": (b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"), ".jpg": (b"\xff\xd8", b"\xff\xd9")}
 BATCH_PIXELS, MAX_PATCHES_PER_BATCH = 1 << 19, 64  # the work that a thread takes at a time
-MIN_VALUES_FOR_THREADS = 1 << 15  # in a patch, over all its bands
 
 
 def map_patches(
     work: Callable[[Patch], Result], patches: Sequence[Patch], manifest: Manifest, host: Host
 ) -> Iterator[Result]:
-    """Yield `work(patch)` for patches of the manifest's size, in order and with progress.
-
-    Small patches get one thread. Their time goes to Python and not to decoding, so more threads
-    would only pass the GIL to and fro.
-    """
-    bands = sum(len(source.bands) or 1 for source in manifest.sources)
-    workers = 1 if manifest.patch_area * bands < MIN_VALUES_FOR_THREADS else 0
+    """Yield `work(patch)` for patches of the manifest's size, in order and with progress."""
+    min_bytes = manifest.patch_area * sum(len(source.bands) or 1 for source in manifest.sources)
     batch = min(max(BATCH_PIXELS // manifest.patch_area, 1), MAX_PATCHES_PER_BATCH)
-    return map_with_progress(work, patches, host, batch=batch, workers=workers)
+    return map_with_progress(work, patches, host, batch=batch, item_bytes=min_bytes)
 
 
 def read_mask(manifest: Manifest, entry: Entry) -> Array:

@@ -29,8 +29,8 @@ def polygon_shapes(export: Export, patch: ExportPatch) -> list[Shape]:
 
 def rings_without_holes(export: Export, shape: Shape) -> list[Floats]:
     """Return one closed ring per part, with each hole joined to it by a zero-width slit."""
-    parts = getattr(shape.polygon, "geoms", [shape.polygon])
-    rings_by_part = [shapely.get_rings(shapely.geometry.polygon.orient(part)) for part in parts]
+    parts = map(shapely.geometry.polygon.orient, getattr(shape.polygon, "geoms", [shape.polygon]))
+    rings_by_part = [(part.exterior, *part.interiors) for part in parts]
     has_holes = any(len(rings) > 1 for rings in rings_by_part)
     export.count_data_loss("Objects whose holes are joined to the outline by a slit", has_holes)
     return [join_rings(list(map(shapely.get_coordinates, rings))) for rings in rings_by_part]

@@ -24,6 +24,7 @@ DRAFT, OLD, LOCK = ".patchmill-draft", ".patchmill-old", ".patchmill-lock"
 # Caches that loaders and file managers create. They do not count as edits.
 CACHE_FILE = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|[^/]+\.aux\.xml)|labels/[^/]+\.cache")
 CLOCK_SLACK_SECONDS = 2  # the resolution of FAT's timestamps
+SAMPLED_FILES = 16  # whose sizes decide whether threads help with the checksums
 
 
 @contextmanager
@@ -109,8 +110,13 @@ def _file_names(folder: Path) -> list[str]:
 
 
 def _digests(folder: Path, names: list[str], host: Host) -> Iterator[tuple[str, str]]:
+    sizes = [(folder / name).stat().st_size for name in names[:: len(names) // SAMPLED_FILES + 1]]
     digests = map_with_progress(
-        lambda name: files.sha256(folder / name), names, host, "files checked"
+        lambda name: files.sha256(folder / name),
+        names,
+        host,
+        "files checked",
+        item_bytes=sum(sizes) / (len(sizes) or 1),
     )
     return zip(names, digests, strict=True)
 

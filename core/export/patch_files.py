@@ -6,9 +6,10 @@ height, area, truncated and, for an instance, its RLE.
 
 import io
 import json
+import posixpath
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -146,7 +147,7 @@ def _write_json(path: Path, document: Any) -> None:
 
 
 def _suffix(relative_path: str) -> str:
-    return PurePosixPath(relative_path).suffix[1:]
+    return posixpath.splitext(relative_path)[1][1:]
 
 
 @lru_cache(8)

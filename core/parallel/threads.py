@@ -1,5 +1,6 @@
 """Threads: a parallel map, a pool of daemon threads, and waits that can be cancelled."""
 
+import math
 import os
 import threading
 import time
@@ -22,6 +23,7 @@ MAX_WORKERS = 8  # beyond this the GIL limits the speed, not the cores
 TASKS_AHEAD_PER_WORKER = 3
 POLL_SECONDS, IDLE_SECONDS = 0.05, 0.25
 BATCH_SIZE = 16
+MIN_BYTES_FOR_THREADS = 1 << 15
 
 _thread_state = threading.local()
 
@@ -80,14 +82,19 @@ def map_with_progress(
     host: Host,
     unit: str = "patches",
     batch: int = BATCH_SIZE,
-    workers: int = 0,
+    item_bytes: float = math.inf,
 ) -> Iterator[Result]:
-    """Run `parallel_map` in batches and report progress. Meant for very short tasks."""
+    """Run `parallel_map` in batches and report progress. Meant for very short tasks.
+
+    `item_bytes` is the data that one task reads. Small tasks get one thread: their time goes to
+    Python and system calls, so more threads would only contend for the GIL.
+    """
 
     def run_batch(first: int, stop: threading.Event) -> list[Result]:
         return [work(item) for item in items[first : first + batch] if not stop.is_set()]
 
     progress = Progress(host, len(items), unit)
+    workers = 1 if item_bytes < MIN_BYTES_FOR_THREADS else worker_count()
     for results in parallel_map(run_batch, range(0, len(items), batch), host, workers):
         progress.advance(len(results))
         yield from results
