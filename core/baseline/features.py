@@ -7,7 +7,9 @@ margin has the same features as the whole image.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +17,16 @@ from ..grid import Array, Bools
 
 SPACINGS = (1, 2, 4, 8, 16)  # in cells, of the taps of each successive smoothing
 REACH = sum(SPACINGS) + 1  # one more for the gradients
-MAX_COMPONENTS = 4
+EXTREME_SPACINGS = SPACINGS[:3]
+CONTRAST_SPACINGS = 3  # how far away a smoothed value is compared
+MAX_COMPONENTS, MAIN_COMPONENTS = 4, 3
 TINY = 1e-3  # of scaled values
+
+
+class Cells(NamedTuple):
+    features: Array  # (features, rows, cols)
+    colours: Array  # (components, rows, cols), in standard deviations
+    valid: Bools  # where there is imagery
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +51,8 @@ class FeatureExtractor:
         whitened = (vectors / np.sqrt(np.maximum(variances, TINY))).T[::-1]
         return cls(cell, is_pair, centre, spread, whitened[:MAX_COMPONENTS].astype(np.float32))
 
-    def of_cells(self, image: Array) -> tuple[Array, Bools]:
-        """Return (features, rows, cols) and the cells that have imagery, less `REACH` all round."""
+    def of_cells(self, image: Array) -> Cells:
+        """Return the cells of an image, without those within `REACH` of its edges."""
         valid = np.asarray(np.isfinite(image).any(axis=0))
         bands = self._scale(image)
         colours = np.einsum("cb,bhw->chw", self.components, bands)
@@ -51,22 +61,26 @@ class FeatureExtractor:
         colours = self._cell_means(colours)
         squares = colours**2 / np.maximum(weights, TINY)
         # Each is a sum over the pixels that have imagery, and `weights` is their share.
-        sums = _crop(np.concatenate([weights, colours, squares, edges]), 1)
-        inner = _crop(weights, REACH)
-        features = [_crop(self._cell_means(bands), REACH) / np.maximum(inner, TINY)]
+        sums = crop(np.concatenate([weights, colours, squares, edges]), 1)
+        inner = crop(weights, REACH)
+        features = [crop(self._cell_means(bands), REACH) / np.maximum(inner, TINY)]
         count, border = len(colours), REACH - 1
-        features += _statistics(_crop(sums, border), count)
+        features += _statistics(crop(sums, border), count)
+        main = [*range(1, min(count, MAIN_COMPONENTS) + 1), 2 * count + 1]  # and edge strength
+        features += _extremes(_means(sums, main))
         for spacing in SPACINGS:
-            features += _contrasts(_crop(sums[: 1 + count], border - spacing), spacing)
-            sums, border = _smooth(sums, spacing), border - spacing
-            features += _statistics(_crop(sums, border), count)
-        return np.concatenate(features), inner[0] > 0
+            sums, border = _filter(sums, spacing, np.add) / 16, border - spacing  # binomial
+            features += _statistics(crop(sums, border), count)
+            if distance := min(CONTRAST_SPACINGS * spacing, border):
+                features += _contrasts(_means(crop(sums, border - distance), main), distance)
+        own_colours = crop(colours, REACH) / np.maximum(inner, TINY)
+        return Cells(np.concatenate(features), own_colours, inner[0] > 0)
 
     def of_patch(self, image: Array) -> Array:
         """Return the features of a whole image: how those of its cells are distributed."""
         margin = REACH * self.cell
         padding = [(0, 0), *((margin, margin + -side % self.cell) for side in image.shape[1:])]
-        features, valid = self.of_cells(np.pad(image, padding, constant_values=np.nan))
+        features, _, valid = self.of_cells(np.pad(image, padding, constant_values=np.nan))
         values = features[:, valid] if valid.any() else np.zeros((len(features), 1), np.float32)
         return np.concatenate([values.mean(axis=1), values.std(axis=1)])
 
@@ -111,23 +125,36 @@ def _statistics(sums: Array, count: int) -> list[Array]:
     return [colours, deviations, strengths, alignments]
 
 
-def _contrasts(sums: Array, spacing: int) -> list[Array]:
-    """Return how the colours differ across each cell, which tells on which side a shadow lies."""
-    means = sums[1:2] / np.maximum(sums[0], TINY)
-    is_known, gap, inner = sums[:1] > TINY, 2 * spacing, slice(spacing, -spacing)
-    sides = (
-        (np.s_[:, gap:, inner], np.s_[:, :-gap, inner]),
-        (np.s_[:, inner, gap:], np.s_[:, inner, :-gap]),
-    )
-    return [(means[a] - means[b]) * (is_known[a] & is_known[b]) for a, b in sides]
+def _extremes(cells: Array) -> Iterator[Array]:
+    """Yield the least and the greatest values in ever larger squares, without the border."""
+    low, high, border = cells, cells, sum(SPACINGS)
+    for spacing in EXTREME_SPACINGS:
+        low, high = _filter(low, spacing, np.fmin), _filter(high, spacing, np.fmax)
+        border -= spacing
+        yield from (np.nan_to_num(crop(values, border)) for values in (low, high))
 
 
-def _smooth(values: Array, spacing: int) -> Array:
-    """Apply a binomial filter whose taps lie `spacing` apart. The result lacks that border."""
-    gap, inner = 2 * spacing, slice(spacing, -spacing)
-    values = values[:, :-gap] + values[:, gap:] + 2 * values[:, inner]
-    return np.asarray((values[..., :-gap] + values[..., gap:] + 2 * values[..., inner]) / 16)
+def _contrasts(cells: Array, distance: int) -> Iterator[Array]:
+    """Yield how the cells at a distance differ, on each side. It tells where a shadow lies."""
+    own = crop(cells, distance)
+    height, width = own.shape[1:]
+    for row, col in np.array([(0, 1), (2, 1), (1, 0), (1, 2)]) * distance:
+        yield np.nan_to_num(cells[:, row : row + height, col : col + width] - own)
 
 
-def _crop(values: Array, border: int) -> Array:
+def _means(sums: Array, channels: Sequence[int]) -> Array:
+    """Return the means of some channels, with NaN where there is no imagery."""
+    return np.asarray(sums[channels] / np.where(sums[0] > TINY, sums[0], np.nan))
+
+
+def _filter(values: Array, spacing: int, combine: Callable[[Array, Array], Array]) -> Array:
+    """Combine 3 x 3 cells that lie `spacing` apart. The result lacks that border."""
+    for _ in range(2):
+        values = combine(values[:, :-spacing], values[:, spacing:])
+    for _ in range(2):
+        values = combine(values[..., :-spacing], values[..., spacing:])
+    return values
+
+
+def crop(values: Array, border: int) -> Array:
     return values[:, border : values.shape[1] - border, border : values.shape[2] - border]

@@ -16,10 +16,10 @@ from ..remedies import pip_remedy
 
 SEED = 0
 HIDDEN_UNITS = (64, 32)
-ROUNDS, BATCH_SIZE, MIN_BATCHES, MAX_BATCHES = 12, 256, 15, 300  # the batches are per round
+ROUNDS, BATCH_SIZE, MIN_BATCHES, MAX_BATCHES = 8, 256, 25, 300  # the batches are per round
 AVERAGED_ROUNDS = 4  # the last ones, whose mean is steadier than any of them
 LEARNING_RATE = 0.003
-MIN_PENALTY, PENALTY_EXAMPLES = 0.03, 1000  # on large weights. Few examples need a higher one.
+MIN_PENALTY, PENALTY_EXAMPLES = 0.3, 1000  # on large weights. Few examples need a higher one.
 MAX_DEVIATIONS = 6  # features are clipped here, so that strange imagery is not extrapolated
 MIN_DEVIATION = 1e-3
 

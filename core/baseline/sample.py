@@ -29,7 +29,8 @@ Shifts = Mapping[str, tuple[int, int]]  # the rows and columns to move labels by
 
 CELL_SIDES, MAX_CELL_METRES, MIN_PATCH_CELLS = (4, 2), 0.6, 32
 TILE_CELLS, MIN_TILE_SIDE = 128, 256
-MAX_PIXELS, MAX_PATCHES = 200_000, 3000  # examples
+MAX_PIXELS, MAX_PATCHES = 160_000, 3000  # examples
+MAX_BAND_VALUES = 20_000_000  # in all examples, which limits those of very many bands
 MAX_CELLS = 4_000_000  # for which features are computed, margins included
 MAX_CLASSIFIED_CELLS = 64  # along a side of a patch
 SCALING_PATCHES, SCALING_PIXELS = 32, 2000
@@ -113,7 +114,7 @@ def _sample_pixels(
 ) -> Sample:
     cell = extractor.cell
     tiles, counts = _choose_tiles(mosaics, cell, host, shifts)
-    rates = _sampling_rates(counts)
+    rates = _sampling_rates(counts, min(MAX_PIXELS, MAX_BAND_VALUES // mosaics.band_count))
 
     def sample_tile(number: int) -> Sample:
         site, window = tiles[number]
@@ -125,7 +126,7 @@ def _sample_pixels(
         is_usable[is_usable] = np.random.default_rng([SEED, number]).random(len(chances)) < chances
         row, col = np.nonzero(is_usable)
         return Sample(
-            extractor.of_cells(image)[0][:, row // cell, col // cell].T,
+            extractor.of_cells(image).features[:, row // cell, col // cell].T,
             labels[row, col],
             np.full(len(row), mosaics.site_numbers[site]),
             np.column_stack([col + window.col, row + window.row]) + 0.5,
@@ -142,7 +143,7 @@ def _choose_tiles(
 ) -> tuple[list[Tile], Array]:
     """Return tiles for all classes, cut down to their labels, and the pixels of each class ID."""
     classes: dict[Tile, set[int]] = defaultdict(set)
-    for patch in mosaics.patches:
+    for patch in filter(_may_have_labels, mosaics.patches):
         moved = window_of(patch).shifted(*shifts.get(patch.site.name, (0, 0)))
         for window in moved.blocks(tile_side(cell)):
             classes[Tile(patch.site, window)].update(_classes_in(patch))
@@ -166,10 +167,18 @@ def _strata(labels: Array, mosaics: Mosaics) -> Array:
     return labels.astype(int) if mosaics.classes else np.zeros(len(labels), int)
 
 
-def _sampling_rates(counts: Array) -> Array:
+def _sampling_rates(counts: Array, total: int) -> Array:
     """Return the share to take of each class's pixels. Rare classes get more than their part."""
     roots = np.sqrt(counts)
-    return np.asarray(MAX_PIXELS / max(roots.sum(), 1) / np.maximum(roots, 1))
+    return np.asarray(total / max(roots.sum(), 1) / np.maximum(roots, 1))
+
+
+def _may_have_labels(patch: SitePatch) -> bool:
+    """Judge by the manifest alone, since most patches of sparse labels have none."""
+    summary = patch.entry["summary"]
+    if "class_pixels" in summary:
+        return bool(summary["class_pixels"].keys() - {str(patch.manifest.ignore_index)})
+    return bool(summary.get("values", {}).get("valid", True))
 
 
 def _classes_in(patch: SitePatch) -> list[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -11,11 +12,13 @@ from ..grid import Array, Window
 from ..host import Host
 from ..parallel.threads import map_with_progress
 from .estimators import Estimator
-from .features import REACH, FeatureExtractor
+from .features import REACH, FeatureExtractor, crop
 from .mosaic import Mosaics, window_of
 from .sample import Tile, tile_side
 
-BORDER = 1  # the cells around a window whose scores are interpolated into it
+SMOOTHING_SPACINGS = (1, 2, 4)  # in cells
+LIKENESS = 0.7  # the difference in colour, in standard deviations, at which smoothing fades
+BORDER = sum(SMOOTHING_SPACINGS) + 1  # the cells around a window whose scores reach into it
 
 CellScorer = Callable[[Array], Array]  # from (features, rows, cols) to (channels, rows, cols)
 
@@ -30,18 +33,38 @@ def cell_scores(estimator: Estimator, features: Array) -> Array:
 
 
 def pixel_scores(image: Array, extractor: FeatureExtractor, score: CellScorer) -> Array:
-    """Return the scores of an image without its margin, interpolated between the cells."""
-    features, valid = extractor.of_cells(image)
+    """Return the scores of an image without its margin."""
+    features, colours, valid = extractor.of_cells(image)
     weighted = np.concatenate([score(features) * valid, valid[None]], dtype=np.float32)
+    for spacing in SMOOTHING_SPACINGS:
+        weighted = _smooth_within_edges(weighted, colours, spacing)
+        colours = crop(colours, spacing)
+    weighted = _enlarge(weighted, extractor.cell)
+    return np.asarray(weighted[:-1] / np.where(weighted[-1] > 0, weighted[-1], np.nan))
+
+
+def _smooth_within_edges(weighted: Array, colours: Array, spacing: int) -> Array:
+    """Average each cell with those of like colour, out of 8 that lie `spacing` away.
+
+    The last channel is 1 where a cell has imagery. The result lacks a border of `spacing`.
+    """
+    own = crop(colours, spacing)
+    height, width = own.shape[1:]
+    sums = np.zeros((len(weighted), height, width), np.float32)
+    for row, col in product((0, spacing, 2 * spacing), repeat=2):
+        other = np.s_[:, row : row + height, col : col + width]
+        sums += weighted[other] * np.exp(-np.square(colours[other] - own).sum(axis=0) / LIKENESS**2)
+    return np.asarray(sums / np.maximum(sums[-1], 1) * crop(weighted, spacing)[-1])
+
+
+def _enlarge(cells: Array, cell: int) -> Array:
+    """Interpolate the pixels of all but the outermost cells."""
     for axis in (1, 2):
-        count = (weighted.shape[axis] - 2 * BORDER) * extractor.cell
-        positions = (np.arange(count) + 0.5) / extractor.cell + BORDER - 0.5
+        positions = (np.arange((cells.shape[axis] - 2) * cell) + 0.5) / cell + 0.5
         before = positions.astype(int)
         share = (positions - before).astype(np.float32).reshape(-1, *[1] * (2 - axis))
-        weighted = (
-            weighted.take(before, axis) * (1 - share) + weighted.take(before + 1, axis) * share
-        )
-    return np.asarray(weighted[:-1] / np.where(weighted[-1] > 0, weighted[-1], np.nan))
+        cells = cells.take(before, axis) * (1 - share) + cells.take(before + 1, axis) * share
+    return cells
 
 
 def part_scores(
