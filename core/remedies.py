@@ -168,7 +168,7 @@ CHECK_NETWORK = (
     remedy(cli="`patchmill doctor --network`", algorithm="'Check Network' in the Scenes tab")
     + " tests the connection."
 )
-YOLO_EXPORT = remedy(cli="`patchmill export --format yolo-seg`", algorithm="An export as yolo-seg")
+YOLO_EXPORT = remedy(cli="`patchmill export --format yolo`", algorithm="An export as yolo")
 FILES_AS_SITES = remedy(
     cli="`sites: files`",
     recipe_algorithm="`sites: files`",

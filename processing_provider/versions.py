@@ -6,7 +6,6 @@ They are read through `Any`, since the type stubs have only the newest names.
 from typing import Any
 
 import qgis.core
-from qgis.PyQt.QtGui import QColor
 
 _core: Any = qgis.core
 
@@ -22,16 +21,20 @@ PADS_TILES = _core.Qgis.versionInt() >= 34000  # since 3.40, QGIS pads tiles to 
 _map_flags = _core.QgsMapSettings.Flag  # QGIS 3.22 cannot combine these with |
 ANTIALIASING_FLAGS = _map_flags.Antialiasing, _map_flags.UseAdvancedEffects
 _filters, _types = _core.QgsMapLayerProxyModel.Filter, _core.QgsWkbTypes.GeometryType
-RASTER_LAYERS, POLYGON_LAYERS = _filters.RasterLayer, _filters.PolygonLayer
-FEATURE_LAYERS = _filters.HasGeometry
+# A combo box takes a single filter as an int, which is deprecated, so these are sets of flags.
+RASTER_LAYERS, POLYGON_LAYERS, FEATURE_LAYERS = map(
+    getattr(_core.Qgis, "LayerFilters", None) or _core.QgsMapLayerProxyModel.Filters,
+    (_filters.RasterLayer, _filters.PolygonLayer, _filters.HasGeometry),
+)
+LAYER_ENABLED = _core.QgsSymbolLayer.Property.PropertyLayerEnabled
 POINT, LINE, POLYGON = _types.PointGeometry, _types.LineGeometry, _types.PolygonGeometry
 BYTE = _core.Qgis.DataType.Byte
 FAST_INSERT = _core.QgsFeatureSink.Flag.FastInsert
 
 
-def set_selection_colour(layer: Any, colour: QColor) -> None:
-    """Set a layer's own selection colour. This does nothing before QGIS 3.34."""
+def set_selection_symbol(layer: Any, symbol: Any) -> None:
+    """Draw a layer's selected features with a symbol. This does nothing before QGIS 3.34."""
     if hasattr(_core.Qgis, "SelectionRenderingMode"):
         properties = layer.selectionProperties()
-        properties.setSelectionRenderingMode(_core.Qgis.SelectionRenderingMode.CustomColor)
-        properties.setSelectionColor(colour)
+        properties.setSelectionRenderingMode(_core.Qgis.SelectionRenderingMode.CustomSymbol)
+        properties.setSelectionSymbol(symbol)

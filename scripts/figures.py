@@ -22,7 +22,7 @@ PATCH_SIZE, SPACING = 192, 64
 SIDE = 10 * PATCH_SIZE
 CAPTION_HEIGHT = 26
 CLASS_COLOURS = {"roof": (230, 159, 0), "tree": (86, 180, 233), "change": (213, 94, 0)}
-SPLIT_COLOURS = {"train": (0, 114, 178), "val": (230, 159, 0), "test": (204, 121, 167)}
+SPLIT_COLOURS = {"train": (60, 55, 150), "val": (128, 128, 0), "test": (0, 110, 100)}
 
 Shapes = list[tuple[shapely.Geometry, str]]  # in pixels, each with its class
 Panels = dict[str, Image.Image]  # by caption

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from qgis.core import QgsFeature, QgsGeometry, QgsVectorLayer
+from qgis.core import QgsFeature, QgsGeometry, QgsRasterLayer, QgsVectorLayer
 
 from ..core.host import Host
 from ..processing_provider.versions import FAST_INSERT
@@ -32,6 +33,13 @@ def mark_display_only(layer: Any, role: str) -> Any:
     if isinstance(layer, QgsVectorLayer):
         layer.setReadOnly(True)
     return layer
+
+
+def temporary_raster(path: Path) -> Any:
+    """Return an unstyled layer of a raster in the temporary folder, for display only."""
+    options = QgsRasterLayer.LayerOptions(False)  # no default style: it reads every pixel
+    # Given the plain path, QGIS would warn on closing the project that its contents will be lost.
+    return QgsRasterLayer(f"vrt://{path}", "", "gdal", options)
 
 
 def add_features(provider: Any, rows: Iterable[tuple[bytes, list[Any]]], host: Host) -> None:

@@ -149,6 +149,7 @@ _FORMATS = (
         options=BandOptions,
         blanks_unknown=has_changes,
     ),
+    _object_format("yolo", "YOLO boxes", "yolo:write_boxes", has_objects),
     _object_format("yolo-seg", "YOLO polygons", "yolo:write_polygons"),
     _object_format("yolo-obb", "YOLO oriented boxes", "yolo:write_oriented_boxes"),
     _object_format("dota", "DOTA oriented boxes", "dota:write"),

@@ -20,7 +20,11 @@ YOLO_STRIDE, MIN_YOLO_SIZE = 32, 64
 MAX_UNET_DEPTH = 4
 BOXES, POLYGONS, CLASSES = "yolo11n.pt", "yolo11n-seg.pt", "yolo11n-cls.pt"
 POLYGON_FORMAT = "yolo-seg"
-YOLO_WEIGHTS = {POLYGON_FORMAT: POLYGONS, "yolo-obb": "yolo11n-obb.pt"}  # by export format
+YOLO_WEIGHTS = {
+    "yolo": BOXES,
+    POLYGON_FORMAT: POLYGONS,
+    "yolo-obb": "yolo11n-obb.pt",
+}  # by export format
 
 # What the PyTorch script has for each kind of target.
 CLASS_PARTS = {

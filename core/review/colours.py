@@ -15,11 +15,11 @@ CLASS_PALETTE = (
     *((255, 64, 129), (0, 200, 255), (255, 214, 0), (0, 230, 118)),
     *((255, 125, 0), (170, 100, 255), (50, 110, 255), (200, 160, 110)),
 )
-# A colour-blind safe palette. The empty key is for patches in no split.
+# Dark, so that no split looks like a class. The empty key is for patches in no split.
 SPLIT_COLOURS: dict[str, Colour] = {
-    "train": (0, 114, 178),
-    "val": (230, 159, 0),
-    "test": (204, 121, 167),
+    "train": (60, 55, 150),
+    "val": (128, 128, 0),
+    "test": (0, 110, 100),
     "": (130, 130, 130),
 }
 STATUS_COLOURS = SPLIT_COLOURS | {"rejected": (230, 40, 40)}

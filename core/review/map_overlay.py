@@ -153,8 +153,9 @@ def _vrt_text(paths: Sequence[Path], grids: Sequence[Grid]) -> str:
     low = corners.min(axis=(0, 1))
     scale = min(SUBPIXELS if len(grids) > 1 else 1, MAX_MOSAIC_SIDE / (corners - low).max())
     corners = np.rint((corners - low) * scale).astype(int)
-    transform = rasterio.Affine(*finest.transform) * rasterio.Affine.translation(*low)
-    geotransform = (transform * rasterio.Affine.scale(1 / scale)).to_gdal()
+    ((left, top),) = finest.to_world(low[None])
+    a, b, _, d, e, _ = np.array(finest.transform) / scale
+    geotransform = left, a, b, top, d, e
     with rasterio.open(paths[0]) as first:
         band_numbers, nodata, kind = (
             first.indexes,

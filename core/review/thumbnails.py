@@ -23,7 +23,9 @@ from .table import PatchTable
 SAMPLED_PATCHES, SAMPLED_SIZE = 12, 64
 PERCENTILES = (2, 98)
 TRUE_COLOUR = ("red", "green", "blue")
-CLASS_ALPHA, IGNORED_ALPHA, VALUE_ALPHA = 0.35, 0.45, 0.6
+CLASS_ALPHA, VALUE_ALPHA = 0.35, 0.6
+# Ignored pixels get thin white stripes, which leave the image readable.
+STRIPE_ALPHA, STRIPE_SPACING = 0.4, 14
 GAP = 2  # pixels between the before and after panels
 
 
@@ -118,9 +120,9 @@ class Thumbnails:
             mask = mask.astype(np.uint8)
             opacity = np.where(_edges(mask) & (alphas[mask] > 0), 1, alphas[mask])
             if (ignore_index := self._table.manifest.ignore_index) is not None:
-                palette[ignore_index] = IGNORED_COLOUR
-                stripes = np.indices(mask.shape).sum(axis=0) % 8 < 2
-                opacity = np.where(mask == ignore_index, IGNORED_ALPHA * (1 + stripes), opacity)
+                palette[ignore_index] = 255
+                stripes = np.indices(mask.shape).sum(axis=0) % STRIPE_SPACING == 0
+                opacity = np.where(mask == ignore_index, STRIPE_ALPHA * stripes, opacity)
             colours = palette[mask]
         return np.asarray(image + (colours - image) * opacity[..., None], np.uint8)
 

@@ -12,13 +12,17 @@ from qgis.core import (
     QgsProcessingContext,
     QgsProcessingFeedback,
     QgsProcessingLayerPostProcessorInterface,
+    QgsProperty,
     QgsRendererCategory,
+    QgsSimpleLineSymbolLayer,
     QgsSingleSymbolRenderer,
     QgsVectorLayer,
 )
+from qgis.PyQt.QtGui import QColor
 
 from ...core.review.colours import SPLIT_COLOURS
 from ..host import QgisHost
+from ..versions import LAYER_ENABLED, set_selection_symbol
 
 TOP_SORT_KEY = 1_000_000
 WARPED_VRT = (
@@ -80,6 +84,36 @@ def outline_renderer() -> QgsSingleSymbolRenderer:
 
 def findings_renderer() -> QgsCategorizedSymbolRenderer:
     return categorized("severity", SEVERITY_COLOURS, 60)
+
+
+def outline_when_near(renderer: Any, scale: float) -> Any:
+    """Make a renderer of `fill_category` symbols draw no fill once the map is zoomed in to `scale`.
+
+    The outlines then lie inside their polygons, so that neighbours do not cover each other's.
+    """
+    is_near, is_far = (
+        QgsProperty.fromExpression(f"@map_scale {is_} {scale}") for is_ in ("<=", ">")
+    )
+    for index, category in enumerate(renderer.categories()):
+        symbol = category.symbol().clone()
+        fill = symbol.symbolLayer(0)
+        fill.setDataDefinedProperty(LAYER_ENABLED, is_far)
+        for colour, width in ((QColor("white"), 1.0), (fill.strokeColor(), 0.7)):
+            line = QgsSimpleLineSymbolLayer(colour, width)
+            line.setOffset(width / 2)
+            line.setDataDefinedProperty(LAYER_ENABLED, is_near)
+            symbol.appendSymbolLayer(line)
+        renderer.updateCategorySymbol(index, symbol)
+    return renderer
+
+
+def outline_selection(layer: Any, colour: str = "yellow") -> None:
+    """Mark a layer's selected polygons by their outlines, since a fill would hide the imagery."""
+    lines = (
+        QgsSimpleLineSymbolLayer(QColor("black"), 1.8),
+        QgsSimpleLineSymbolLayer(QColor(colour), 1.2),
+    )
+    set_selection_symbol(layer, QgsFillSymbol(list(lines)))
 
 
 def categorized(

@@ -50,8 +50,15 @@ def _yolo(folder):
         for path in (folder / keys[part]).iterdir():
             image = pixels(path)
             lines = (folder / "labels" / path.parent.name / f"{path.stem}.txt").read_text()
-            shapes = [_polygon(line.split()[1:], image.shape[1]) for line in lines.splitlines()]
+            shapes = [_yolo_shape(line.split()[1:], image.shape[1]) for line in lines.splitlines()]
             yield Sample(part, [image], shapes)
+
+
+def _yolo_shape(numbers, size):
+    if len(numbers) > 4:
+        return _polygon(numbers, size)
+    x, y, width, height = (float(number) * size for number in numbers)
+    return shapely.box(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
 
 
 def _dota(folder):
@@ -153,6 +160,7 @@ def _limbo(folder):
 
 READERS = {
     "folders": _folders,
+    "yolo": _yolo,
     "yolo-seg": _yolo,
     "yolo-obb": _yolo,
     "dota": _dota,

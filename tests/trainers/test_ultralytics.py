@@ -69,10 +69,11 @@ def test_a_dataset_yaml_is_offered_only_for_images_that_arrive_unchanged(here, s
         np.testing.assert_array_equal(item["img"].numpy(), expected, strict=True)
 
 
-def test_export_suggested_by_warning_gives_same_boxes(here):
+@pytest.mark.parametrize("name", ["yolo", "yolo-seg"])
+def test_exports_give_the_true_boxes(here, name):
     source = dataset(here, "detection", imagery="six.tif", **EVERY_BOX)
     assert not (source / "dataset.yaml").exists()
-    found, truth = list(loaded(export(source, "yolo-seg").path, "detect")), true_objects(source)
+    found, truth = list(loaded(export(source, name).path, "detect")), true_objects(source)
     assert len(found) == len(truth)
     for _, stem, label, _, _ in found:
         centres, sizes = np.hsplit(label["bboxes"] * SIZE, 2)

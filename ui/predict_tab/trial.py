@@ -16,7 +16,7 @@ from qgis.core import (
 
 from ..context import PluginContext
 from ..jobs import IncompleteFormError
-from ..memory_layers import mark_display_only
+from ..memory_layers import mark_display_only, temporary_raster
 from ..widgets.basic import tr
 from .facts import DatasetFacts
 
@@ -53,10 +53,12 @@ def is_output(path: Path) -> bool:
 def add_layers(plugin: PluginContext, layers: Sequence[Any]) -> None:
     with plugin.keeping_dirty_state():
         for layer in reversed(layers):
-            shown = layer
             if layer.providerType() == "ogr":  # a saved project must not need the file
                 shown = layer.materialize(QgsFeatureRequest())
-                shown.setRenderer(layer.renderer().clone())
+            else:
+                shown = temporary_raster(Path(layer.source()))
+            shown.setRenderer(layer.renderer().clone())
+            shown.setOpacity(layer.opacity())
             detail = layer.name().removeprefix(NAME).removeprefix(": ")
             shown.setName(tr("Trial: {}").format(detail) if detail else tr("Trial"))
             plugin.add_on_top(mark_display_only(shown, ROLE)).setExpanded(len(layers) == 1)

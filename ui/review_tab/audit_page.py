@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any, cast
 
-from qgis.core import QgsProcessingUtils
+from qgis.core import QgsGeometry, QgsProcessingUtils
 from qgis.PyQt.QtCore import Qt, QUrl, pyqtSignal
-from qgis.PyQt.QtGui import QColor, QDesktopServices
+from qgis.PyQt.QtGui import QDesktopServices
 from qgis.PyQt.QtWidgets import QTreeWidget, QTreeWidgetItem, QWidget
 
 from ...core.audit.findings import FindingKind
-from ...processing_provider.styling.footprints import findings_renderer
-from ...processing_provider.versions import set_selection_colour
+from ...processing_provider.styling.footprints import findings_renderer, outline_selection
 from ..context import PluginContext
 from ..jobs import AlgorithmJob, JobResult, JobRunner
 from ..memory_layers import mark_display_only
@@ -30,7 +30,7 @@ from ..widgets.basic import (
 from .footprints import REVIEW_ROLE
 from .map_layers import DatasetLayers
 
-FEATURE_ROLE = Qt.ItemDataRole.UserRole  # the item data that holds a feature ID and patch names
+FEATURE_ROLE = Qt.ItemDataRole.UserRole  # the item data that holds the IDs of a row's findings
 
 
 class AuditPage(QWidget):
@@ -41,6 +41,7 @@ class AuditPage(QWidget):
         self._plugin, self._map_layers = plugin, map_layers
         self._folder: Path | None = None
         self._layer_id = self.report = ""
+        self._patch_names: dict[int, list[str]] = {}  # by the feature ID of a finding
         self.summary = PlainLabel()
         self.detail = MessageLabel()
         self.run_button = button(tr("Run Audit"), self._run, "mActionStart")
@@ -83,44 +84,65 @@ class AuditPage(QWidget):
         if result.error:
             self.detail.set_message("" if result.is_cancelled else result.error)
             return
-        outputs, kind_items = result.outputs, {}
+        outputs = result.outputs
         self.report = outputs["REPORT"]
         self.report_button.setEnabled(True)
         self.summary.setText(" ".join(outputs["NOTES"]))
-        for key, count in outputs["COUNTS"].items():
-            kind = FindingKind[key.upper()]
-            kind_items[key] = kind_item = QTreeWidgetItem(
-                self.tree, [f"{tr(kind.value)} ({count:,})"]
-            )
-            kind_item.setIcon(0, icon("mIconCritical" if kind.is_error else "mIconWarning"))
-            kind_item.setExpanded(count <= 3)
         layer: Any = result.job.context.takeResultLayer(outputs["OUTPUT"])
+        by_kind = defaultdict[str, list[Any]](list)
         for feature in layer.getFeatures():
-            item = QTreeWidgetItem(kind_items[feature["kind"]], [feature["message"]])
-            item.setToolTip(0, plain_tooltip(feature["message"]))
-            item.setData(0, FEATURE_ROLE, [feature.id(), feature["patches"] or ""])
-        if kind_items and self._map_layers.footprints is not None:
-            layer.setName(tr("Findings"))
-            layer.setRenderer(findings_renderer())
-            set_selection_colour(layer, QColor(0, 255, 255, 110))
-            layer.setDisplayExpression('"message"')
-            self._layer_id = layer.id()
-            self._plugin.add_on_top(mark_display_only(layer, REVIEW_ROLE), self._map_layers.group)
+            by_kind[feature["kind"]].append(feature)
+            self._patch_names[feature.id()] = (feature["patches"] or "").split()
+        for key, count in outputs["COUNTS"].items():
+            self._add_kind(FindingKind[key.upper()], count, outputs["LINES"][key], by_kind[key])
+        if by_kind and self._map_layers.footprints is not None:
+            self._add_layer(layer)
+
+    def _add_kind(
+        self, kind: FindingKind, count: int, lines: list[str], features: list[Any]
+    ) -> None:
+        """List a kind of finding in a few lines. The single findings are folded away below them."""
+        ids, id_of = [f.id() for f in features], {f["message"]: f.id() for f in features}
+        kind_item = _add_row(self.tree, f"{tr(kind.value)} ({count:,})", ids)
+        kind_item.setIcon(0, icon("mIconCritical" if kind.is_error else "mIconWarning"))
+        kind_item.setExpanded(True)
+        for line in lines:
+            _add_row(kind_item, line, [id_of[line]] if line in id_of else ids)
+        if id_of.keys() - lines:
+            each = _add_row(kind_item, tr("One by one"), ids)
+            for feature in features:
+                _add_row(each, feature["message"], [feature.id()])
+
+    def _add_layer(self, layer: Any) -> None:
+        layer.setName(tr("Findings"))
+        layer.setRenderer(self._map_layers.unfilled_when_inspected(findings_renderer()))
+        outline_selection(layer, "cyan")
+        layer.setDisplayExpression('"message"')
+        self._layer_id = layer.id()
+        self._plugin.add_on_top(mark_display_only(layer, REVIEW_ROLE), self._map_layers.group)
 
     def _show_finding(self, item: Any) -> None:
-        """Show a finding's message, select its patches and zoom to it."""
-        finding = None if item is None else item.data(0, FEATURE_ROLE)
-        self.detail.set_message(item.text(0) if finding else "", HINT)
-        if not finding:
+        """Show a row's message, select the patches of its findings, and zoom to them."""
+        self.detail.set_message(item.text(0) if item and not item.childCount() else "", HINT)
+        if item is None:
             return
-        feature_id, patch_names = finding
-        self.finding_selected.emit(patch_names.split())
+        ids = item.data(0, FEATURE_ROLE)
+        self.finding_selected.emit([name for n in ids for name in self._patch_names[n]])
         if (layer := self.layer) is not None:
-            shape, footprints = layer.getFeature(feature_id).geometry(), self._map_layers.footprints
-            if footprints is not None:  # a collection's findings are in WGS 84
-                shape = self._plugin.transformed(shape, layer.crs(), footprints.crs())
+            layer.selectByIds(ids)
+            box, footprints = layer.boundingBoxOfSelected(), self._map_layers.footprints
+            if footprints is not None and not box.isNull():  # a collection's are in WGS 84
+                shape = self._plugin.transformed(
+                    QgsGeometry.fromRect(box), layer.crs(), footprints.crs()
+                )
                 self._map_layers.zoom_around(shape.boundingBox())
-            layer.selectByIds([feature_id])
 
     def _open_report(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(self.report))
+
+
+def _add_row(parent: Any, text: str, feature_ids: list[int]) -> QTreeWidgetItem:
+    item = QTreeWidgetItem(parent, [text])
+    item.setToolTip(0, plain_tooltip(text))
+    item.setData(0, FEATURE_ROLE, feature_ids)
+    return item

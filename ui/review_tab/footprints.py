@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from qgis.core import QgsExpression, QgsExpressionFunction
-from qgis.PyQt.QtGui import QColor
 
 from ...core.dataset.decisions import REJECTED
 from ...core.errors import PatchmillError
@@ -18,7 +17,7 @@ from ...core.host import Host
 from ...core.review.table import PatchTable
 from ...core.review.thumbnails import data_uri
 from ...processing_provider.bridge.features import crs_from_string
-from ...processing_provider.versions import set_selection_colour
+from ...processing_provider.styling.footprints import outline_selection
 from ..context import PluginContext
 from ..memory_layers import add_features, memory_layer
 from ..widgets.basic import dock_text, tr
@@ -70,7 +69,7 @@ def empty_footprints(table: PatchTable) -> Any:
     layer = memory_layer(tr("Patches"), REVIEW_ROLE, crs_from_string(table.crs), fields, "Polygon")
     layer.setDisplayExpression('"name"')
     layer.setMapTipTemplate(f"[% {MAP_TIP_FUNCTION}($id - 1) %]")
-    set_selection_colour(layer, QColor(255, 255, 0, 110))
+    outline_selection(layer)
     return layer
 
 

@@ -19,6 +19,7 @@ from ...core.grid import Floats
 from ...core.review.table import PatchTable
 from ...core.review.thumbnails import Thumbnails
 from ...processing_provider.bridge.features import crs_from_string
+from ...processing_provider.styling.footprints import outline_when_near
 from ..context import ROLE_PROPERTY, PluginContext
 from .footprints import REVIEW_ROLE, empty_footprints, fill_footprints, show_decisions, show_errors
 from .mistakes import MistakesLayer
@@ -29,10 +30,11 @@ from .overlays import (
     TargetLayers,
     blank_saved_mosaic_source,
 )
-from .renderers import footprints_renderer
+from .renderers import footprints_renderer, patch_scale
 from .site_layers import failed_sites_layer, sites_layer
 
 PAN_DELAY_MS = 400
+INSPECTED_PATCH_METRES = 0.03  # on the screen; patches lose their fill once they are this large
 
 
 class _Dataset(NamedTuple):
@@ -129,8 +131,14 @@ class DatasetLayers(QObject):
 
     def colour_by(self, field: str, *, is_filled: bool) -> None:
         if self._dataset and (layer := self.footprints) is not None:
-            layer.setRenderer(footprints_renderer(field, *self._dataset, is_filled=is_filled))
+            renderer = footprints_renderer(field, *self._dataset, is_filled=is_filled)
+            layer.setRenderer(self.unfilled_when_inspected(renderer))
             layer.triggerRepaint()
+
+    def unfilled_when_inspected(self, renderer: Any) -> Any:
+        """Make a renderer draw only outlines once the map is zoomed in on a few patches."""
+        scale = patch_scale(self._dataset.table, INSPECTED_PATCH_METRES) if self._dataset else 0
+        return outline_when_near(renderer, scale)
 
     def select(self, patches: list[int]) -> None:
         if (layer := self.footprints) is not None:

@@ -25,7 +25,7 @@ from ...core.review.table import PatchTable
 from ...core.review.thumbnails import Thumbnails
 from ...processing_provider.bridge.features import crs_from_string
 from ..context import PluginContext, is_display_only
-from ..memory_layers import add_features, mark_display_only, memory_layer
+from ..memory_layers import add_features, mark_display_only, memory_layer, temporary_raster
 from ..widgets.basic import tr
 from .footprints import REVIEW_ROLE
 from .renderers import mask_renderer, shapes_renderer
@@ -179,8 +179,7 @@ class ImageLayers(OverlayLayers):
 
 
 def _mosaic_layer(path: Path, crs: str) -> Any:
-    options = QgsRasterLayer.LayerOptions(False)  # no default style: it reads every pixel
-    layer = mark_display_only(QgsRasterLayer(str(path), "", "gdal", options), REVIEW_ROLE)
+    layer = mark_display_only(temporary_raster(path), REVIEW_ROLE)
     layer.setCrs(crs_from_string(crs))
     return layer
 

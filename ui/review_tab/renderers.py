@@ -11,6 +11,7 @@ from qgis.core import (
 )
 from qgis.PyQt.QtGui import QColor
 
+from ...core import crs
 from ...core.dataset.decisions import REJECTED
 from ...core.dataset.split_lists import SPLITS
 from ...core.evaluation.report import ERROR_COLOURS, NO_ERROR, NOT_SCORED
@@ -25,6 +26,7 @@ from ..widgets.basic import tr
 
 SHARE_STEPS = (0, 5, 25, 50, 75, 100)  # the upper limits of the legend's ranges, in per cent
 UNSCORED = "unscored"
+IGNORED_ALPHA = 110
 Legend = dict[str, tuple[Colour, str]]  # the colour and title, by attribute value
 
 
@@ -68,13 +70,22 @@ def footprints_renderer(
     else:
         cases = (f"WHEN \"{field}\" <= {step / 100} THEN '{step}'" for step in SHARE_STEPS)
         key_expression, legend = f"CASE {' '.join(cases)} END", _share_legend()
-    opacity, width = (80 if field == "split" else 130, 0.5) if is_filled else (0, 1)
+    opacity, width = (100 if field == "split" else 130, 0.5) if is_filled else (0, 1)
     categories = _categories(legend, opacity, width)
     if field == "error":
         categories.append(fill_category(UNSCORED, NOT_SCORED, 0, tr("not scored"), width=0.15))
     rejected = fill_category(REJECTED, STATUS_COLOURS[REJECTED], 255, tr("rejected"), "diagonal_x")
     expression = f"if(\"status\" = '{REJECTED}', '{REJECTED}', {key_expression})"
     return QgsCategorizedSymbolRenderer(expression, [*categories, rejected])
+
+
+def patch_scale(table: PatchTable, screen_metres: float) -> float:
+    """Return the map scale at which a patch has a width on the screen, or 0 if that is unknown."""
+    if not (table.crs and table.is_located.any()):
+        return 0
+    ring = table.rings[table.is_located.argmax()]
+    side = np.hypot(*((ring[1] - ring[0]) * crs.metres_per_unit(table.crs, ring[0, 1])))
+    return float(side) / screen_metres
 
 
 def shapes_renderer(table: PatchTable, thumbnails: Thumbnails, *, is_filled: bool) -> Any:
@@ -87,11 +98,10 @@ def mask_renderer(provider: Any, table: PatchTable, thumbnails: Thumbnails) -> A
     """Return a paletted renderer for class masks, or a colour ramp for regression targets."""
     if table.manifest.target.dtype == "float32":
         return value_renderer(provider, *thumbnails.value_range)
-    legend = _class_legend(table, thumbnails)
-    if table.manifest.ignore_index is not None:
-        legend[str(table.manifest.ignore_index)] = IGNORED_COLOUR, tr("ignored")
-    entry = QgsPalettedRasterRenderer.Class
+    legend, entry = _class_legend(table, thumbnails), QgsPalettedRasterRenderer.Class
     classes = [entry(int(key), QColor(*colour), title) for key, (colour, title) in legend.items()]
+    if (ignore_index := table.manifest.ignore_index) is not None:
+        classes.append(entry(ignore_index, QColor(*IGNORED_COLOUR, IGNORED_ALPHA), tr("ignored")))
     return QgsPalettedRasterRenderer(provider, 1, classes)
 
 

@@ -24,6 +24,7 @@ from ...processing_provider.styling.sites import site_marker, style_failed_sites
 from ..memory_layers import add_features, memory_layer
 from ..widgets.basic import dock_text, tr
 from .footprints import REVIEW_ROLE
+from .renderers import patch_scale
 
 VISIBLE_PATCH_METRES = 0.008  # on the screen; the markers are hidden once patches are this large
 
@@ -50,10 +51,8 @@ def sites_layer(table: PatchTable) -> Any:
         if split in splits
     ]
     layer.setRenderer(QgsCategorizedSymbolRenderer("split", categories))
-    if table.crs and centres:
-        ring = table.rings[table.is_located][0]
-        side = np.hypot(*((ring[1] - ring[0]) * crs.metres_per_unit(table.crs, ring[0, 1])))
-        layer.setMaximumScale(float(side) / VISIBLE_PATCH_METRES)
+    if scale := patch_scale(table, VISIBLE_PATCH_METRES):
+        layer.setMaximumScale(scale)
         layer.setMinimumScale(0)
         layer.setScaleBasedVisibility(True)
     return with_site_names(layer)

@@ -23,8 +23,9 @@ from ...core.recipe import RESUME, UPDATE, Recipe, read_recipe
 from ..confirmation import ConfirmationDialog
 from ..context import PluginContext
 from ..jobs import AlgorithmJob, JobResult, JobRunner
-from ..widgets.basic import WARNING, MessageLabel, button, dock_text, row, set_column_layout, tr
+from ..widgets.basic import WARNING, button, dock_text, row, set_column_layout, tr
 from ..widgets.layer_box import LayerWatcher
+from ..widgets.messages import Banner
 
 CHECK_DELAY_MS = 400  # after the last edit of a layer
 
@@ -47,13 +48,14 @@ class UpdateBanner(QWidget):
         self._worker = plugin.create_worker()
         self._folder: Path | None = None
         self._job_name = ""  # the name of the job that found the changes
-        self.message = MessageLabel()
+        self.message = Banner()
         self.runner = JobRunner(plugin)
         self.confirmation = ConfirmationDialog(plugin, self)
         self.update_button = button(tr("Update"), self._update, "mActionRefresh")
         self._banner = row(self.message, self.update_button)
         self._banner.layout().setStretch(0, 1)  # type: ignore[union-attr]
         self._banner.hide()
+        self.message.closed.connect(self._banner.hide)
         set_column_layout(self, self._banner, self.runner, margin=0)
         self._check_timer = plugin.timer(self, CHECK_DELAY_MS, self._check)
         self._layer_watcher = LayerWatcher(plugin, self._check_timer.start)
@@ -102,7 +104,7 @@ class UpdateBanner(QWidget):
         self._job_name = job_name
         text = tr("Since it was made: {}.").format("; ".join(map(dock_text, changes)))
         self.message.set_message(text if changes else "", WARNING)
-        self._banner.setVisible(bool(changes))
+        self._banner.setVisible(not self.message.isHidden())
 
     def _update(self) -> None:
         *build_jobs, recipe_job = (

@@ -6,12 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from qgis.PyQt.QtCore import QItemSelection, QItemSelectionModel, QSignalBlocker, Qt, pyqtSignal
-from qgis.PyQt.QtGui import QColor
 from qgis.PyQt.QtWidgets import QAbstractItemView, QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from ...processing_provider.bridge.features import to_python_value
-from ...processing_provider.styling.footprints import outline_renderer
-from ...processing_provider.versions import set_selection_colour
+from ...processing_provider.styling.footprints import outline_renderer, outline_selection
 from ..context import PluginContext
 from ..memory_layers import mark_display_only
 from ..widgets.basic import icon, plain_tooltip, tr
@@ -96,7 +94,7 @@ class SceneList(QTreeWidget):
         self.addTopLevelItems(rows)
         layer.setRenderer(outline_renderer())
         layer.setName(tr("Scenes found"))
-        set_selection_colour(layer, QColor(255, 255, 0, 70))
+        outline_selection(layer)
         self._plugin.add_on_top(mark_display_only(layer, SEARCH_ROLE))
         self._layer_id = layer.id()
         layer.selectionChanged.connect(self._select_in_list)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring  # nosec B405
 
+from ..boxes import upright_boxes
 from ..job import Export
 from ..names import safe_class_names
 from ..output import write_file
@@ -30,7 +31,7 @@ def write(export: Export, folder: Path) -> None:
         root = Element("annotation")
         _add_elements(root, {"folder": IMAGES, "filename": encoder.file_name(patch), "size": size})
         _add_elements(root, {"segmented": 0})
-        for class_id, x, y, width, height, truncated in _boxes(export, patch):
+        for class_id, x, y, width, height, truncated in upright_boxes(export, patch):
             box = {"xmin": math.floor(x) + 1, "ymin": math.floor(y) + 1}
             box |= {"xmax": math.ceil(round(x + width, DECIMALS))}
             box |= {"ymax": math.ceil(round(y + height, DECIMALS))}
@@ -44,16 +45,6 @@ def write(export: Export, folder: Path) -> None:
     for split, patches in export.splits.items():
         write_file(folder / f"ImageSets/Main/{split}.txt", "".join(f"{p.stem}\n" for p in patches))
     write_file(folder / "classes.txt", "".join(f"{name}\n" for name in names.values()))
-
-
-def _boxes(export: Export, patch: ExportPatch) -> list[tuple[Any, ...]]:
-    """Return each object's class, x, y, width and height, and whether it is truncated."""
-    if patch.manifest.is_legacy:
-        # Recompute the boxes: Patchmill 0.1 left out small pieces of features, and stored one box
-        # for all parts of a multipart feature.
-        return [(shape.class_id, *shape.box, shape.is_truncated) for shape in export.shapes(patch)]
-    # A stored row is: class ID, x, y, width, height, area, truncated.
-    return [(*row[:5], row[6]) for row in patch.objects().rows]
 
 
 def _add_elements(parent: Element, children: Mapping[str, Any]) -> None:

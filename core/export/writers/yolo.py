@@ -1,6 +1,7 @@
-"""Ultralytics datasets with polygons or oriented boxes."""
+"""Ultralytics datasets with boxes, polygons or oriented boxes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...errors import DatasetError
 from ...grid import Floats
 from ...settings.yaml_text import to_yaml
 from ...tasks.yolo import HEADER
+from ..boxes import upright_boxes
 from ..job import Export
 from ..outlines import (
     format_coordinates,
@@ -26,10 +28,26 @@ from ..shapes import Shape
 
 MIN_IMAGE_SIZE, DECIMALS = 10, 7
 TOLERANCE_PIXELS = 1e-6
+Labels = Iterable[tuple[int, Floats]]  # each object's class ID, and its coordinates in pixels
+
+
+def write_boxes(export: Export, folder: Path) -> None:
+    _write_dataset(export, folder, _box_labels)
+
+
+def _box_labels(export: Export, patch: ExportPatch) -> Labels:
+    for class_id, x, y, width, height, _ in upright_boxes(export, patch):
+        yield class_id, np.array([x + width / 2, y + height / 2, width, height])
+
+
+def _shape_labels(
+    points_of: Callable[[Export, Shape], Floats], export: Export, patch: ExportPatch
+) -> Labels:
+    return ((shape.class_id, points_of(export, shape)) for shape in polygon_shapes(export, patch))
 
 
 def write_polygons(export: Export, folder: Path) -> None:
-    _write_dataset(export, folder, _polygon_points)
+    _write_dataset(export, folder, partial(_shape_labels, _polygon_points))
 
 
 def _polygon_points(export: Export, shape: Shape) -> Floats:
@@ -41,7 +59,7 @@ def _polygon_points(export: Export, shape: Shape) -> Floats:
 
 
 def write_oriented_boxes(export: Export, folder: Path) -> None:
-    _write_dataset(export, folder, _box_points)
+    _write_dataset(export, folder, partial(_shape_labels, _box_points))
 
 
 def _box_points(export: Export, shape: Shape) -> Floats:
@@ -58,19 +76,18 @@ def _box_points(export: Export, shape: Shape) -> Floats:
 
 
 def _write_dataset(
-    export: Export, folder: Path, points_of: Callable[[Export, Shape], Floats]
+    export: Export, folder: Path, labels_of: Callable[[Export, ExportPatch], Labels]
 ) -> None:
     if export.patch_size < MIN_IMAGE_SIZE:
         raise DatasetError(f"Ultralytics needs images of at least {MIN_IMAGE_SIZE} pixels a side.")
     encoder, classes = ImageEncoder(export, folder, must_be_8_bits=True), export.object_classes
     yolo_ids = {number: index for index, number in enumerate(classes)}
 
-    def label_line(shape: Shape) -> str:
-        points = points_of(export, shape) / export.patch_size
-        return f"{yolo_ids[shape.class_id]} {format_coordinates(points, DECIMALS)}\n"
+    def label_line(class_id: int, pixels: Floats) -> str:
+        return f"{yolo_ids[class_id]} {format_coordinates(pixels / export.patch_size, DECIMALS)}\n"
 
     def write_patch(patch: ExportPatch) -> None:
-        lines = map(label_line, polygon_shapes(export, patch))
+        lines = (label_line(*label) for label in labels_of(export, patch))
         write_file(folder / "labels" / patch.split_name / f"{patch.stem}.txt", "".join(lines))
         encoder.write(patch, folder / "images" / patch.split_name)
 

@@ -163,7 +163,9 @@ def test_damaged_files_and_missing_packages_are_reported(source, here, monkeypat
 def test_mapcv_boxes_are_not_exported_as_polygons(here):
     keys = {"task": "detection", "imagery": "rgb.tif", "labels": {"path": "buildings.geojson"}}
     mapcv("generate", write_recipe(here, keys | {"region": lon_lat_box(1, 1, 99, 99)}), "-y")
-    with pytest.raises(core.RecipeError, match=r"only upright boxes.*These do: folders, voc, hf-"):
+    with pytest.raises(
+        core.RecipeError, match=r"only upright boxes.*These do: folders, yolo, voc, hf-"
+    ):
         export(here / "out", "yolo-obb")
     assert (export(here / "out", "voc").path / "ImageSets/Main/all.txt").exists()
 

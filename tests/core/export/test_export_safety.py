@@ -161,7 +161,7 @@ def test_dataset_yaml_is_only_for_images_that_ultralytics_reads(here, imagery, w
     assert (source / "dataset.yaml").exists() == is_offered
     assert not verify(source, Host(), deep=False, checksums=False).warnings
     warnings = core.generate(core.load_recipe(here / "detection.yaml")).warnings
-    assert any("--format yolo-seg" in text for text in warnings) != is_offered
+    assert any("--format yolo`" in text for text in warnings) != is_offered
 
 
 def test_verify_accepts_a_dataset_yaml_of_an_earlier_release(here):

@@ -24,7 +24,7 @@ SIDE, SIZE, IGNORED = 96, 32, 255
 COLS, ROWS = np.meshgrid(np.arange(SIDE), np.arange(SIDE))
 TASKS = ("segmentation", "change", "detection", "instance", "classification", "regression")
 CAUSES = ("box", "polygons", "annotated area", "no class", "no imagery")
-WITHOUT_IGNORE = ("yolo-seg", "yolo-obb", "dota", "coco-polygons", "voc", "limbo")
+WITHOUT_IGNORE = ("yolo", "yolo-seg", "yolo-obb", "dota", "coco-polygons", "voc", "limbo")
 
 
 class Scene(NamedTuple):

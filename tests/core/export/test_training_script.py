@@ -20,6 +20,7 @@ def literals(code):
     [
         ("instance", "yolo-seg", "yolo11n-seg.pt"),
         ("instance", "webdataset", "yolo11n-seg.pt"),
+        ("detection", "yolo", "yolo11n.pt"),
         ("detection", "voc", "yolo11n.pt"),
         ("segmentation", "yolo-obb", "yolo11n-obb.pt"),
         ("classification", "folders", "yolo11n-cls.pt"),

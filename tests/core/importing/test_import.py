@@ -73,6 +73,7 @@ def house_dataset(here, task, stride=48, **keys):
         ("instance", "yolo-seg", "outline", 0.98),
         ("instance", "yolo-obb", "oriented", 0.85),
         ("instance", "dota", "oriented", 0.85),
+        ("instance", "yolo", "box", 0.75),
         ("instance", "voc", "box", 0.75),
         ("instance", "folders", "outline", 0.8),
         ("instance", "out/annotations", "outline", 0.8),

@@ -33,9 +33,9 @@ def test_every_task_has_an_example_recipe(name):
     [
         (Targets(None), set()),
         (Targets(TASKS["segmentation"]), FOR_POLYGONS | {"terratorch"}),
-        (Targets(TASKS["detection"]), FOR_POLYGONS | {"voc"}),
-        (Targets(TASKS["detection"], has_only_boxes=True), {"voc"}),
-        (Targets(TASKS["instance"]), FOR_POLYGONS | {"voc"}),
+        (Targets(TASKS["detection"]), FOR_POLYGONS | {"voc", "yolo"}),
+        (Targets(TASKS["detection"], has_only_boxes=True), {"voc", "yolo"}),
+        (Targets(TASKS["instance"]), FOR_POLYGONS | {"voc", "yolo"}),
         (Targets(TASKS["classification"]), set()),
         (Targets(TASKS["change"]), set()),
         (Targets(TASKS["regression"]), {"terratorch"}),
