@@ -112,6 +112,10 @@ class PluginContext:
         self.project.addMapLayer(layer, False)
         return (self.project.layerTreeRoot() if group is None else group).insertLayer(0, layer)
 
+    def hide_layer(self, layer: Any) -> None:
+        if (node := self.project.layerTreeRoot().findLayer(layer)) is not None:
+            node.setItemVisibilityChecked(False)
+
     def imagery_insert_index(self) -> int:
         """Return the layer tree index just above the topmost raster, so vectors stay on top."""
         nodes = self.project.layerTreeRoot().children()
@@ -160,6 +164,18 @@ class PluginContext:
     def view_extent(self, crs: Any) -> Any:
         view = QgsGeometry.fromRect(self.canvas.extent()).densifyByCount(8)
         return self.transformed(view, self.crs, crs).boundingBox()
+
+    def zoom_to(
+        self, shape: QgsGeometry, crs: Any, factor: float = 1.2, least_side: float = 0
+    ) -> None:
+        """Show `factor` times a shape's extent, and at least `least_side` units of its CRS."""
+        box = shape.boundingBox()
+        box.scale(factor)
+        box.grow(max(least_side - max(box.width(), box.height()), 0) / 2)
+        on_map = self.transformed(QgsGeometry.fromRect(box), crs, self.crs)
+        if not on_map.isEmpty():
+            self.canvas.setExtent(on_map.boundingBox())
+            self.canvas.refresh()
 
     @property
     def home(self) -> Path:

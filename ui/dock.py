@@ -61,7 +61,7 @@ class Tabs(QTabWidget):
         self.build = BuildTab(plugin, self.area)
         self.scenes = ScenesTab(plugin, self.area)
         self.review = ReviewTab(plugin, self.area, self.build)
-        self.predict = PredictTab(plugin, self.review)
+        self.predict = PredictTab(plugin, self.build, self.review)
         self._saved_parts: dict[str, Any] = {
             "area": self.area.form,
             "build": self.build,
@@ -76,6 +76,7 @@ class Tabs(QTabWidget):
         self.addTab(self.predict, icon("processingModel"), tr("Predict"))
         self.predict.review_requested.connect(self._review_scores)
         self.build.footer.runner.starting.connect(self.review.finish_saving)
+        self.review.baseline_requested.connect(self._run_baseline)
         self.build.built.connect(self._open_in_review)
         self.scenes.archive_chosen.connect(self._use_archive)
         self.currentChanged.connect(self._on_tab_changed)
@@ -119,6 +120,10 @@ class Tabs(QTabWidget):
     def _review_scores(self, folder: Path) -> None:
         self.review.show_scores(folder)
         self.setCurrentWidget(self.review)
+
+    def _run_baseline(self, folder: Path) -> None:
+        self.setCurrentWidget(self.predict)
+        self.predict.run_baseline(folder)
 
     def _use_archive(self, archive: str, date: str) -> None:
         self.build.imagery.use_archive(archive, date or None)

@@ -8,6 +8,7 @@ from typing import Any
 
 from qgis.PyQt.QtWidgets import QProgressBar, QWidget
 
+from ..core.baseline.settings import BASELINE
 from ..core.errors import PatchmillError, join_names
 from ..core.install import private_packages
 from ..core.install.doctor import missing_message, missing_packages
@@ -94,3 +95,16 @@ class ExtraOffer(InstallPanel):
         self.offer(self._reason, missing)
         self.setVisible(bool(missing))
         return not missing
+
+
+class BaselineOffer(ExtraOffer):
+    def __init__(self, plugin: PluginContext, on_installed: Callable[[], Any]) -> None:
+        super().__init__(plugin, BASELINE, tr("The baseline needs scikit-learn."), on_installed)
+
+    def require(self) -> None:
+        if not self.check():
+            raise PatchmillError(tr("Install scikit-learn first, with the button above."))
+
+    def _on_done(self, _: None) -> None:
+        self.check()
+        super()._on_done(None)

@@ -120,7 +120,7 @@ class _Tracer:
             band.astype(np.int32) * self._factor,
         )
         if self._min_pixels > 1:
-            sieved = _sieve(class_ids, self._min_pixels, is_valid)
+            sieved = sieve(class_ids, self._min_pixels, is_valid)
             # A pixel that changed its class adds nothing to its new region's score.
             scores, class_ids = np.where(sieved == class_ids, scores, 0), sieved
         class_ids[~is_valid] = ABSENT
@@ -144,7 +144,7 @@ class _Tracer:
         return Regions.concatenate(joined)
 
 
-def _sieve(class_ids: Array, min_pixels: int, is_valid: Array) -> Array:
+def sieve(class_ids: Array, min_pixels: int, is_valid: Array) -> Array:
     """Sieve in doubling steps, since GDAL merges a region only into one that is large enough."""
     for halvings in reversed(range(min_pixels.bit_length() - 1)):
         class_ids = features.sieve(class_ids, min_pixels >> halvings, mask=is_valid)

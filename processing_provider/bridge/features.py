@@ -45,7 +45,7 @@ class FeatureSource:
         if with_drafts and (is_draft := draft_expression(layer.fields())):
             where = where and f"({where}\n) OR {is_draft}"
         self.fields, self.crs = layer.fields(), layer.crs()
-        self.is_spatial, self.backing_file = layer.isSpatial(), _backing_file(layer)
+        self.is_spatial, self.backing_file = layer.isSpatial(), backing_file(layer)
         self._source, self._limit = QgsVectorLayerFeatureSource(layer), limit
         self._ids = set(layer.selectedFeatureIds()) if selected else None
         if with_drafts and self._ids is not None:
@@ -156,7 +156,7 @@ def equivalent_file(layer: QgsVectorLayer) -> VectorRef | None:
     return VectorRef(path.absolute(), table)
 
 
-def _backing_file(layer: QgsVectorLayer) -> VectorRef | None:
+def backing_file(layer: QgsVectorLayer) -> VectorRef | None:
     """Return the file and table behind a layer, whatever its filter and edits."""
     registry: Any = QgsProviderRegistry.instance()
     parts = registry.decodeUri("ogr", layer.source()) if layer.providerType() == "ogr" else {}
@@ -177,6 +177,13 @@ def to_qgs_geometry(shape: Any) -> QgsGeometry:
     geometry = QgsGeometry()
     geometry.fromWkb(to_wkb([shape])[0])
     return geometry
+
+
+def to_shapely(geometry: QgsGeometry) -> Any:
+    """Convert a QgsGeometry to a 2D shapely geometry without curves."""
+    import shapely
+
+    return shapely.force_2d(shapely.from_wkb(linear_wkb(bytes(geometry.asWkb()))))
 
 
 def crs_to_string(crs: QgsCoordinateReferenceSystem) -> str | None:

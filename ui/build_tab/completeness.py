@@ -48,7 +48,7 @@ class CompletenessGroup(Group):
         choice = Control(radios, radios.answer, radios.set_answer, radios.group.buttonToggled)
         form.add(self.rows, "complete", None, choice)
         self.layer_box = LayerBox(plugin, POLYGON_LAYERS, tr("Draw one"))
-        draw_tool = partial(DrawTool, plugin, on_drawn=self._add_block)
+        draw_tool = partial(DrawTool, plugin, on_drawn=self.add_block)
         self.rectangle_tool = draw_tool(tr("Draw rectangular blocks"), is_rectangle=True)
         self.polygon_tool = draw_tool(tr("Draw blocks of any shape"), is_rectangle=False)
         buttons = self.rectangle_tool.toggle_button, self.polygon_tool.toggle_button
@@ -123,7 +123,7 @@ class CompletenessGroup(Group):
             return True  # every feature is a change
         return not form.is_shown("classes") or len(form.widget("classes").class_names) == 1
 
-    def _add_block(self, shape: QgsGeometry) -> bool:
+    def add_block(self, shape: QgsGeometry) -> bool:
         """Add a drawn block, creating its layer if needed. Return whether to keep drawing."""
         try:
             if self.layer is None:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 from qgis.core import QgsVectorLayer
 from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QWidget
 
-from ...core.labels.settings import MAX_SHIFT, VectorLabels
+from ...core.labels.settings import MAX_SHIFT, ShiftKind, VectorLabels
 from ...core.settings.blocks import settings_of
+from ...core.settings.kinds import KeyPath
 from ...core.settings.yaml_text import parse_yaml, to_yaml
 from ..jobs import AlgorithmJob
 from ..widgets import controls
@@ -68,6 +70,14 @@ class ShiftRows:
         job.set_parameters(SHIFT=_as_text(shift))
         if self._form.is_shown("shift_after") and self._form["shift_after"] != shift:
             job.set_parameters(SHIFT_AFTER=_as_text(self._form["shift_after"] or (0, 0)))
+
+    def value(self) -> Sequence[float]:
+        """Return the shift of the only label layer, from Other settings if they override it."""
+        other: Any = parse_yaml(self._form["yaml"], tr("Other settings"))
+        labels = other.get("labels") if isinstance(other, dict) else None
+        if isinstance(labels, dict) and labels.get("shift"):
+            return ShiftKind().parse(labels["shift"], KeyPath("labels.shift", Path())) or ()
+        return self._form.value_if_shown("shift") or ()
 
     def set_shifts(self, shifts: Mapping[str, Sequence[float]]) -> None:
         """Set the shift of some label blocks, in Other settings if those would override it."""

@@ -135,8 +135,7 @@ class EvaluatePage(Page):
     def _request_review(self) -> None:
         layer = self.layer_box.layer
         if layer is not None and layer.customProperty(ROLE_PROPERTY) == RESULT_ROLE:
-            node = self._plugin.project.layerTreeRoot().findLayer(layer)
-            node.setItemVisibilityChecked(False)  # it would cover the mistakes
+            self._plugin.hide_layer(layer)  # it would cover the mistakes
         self.review_requested.emit(self._scored_folder)
 
     def _open_report(self) -> None:

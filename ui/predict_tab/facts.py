@@ -9,6 +9,7 @@ from ...core.crs import pixel_metres
 from ...core.host import Host
 from ...core.prediction.training import Training
 from ...core.tasks.base import Task
+from ..label_editing.dataset_labels import DatasetLabels
 
 
 class DatasetFacts(NamedTuple):
@@ -20,6 +21,7 @@ class DatasetFacts(NamedTuple):
     is_split: bool
     patch_size: int
     pixel_metres: float | None  # None without georeferencing
+    labels: DatasetLabels | None
 
     @classmethod
     def read(cls, folder: Path, host: Host) -> DatasetFacts:
@@ -34,4 +36,7 @@ class DatasetFacts(NamedTuple):
             bool(collection and collection.is_split),
             training.patch_size,
             max(pixel_metres(grid, (grid.width / 2, grid.height / 2))) if grid else None,
+            DatasetLabels.read(collection.folder, collection.sites, collection.classes)
+            if collection
+            else None,
         )

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QTabWidget, QWidget
 
 from ...core.review.colours import Colour
+from ..build_tab.tab import BuildTab
 from ..context import PluginContext
 from ..review_tab.tab import ReviewTab
 from ..widgets.basic import set_column_layout, set_tab_order, tr
 from ..widgets.form import FolderRow, Form, Rows
+from .baseline_page import BaselinePage
+from .draft_page import DraftPage
 from .evaluate_page import EvaluatePage
 from .facts import DatasetFacts
 from .import_page import ImportPage
@@ -22,7 +27,9 @@ from .model_page import ModelPage
 class PredictTab(QWidget):
     """Its dataset is the one that is open in Review, until the user chooses another."""
 
-    def __init__(self, plugin: PluginContext, review: ReviewTab) -> None:
+    review_requested = pyqtSignal(object)  # a scored dataset's folder
+
+    def __init__(self, plugin: PluginContext, build: BuildTab, review: ReviewTab) -> None:
         super().__init__()
         self._plugin, self._review, self._worker = plugin, review, plugin.create_worker()
         self.form, rows = Form(self), Rows()
@@ -35,19 +42,27 @@ class PredictTab(QWidget):
         self.model = ModelPage(plugin, self._label_colours)
         self.importing = ImportPage(plugin, self._label_colours)
         self.evaluate = EvaluatePage(plugin)
-        self.review_requested = self.evaluate.review_requested
-        self._pages = self.model, self.importing, self.evaluate
+        self.baseline = BaselinePage(plugin, self._label_colours)
+        self.draft = DraftPage(plugin, build)
+        titles = {
+            self.model: tr("Model"),
+            self.baseline: tr("Baseline"),
+            self.draft: tr("Draft"),
+            self.importing: tr("Import"),
+            self.evaluate: tr("Evaluate"),
+        }
+        self._pages = list(titles)
         self.forms = {
             "dataset": self.form,
             "model": self.model.form,
             "area": self.model.area.form,
             "import": self.importing.form,
             "evaluate": self.evaluate.form,
+            "baseline": self.baseline.form,
+            "draft": self.draft.form,
         }
         self.pages = QTabWidget()
-        for page, name in zip(
-            self._pages, (tr("Model"), tr("Import"), tr("Evaluate")), strict=True
-        ):
+        for page, name in titles.items():
             self.pages.addTab(page, name)
             page.runner.starting.connect(review.finish_saving)
             plugin.connect(plugin.project.homePathChanged, page.refresh)
@@ -59,6 +74,16 @@ class PredictTab(QWidget):
         self.pages.currentChanged.connect(lambda index: set_tab_order(self._pages[index]))
         for page in (self.model, self.importing):
             page.layer_added.connect(self.evaluate.use_layer)
+        for scoring_page in (self.evaluate, self.baseline):
+            scoring_page.review_requested.connect(self.review_requested)
+
+    def run_baseline(self, folder: Path) -> None:
+        """Show the Baseline page, and run it once the dataset in `folder` has been read."""
+        self.pages.setCurrentWidget(self.baseline)
+        if self.dataset.folder != folder:
+            self.dataset.choose(folder)
+        self._read_timer.stop()
+        self._read_dataset(then=self.baseline.run_if_idle)
 
     def state(self) -> dict[str, Any]:
         return {name: form.state() for name, form in self.forms.items()}
@@ -88,12 +113,16 @@ class PredictTab(QWidget):
         if self.isVisible():
             self._read_timer.start()
 
-    def _read_dataset(self) -> None:
+    def _read_dataset(self, then: Callable[[], None] = lambda: None) -> None:
+        def on_read(facts: DatasetFacts) -> None:
+            self._set_facts(facts)
+            then()
+
         self._worker.cancel()
         self.message.set_message()
         if self.dataset.is_set:
             work = partial(DatasetFacts.read, self.dataset.folder, self._worker.new_host())
-            self._worker.submit(work, self._set_facts, self._on_read_failed)
+            self._worker.submit(work, on_read, self._on_read_failed)
 
     def _on_read_failed(self, error: Exception) -> None:
         self._set_facts(None)

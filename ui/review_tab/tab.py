@@ -29,6 +29,7 @@ from ..widgets.basic import (
     WARNING,
     MessageLabel,
     PlainLabel,
+    button,
     column,
     patches_text,
     row,
@@ -44,6 +45,7 @@ from .chart import SplitChart
 from .export_page import ExportPage
 from .footprints import MapTip
 from .map_layers import DatasetLayers
+from .mend_page import MendPage
 from .renderers import colouring_titles
 from .scores_bar import ScoresBar
 from .sites_page import SitesPage
@@ -56,6 +58,7 @@ POLL_INTERVAL_MS, POLL_MS_PER_SITE = 1000, 10  # between checks for changes on d
 
 class ReviewTab(QWidget):
     opened = pyqtSignal()
+    baseline_requested = pyqtSignal(object)  # the dataset's folder
 
     def __init__(self, plugin: PluginContext, area: AreaBox, build: BuildTab) -> None:
         super().__init__()
@@ -87,8 +90,8 @@ class ReviewTab(QWidget):
         self.browser.decision_bar.saved.connect(self._show_warnings)
         self.browser.decision_bar.failed.connect(self._reopen_after_error)
         self.update_banner.finished.connect(self._on_updated)
-        for runner in (self.update_banner.runner, self.audit.runner, self.export.runner):
-            runner.starting.connect(self.finish_saving)
+        for page in (self.update_banner, self.audit, self.mend, self.export):
+            page.runner.starting.connect(self.finish_saving)
         self.audit.finding_selected.connect(self.browser.select_by_name)
         self._poll_timer = poll_timer = QTimer(self)
         poll_timer.timeout.connect(self._reopen_if_changed)
@@ -119,6 +122,7 @@ class ReviewTab(QWidget):
         self.scores_bar.set_table(None)
         self.update_banner.set_dataset(None)
         self.audit.set_dataset(None)
+        self.mend.set_table(None)
         self.sites.set_table(None)
         self.map_layers.clear()
         self.picker.set("")
@@ -143,6 +147,7 @@ class ReviewTab(QWidget):
 
     def finish_saving(self) -> None:
         self.browser.decision_bar.finish_saving()
+        self.mend.queue.finish_saving()
 
     def state(self) -> dict[str, Any]:
         return {
@@ -185,7 +190,9 @@ class ReviewTab(QWidget):
         images.setToolTip(tr("Show the dataset's own images on the map"))
         mistakes = form.register("mistakes", controls.checkbox(tr("Mistakes")))
         mistakes.setToolTip(tr("Show the misses and false alarms of the last evaluation"))
-        toolbar.add(None, row(colouring, self.select_button, zoom, map_tips))
+        self.baseline_button = button(tr("Baseline"), self._request_baseline, "processingModel")
+        self.baseline_button.setToolTip(tr("Train a small model, and see its map and its score"))
+        toolbar.add(None, row(colouring, self.select_button, zoom, map_tips, self.baseline_button))
         toolbar.add(None, row(QLabel(tr("On the map:")), images, targets, mistakes, None))
 
         self.chart, self.summary = SplitChart(), PlainLabel()
@@ -206,6 +213,8 @@ class ReviewTab(QWidget):
         self.update_banner = UpdateBanner(plugin, self._build_tab.job_for)
         self.audit = AuditPage(plugin, self.map_layers)
         self.pages.addTab(self.audit, tr("Audit"))
+        self.mend = MendPage(plugin, self._build_tab)
+        self.pages.addTab(self.mend, tr("Mend"))
         self.export = ExportPage(plugin)
         self.pages.addTab(scroll_area(self.export), tr("Export"))
         self._dataset_view = column(self.update_banner, toolbar, self.pages)
@@ -228,7 +237,7 @@ class ReviewTab(QWidget):
 
     def _reopen_if_changed(self) -> None:
         """Reopen the dataset if another tool has regenerated, split or reviewed it."""
-        runners = self.update_banner.runner, self._build_tab.footer.runner
+        runners = self.update_banner.runner, self._build_tab.footer.runner, self.mend.queue
         is_busy = any(part.is_busy for part in (self._worker, self.browser.decision_bar, *runners))
         if self._folder and self.isVisible() and not is_busy:
             stamp = self.table.stamp if self.table is not None else self._failed_stamp
@@ -270,6 +279,10 @@ class ReviewTab(QWidget):
         self.message.set_message(*self._result_message)
         self.audit.set_dataset(table.folder)
         self.export.set_dataset(table)
+        self.mend.set_table(table)
+        has_classes = bool(table.manifest.target) and table.task.has_classes
+        self.pages.setTabVisible(self.pages.indexOf(self.mend), has_classes)
+        self.baseline_button.setVisible(bool(table.manifest.target) and not table.task.has_objects)
         self.sites.set_table(table)
         self.pages.setTabVisible(self.pages.indexOf(self.sites), not table.is_single)
         self._poll_timer.setInterval(POLL_INTERVAL_MS + POLL_MS_PER_SITE * (len(table.sites) - 1))
@@ -356,6 +369,10 @@ class ReviewTab(QWidget):
     def _show_patches_of(self, site: int) -> None:
         self.browser.filters.form["site"] = site
         self.pages.setCurrentWidget(self.browser)
+
+    def _request_baseline(self) -> None:
+        if self.table is not None:
+            self.baseline_requested.emit(self.table.folder)
 
     def _select_on_map(self) -> None:
         self.map_layers.activate()
