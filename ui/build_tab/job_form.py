@@ -151,7 +151,9 @@ class JobForm(QWidget):
                 has_feature_sites=self.area.has_sites,
             )
             labels.refresh(algorithm, changed)
-            self.shift.refresh(labels.layers)
+            self.shift.refresh(
+                changed, labels.layers, imagery.source_id if imagery.is_chosen else ""
+            )
             self.completeness.refresh(algorithm, changed, labels.kind)
             self.settings.refresh(algorithm, self._settings_blocks_in_use())
             self.manual_split.refresh(changed)

@@ -15,12 +15,14 @@ from ...core.labels.settings import MAX_SHIFT, ShiftKind, VectorLabels
 from ...core.settings.blocks import settings_of
 from ...core.settings.kinds import KeyPath
 from ...core.settings.yaml_text import parse_yaml, to_yaml
+from ...processing_provider.parameters.base import deep_merge
 from ..jobs import AlgorithmJob
 from ..widgets import controls
 from ..widgets.basic import row, set_column_layout, tr
 from ..widgets.form import Form, Rows
 
 CONTROLS = {"labels": "shift", "before": "shift", "after": "shift_after"}  # by label block
+INPUT_CONTROLS = ("labels", "labels_after", "imagery")
 
 
 class ShiftBox(QWidget):
@@ -56,14 +58,23 @@ class ShiftRows:
 
     def __init__(self, form: Form, rows: Rows) -> None:
         self._form = form
+        self._inputs: dict[str, tuple[str, str]] = {}  # each control's last layer and imagery
         tip = tr(settings_of(VectorLabels)["shift"].help)
         for name, title in (("shift", tr("Shift")), ("shift_after", tr("Shift after"))):
             form.add(rows, name, title, ShiftBox().control, tip=tip)
 
-    def refresh(self, layers: Sequence[Any]) -> None:
-        """Show a row for each of the label `layers` that has features."""
+    def refresh(self, changed: str, layers: Sequence[Any], imagery_id: str) -> None:
+        """Show a row for each of the label `layers` that has features.
+
+        A shift fits one layer to one image, so choosing another of either clears it.
+        """
         for name, layer in zip_longest(("shift", "shift_after"), layers):
             self._form.show(name, isinstance(layer, QgsVectorLayer))
+            if layer is not None and imagery_id:
+                inputs = layer.id(), imagery_id
+                if changed in INPUT_CONTROLS and self._inputs.get(name, inputs) != inputs:
+                    self._form[name] = None
+                self._inputs[name] = inputs
 
     def fill_job(self, job: AlgorithmJob) -> None:
         shift = self._form.value_if_shown("shift")
@@ -79,19 +90,22 @@ class ShiftRows:
             return ShiftKind().parse(labels["shift"], KeyPath("labels.shift", Path())) or ()
         return self._form.value_if_shown("shift") or ()
 
-    def set_shifts(self, shifts: Mapping[str, Sequence[float]]) -> None:
-        """Set the shift of some label blocks, in Other settings if those would override it."""
+    def set_shifts(self, shifts: Mapping[str, Sequence[float]]) -> bool:
+        """Set the shift of some label blocks. Return False if the form lacks their labels."""
         form = self._form
         other: Any = parse_yaml(form["yaml"], tr("Other settings")) or {}
+        in_yaml = {"labels": other.get("labels")} | (other.get(form["task"]) or {})
+        if not all(form.is_shown(CONTROLS[key]) or in_yaml.get(key) for key in shifts):
+            return False
         with form.batch():
             for key, metres in shifts.items():
                 form[CONTROLS[key]] = metres
-                parent = other if key == "labels" else other.get(form["task"]) or {}
-                overrides = {*(parent.get(key) or ()), *(other.get("labels") or ())}
-                if "shift" in overrides or not form.is_shown(CONTROLS[key]):
-                    parent = other if key == "labels" else other.setdefault(form["task"], {})
-                    parent.setdefault(key, {})["shift"] = list(metres)
+                is_overridden = any("shift" in (in_yaml.get(k) or ()) for k in (key, "labels"))
+                if is_overridden or not form.is_shown(CONTROLS[key]):
+                    block = {key: {"shift": list(metres)}}
+                    other = deep_merge(other, block if key == "labels" else {form["task"]: block})
                     form["yaml"] = to_yaml(other)
+        return True
 
 
 def _as_text(metres: Sequence[float] | None) -> str | None:

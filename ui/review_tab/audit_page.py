@@ -35,6 +35,7 @@ FEATURE_ROLE = Qt.ItemDataRole.UserRole  # the item data that holds the IDs of a
 
 class AuditPage(QWidget):
     finding_selected = pyqtSignal(list)  # the names of a finding's patches
+    shift_accepted = pyqtSignal(object)  # the new `shift` of each label block that needs one
 
     def __init__(self, plugin: PluginContext, map_layers: DatasetLayers) -> None:
         super().__init__()
@@ -46,6 +47,9 @@ class AuditPage(QWidget):
         self.detail = MessageLabel()
         self.run_button = button(tr("Run Audit"), self._run, "mActionStart")
         self.report_button = button(tr("Open Report"), self._open_report, "mIconHtml")
+        self.shift_button = button(tr("Apply Shift"), self._accept_shift, "mActionMoveFeature")
+        self.shift_button.setToolTip(tr("Move the labels in the dataset, but not in your layer"))
+        self._shifts: dict[str, list[float]] = {}
         self.tree = cast("Any", QTreeWidget())
         self.tree.setHeaderHidden(True)
         self.tree.setUniformRowHeights(True)
@@ -53,7 +57,7 @@ class AuditPage(QWidget):
         self.tree.setAccessibleName(tr("Findings"))
         self.tree.currentItemChanged.connect(lambda item, _: self._show_finding(item))
         self.tree.itemClicked.connect(lambda item, _: self._show_finding(item))
-        buttons = row(self.run_button, self.report_button, None)
+        buttons = row(self.run_button, self.report_button, self.shift_button, None)
         self.runner = JobRunner(plugin, replaces=buttons)
         parts = buttons, self.runner, self.summary, self.tree, self.detail
         set_column_layout(self, *parts, margin=4)
@@ -68,6 +72,7 @@ class AuditPage(QWidget):
         self.tree.clear()
         self.detail.set_message()
         self.report_button.setEnabled(False)
+        self.shift_button.hide()
         purpose = tr("Looks for leaks between the splits, and for faulty patches and labels.")
         self.summary.setText(purpose)
         if self.layer is not None:
@@ -80,7 +85,12 @@ class AuditPage(QWidget):
         self.set_dataset(self._folder)
         self.runner.start(job, self._on_finished)
 
+    def _accept_shift(self) -> None:
+        self.shift_accepted.emit(self._shifts)
+
     def _on_finished(self, result: JobResult) -> None:
+        self._shifts = result.outputs.get("SHIFTS", {})
+        self.shift_button.setVisible(bool(self._shifts))
         if result.error:
             self.detail.set_message("" if result.is_cancelled else result.error)
             return

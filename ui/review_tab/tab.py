@@ -93,6 +93,7 @@ class ReviewTab(QWidget):
         for page in (self.update_banner, self.audit, self.mend, self.export):
             page.runner.starting.connect(self.finish_saving)
         self.audit.finding_selected.connect(self.browser.select_by_name)
+        self.audit.shift_accepted.connect(self._apply_shifts)
         self._poll_timer = poll_timer = QTimer(self)
         poll_timer.timeout.connect(self._reopen_if_changed)
         poll_timer.start(POLL_INTERVAL_MS)
@@ -245,6 +246,17 @@ class ReviewTab(QWidget):
                 self.open(Path(self._folder), self._colours, self._bands)
             else:
                 self.scores_bar.read_if_changed()
+
+    def _apply_shifts(self, shifts: Mapping[str, Sequence[float]]) -> None:
+        """Update with the audit's shifts. The Build form keeps them, if it makes this dataset."""
+        if self.update_banner.runner.is_busy:
+            return
+        build = self._build_tab
+        in_form = bool(build.job_for(Path(self._folder))) and build.shift.set_shifts(shifts)
+        try:
+            self.update_banner.update_with_shifts(shifts, in_form=in_form)
+        except PatchmillError as error:  # the dataset's recipe cannot be read
+            self.message.set_message(error)
 
     def _on_updated(self, result: JobResult) -> None:
         if result.error is None:

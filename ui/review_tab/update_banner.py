@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -107,22 +107,31 @@ class UpdateBanner(QWidget):
         self._banner.setVisible(not self.message.isHidden())
 
     def _update(self) -> None:
-        *build_jobs, recipe_job = (
-            self._candidate_jobs()
-        )  # the form may have changed since the check
-        job = next((job for job in build_jobs if job.name == self._job_name), recipe_job)
-        job.set_parameters(IF_EXISTS=UPDATE)
+        self._start(self._update_job(self._job_name))
+
+    def update_with_shifts(self, shifts: Mapping[str, Sequence[float]], *, in_form: bool) -> None:
+        """Update with a new `shift` for some label blocks, which the Build form may have taken."""
+        job = self._update_job(self._job_name if in_form else "")
+        if "RECIPE" in job.parameters:
+            recipe = read_recipe(Path(job.parameters["RECIPE"]))
+            blocks: dict[str, Any] = recipe.label_blocks
+            blocks |= {key: replace(blocks[key], shift=tuple(shifts[key])) for key in shifts}
+            _set_recipe(job, recipe.with_label_blocks(blocks))
         self._start(job)
+
+    def _update_job(self, name: str) -> AlgorithmJob:
+        """Return the Build tab's job if it has this name, or else that of the recipe."""
+        *build_jobs, recipe_job = self._candidate_jobs()  # the form may have changed meanwhile
+        job = next((job for job in build_jobs if job.name == name), recipe_job)
+        job.set_parameters(IF_EXISTS=UPDATE)
+        return job
 
     def _rerun_confirmed(self, job: AlgorithmJob, folder: Path, if_exists: str) -> None:
         """Rerun the job after the confirmation. With RESUME, write to the new `folder`."""
         job.set_parameters(IF_EXISTS=if_exists)
         if if_exists == RESUME and "RECIPE" in job.parameters:
             recipe = read_recipe(Path(job.parameters["RECIPE"]))
-            recipe = replace(recipe, writer=replace(recipe.writer, staging_dir=folder))
-            path = Path(QgsProcessingUtils.generateTempFilename(RECIPE_NAME))
-            write_atomic(path, recipe.to_yaml(path.parent.resolve(), include_defaults=True))
-            job.set_parameters(RECIPE=str(path))
+            _set_recipe(job, replace(recipe, writer=replace(recipe.writer, staging_dir=folder)))
         elif if_exists == RESUME:
             job.set_parameters(OUTPUT=str(folder))
         self._start(job)
@@ -140,6 +149,13 @@ class UpdateBanner(QWidget):
             )
         else:
             self.finished.emit(result)
+
+
+def _set_recipe(job: AlgorithmJob, recipe: Recipe) -> None:
+    """Make a job run a changed recipe. The dataset's own is rewritten only if the run succeeds."""
+    path = Path(QgsProcessingUtils.generateTempFilename(RECIPE_NAME))
+    write_atomic(path, recipe.to_yaml(path.parent.resolve(), include_defaults=True))
+    job.set_parameters(RECIPE=str(path))
 
 
 def _find_changes(
