@@ -25,6 +25,7 @@ TINY = 1e-3  # of scaled values
 
 class Cells(NamedTuple):
     features: Array  # (features, rows, cols)
+    reaches: Array  # how many cells away each feature looks
     colours: Array  # (components, rows, cols), in standard deviations
     valid: Bools  # where there is imagery
 
@@ -63,24 +64,25 @@ class FeatureExtractor:
         # Each is a sum over the pixels that have imagery, and `weights` is their share.
         sums = crop(np.concatenate([weights, colours, squares, edges]), 1)
         inner = crop(weights, REACH)
-        features = [crop(self._cell_means(bands), REACH) / np.maximum(inner, TINY)]
-        count, border = len(colours), REACH - 1
-        features += _statistics(crop(sums, border), count)
-        main = [*range(1, min(count, MAIN_COMPONENTS) + 1), 2 * count + 1]  # and edge strength
-        features += _extremes(_means(sums, main))
-        for spacing in SPACINGS:
-            sums, border = _filter(sums, spacing, np.add) / 16, border - spacing  # binomial
-            features += _statistics(crop(sums, border), count)
-            if distance := min(CONTRAST_SPACINGS * spacing, border):
-                features += _contrasts(_means(crop(sums, border - distance), main), distance)
-        own_colours = crop(colours, REACH) / np.maximum(inner, TINY)
-        return Cells(np.concatenate(features), own_colours, inner[0] > 0)
+        own_bands = crop(self._cell_means(bands), REACH) / np.maximum(inner, TINY)
+        groups = [(0, own_bands), *_surroundings(sums, len(colours))]
+        return Cells(
+            np.concatenate([values for _, values in groups]),
+            np.concatenate([[reach] * len(values) for reach, values in groups]),
+            crop(colours, REACH) / np.maximum(inner, TINY),
+            inner[0] > 0,
+        )
+
+    @property
+    def reaches(self) -> Array:
+        side = (2 * REACH + 1) * self.cell
+        return self.of_cells(np.zeros((len(self.centre), side, side), np.float32)).reaches
 
     def of_patch(self, image: Array) -> Array:
         """Return the features of a whole image: how those of its cells are distributed."""
         margin = REACH * self.cell
         padding = [(0, 0), *((margin, margin + -side % self.cell) for side in image.shape[1:])]
-        features, _, valid = self.of_cells(np.pad(image, padding, constant_values=np.nan))
+        features, _, _, valid = self.of_cells(np.pad(image, padding, constant_values=np.nan))
         values = features[:, valid] if valid.any() else np.zeros((len(features), 1), np.float32)
         return np.concatenate([values.mean(axis=1), values.std(axis=1)])
 
@@ -116,30 +118,42 @@ def _edges(colours: Array) -> Array:
     return np.concatenate([strengths, np.sqrt(squares[:1]), directions])
 
 
-def _statistics(sums: Array, count: int) -> list[Array]:
+def _surroundings(sums: Array, count: int) -> Iterator[tuple[int, Array]]:
+    """Yield groups of features with their reach, from the sums of `count` colours and of edges."""
+    main = [*range(1, min(count, MAIN_COMPONENTS) + 1), 2 * count + 1]  # and the edges' strength
+    low = high = _means(sums, main)
+    border = sum(SPACINGS)
+    yield 1, _statistics(crop(sums, border), count)
+    for spacing in SPACINGS:
+        sums, border = _filter(sums, spacing, np.add) / 16, border - spacing  # a binomial filter
+        reach = REACH - border
+        yield reach, _statistics(crop(sums, border), count)
+        if distance := min(CONTRAST_SPACINGS * spacing, border):
+            yield (
+                reach + distance,
+                _contrasts(_means(crop(sums, border - distance), main), distance),
+            )
+        if spacing in EXTREME_SPACINGS:
+            low, high = _filter(low, spacing, np.fmin), _filter(high, spacing, np.fmax)
+            yield reach, np.nan_to_num(crop(np.concatenate([low, high]), border))
+
+
+def _statistics(sums: Array, count: int) -> Array:
     """Return the colours' means and deviations, and the edges' strength and alignment."""
     means = sums[1:] / np.maximum(sums[0], TINY)
     colours, squares, strengths, directions = np.split(means, [count, 2 * count, -4])
     deviations = np.log(np.maximum(squares - colours**2, 0) + TINY)
     alignments = np.sqrt(directions[::2] ** 2 + directions[1::2] ** 2) / (strengths[0] + TINY)
-    return [colours, deviations, strengths, alignments]
+    return np.concatenate([colours, deviations, strengths, alignments])
 
 
-def _extremes(cells: Array) -> Iterator[Array]:
-    """Yield the least and the greatest values in ever larger squares, without the border."""
-    low, high, border = cells, cells, sum(SPACINGS)
-    for spacing in EXTREME_SPACINGS:
-        low, high = _filter(low, spacing, np.fmin), _filter(high, spacing, np.fmax)
-        border -= spacing
-        yield from (np.nan_to_num(crop(values, border)) for values in (low, high))
-
-
-def _contrasts(cells: Array, distance: int) -> Iterator[Array]:
-    """Yield how the cells at a distance differ, on each side. It tells where a shadow lies."""
+def _contrasts(cells: Array, distance: int) -> Array:
+    """Return how the cells at a distance differ, on each side. It tells where a shadow lies."""
     own = crop(cells, distance)
     height, width = own.shape[1:]
-    for row, col in np.array([(0, 1), (2, 1), (1, 0), (1, 2)]) * distance:
-        yield np.nan_to_num(cells[:, row : row + height, col : col + width] - own)
+    corners = np.array([(0, 1), (2, 1), (1, 0), (1, 2)]) * distance
+    sides = [cells[:, row : row + height, col : col + width] - own for row, col in corners]
+    return np.asarray(np.nan_to_num(np.concatenate(sides), copy=False))
 
 
 def _means(sums: Array, channels: Sequence[int]) -> Array:

@@ -63,9 +63,8 @@ def out_of_fold(
     places = folds.locate(sample.sites, sample.places)
     corners = product((-folds.side * GAP_SHARE, folds.side * GAP_SHARE), repeat=2)
     nearby = np.array([folds.at(places + corner) for corner in corners])
-    estimators = _fit_folds(
-        sample, [(nearby != n).all(axis=0) for n in range(FOLDS)], mosaics, host
-    )
+    usable = [(nearby != fold).all(axis=0) for fold in range(FOLDS)]
+    estimators = _fit_folds(sample, usable, mosaics, extractor, host)
     del sample
 
     def scorer(tile: Tile) -> CellScorer:
@@ -139,7 +138,7 @@ class Folds:
 
 
 def _fit_folds(
-    sample: Sample, usable: list[Bools], mosaics: Mosaics, host: Host
+    sample: Sample, usable: list[Bools], mosaics: Mosaics, extractor: FeatureExtractor, host: Host
 ) -> list[Estimator]:
     """Return each fold's model, given the examples that it may learn from."""
     if not all(rows.any() for rows in usable):
@@ -147,11 +146,8 @@ def _fit_folds(
             f"The labels of {mosaics.collection.folder} lie too close together for the baseline, "
             "which judges each place by what it has learned elsewhere. Label a larger area."
         )
-    progress, classes = Progress(host, FOLDS * ROUNDS, TRAINING_UNIT), list(mosaics.classes)
-    return [
-        fit_estimator(sample.features[rows], sample.targets[rows], classes, progress, host)
-        for rows in usable
-    ]
+    progress = Progress(host, FOLDS * ROUNDS, TRAINING_UNIT)
+    return [fit_estimator(sample.take(rows), mosaics, extractor, progress, host) for rows in usable]
 
 
 def _classify_patches(
@@ -171,7 +167,7 @@ def _classify_patches(
     examples, overlapped = tree.query(outlines(sample.sites, sample.places), "intersects")
     usable = np.ones((FOLDS, len(sample.targets)), bool)
     usable[numbers[overlapped], examples] = False
-    estimators = _fit_folds(sample, list(usable), mosaics, host)
+    estimators = _fit_folds(sample, list(usable), mosaics, extractor, host)
 
     def classify(index: int) -> OutOfFold:
         patch = patches[index]

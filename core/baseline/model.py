@@ -92,9 +92,9 @@ def train(collection: Collection, host: Host, split: str | None = None) -> Basel
 def _fit(mosaics: Mosaics, split: str, host: Host) -> Baseline:
     extractor = fit_extractor(mosaics, host)
     sample = draw_sample(mosaics, extractor, host, {})
-    progress, classes = Progress(host, ROUNDS, TRAINING_UNIT), mosaics.classes
-    estimator = fit_estimator(sample.features, sample.targets, list(classes), progress, host)
-    return Baseline(classes, split, len(mosaics.patches), extractor, estimator)
+    progress = Progress(host, ROUNDS, TRAINING_UNIT)
+    estimator = fit_estimator(sample, mosaics, extractor, progress, host)
+    return Baseline(mosaics.classes, split, len(mosaics.patches), extractor, estimator)
 
 
 def open_mosaics(collection: Collection, split: str) -> Mosaics:

@@ -52,10 +52,13 @@ class Network:
         return np.asarray(values @ weights + biases)
 
 
-def fit_network(features: Array, targets: Array, progress: Progress, host: Host) -> Network:
+def fit_network(
+    features: Array, targets: Array, *, influence: Array, progress: Progress, host: Host
+) -> Network:
     """Train on class numbers, on a row of booleans for each example, or on standardised floats.
 
-    Two classes have one output. `progress` advances by `ROUNDS`.
+    Two classes have one output. A feature whose `influence` is under 1 is scaled down, so that
+    the penalty on weights holds it back. `progress` advances by `ROUNDS`.
     """
     networks, random = import_networks(), np.random.default_rng(SEED)
     is_regression = targets.dtype.kind == "f"
@@ -76,11 +79,12 @@ def fit_network(features: Array, targets: Array, progress: Progress, host: Host)
     for _ in range(ROUNDS):
         host.stop_if_cancelled()
         rows = np.resize(random.permutation(len(targets)), count)
-        inputs = _standardise(features[rows], mean, deviation)
+        inputs = _standardise(features[rows], mean, deviation) * influence
         estimator.partial_fit(inputs, targets[rows], **options)
         history.append([array.copy() for array in (*estimator.coefs_, *estimator.intercepts_)])
         progress.advance()
     arrays = [np.mean(steps, axis=0) for steps in zip(*history[-AVERAGED_ROUNDS:], strict=True)]
+    arrays[0] *= influence[:, None]
     depth = len(estimator.coefs_)
     return Network(mean, deviation, list(zip(arrays[:depth], arrays[depth:], strict=True)))
 

@@ -16,7 +16,7 @@ from ..collection.bands import has_alike_sources
 from ..collection.sites import Site, SitePatch
 from ..dataset.footprints import can_have_footprints
 from ..errors import DatasetError
-from ..grid import Array, Window
+from ..grid import Array, Bools, Window
 from ..host import Host
 from ..labels.classes import BACKGROUND
 from ..parallel.threads import map_with_progress
@@ -31,6 +31,7 @@ CELL_SIDES, MAX_CELL_METRES, MIN_PATCH_CELLS = (4, 2), 0.6, 32
 TILE_CELLS, MIN_TILE_SIDE = 128, 256
 MAX_PIXELS, MAX_PATCHES = 160_000, 3000  # examples
 MAX_BAND_VALUES = 20_000_000  # in all examples, which limits those of very many bands
+ENOUGH_PLACES = 300  # for each class, to trust a feature fully
 MAX_CELLS = 4_000_000  # for which features are computed, margins included
 MAX_CLASSIFIED_CELLS = 64  # along a side of a patch
 SCALING_PATCHES, SCALING_PIXELS = 32, 2000
@@ -48,6 +49,23 @@ class Sample(NamedTuple):
     targets: Array  # class IDs or values; for several labels, (examples, classes)
     sites: Array  # each example's site, by its position in the collection
     places: Array  # (examples, 2): the column and row of its centre
+
+    def take(self, rows: Bools) -> Sample:
+        return Sample._make(values[rows] for values in self)
+
+    def influence(self, extractor: FeatureExtractor, class_count: int) -> Array:
+        """Return how far to trust each feature of a pixel, from 0 to 1.
+
+        A feature that looks far is alike for nearby pixels. With labels in few places, it would
+        teach the model those places and not their classes.
+        """
+        reaches = extractor.reaches
+        influence = np.ones(len(reaches), np.float32)
+        for reach in np.unique(reaches[reaches > 0]).tolist():
+            cols, rows = (self.places // (2 * reach * extractor.cell)).astype(np.int64).T
+            squares = np.unique((self.sites << 44) + (rows << 22) + cols)
+            influence[reaches == reach] = min(len(squares) / class_count / ENOUGH_PLACES, 1)
+        return influence
 
 
 def tile_side(cell: int) -> int:

@@ -34,7 +34,7 @@ def cell_scores(estimator: Estimator, features: Array) -> Array:
 
 def pixel_scores(image: Array, extractor: FeatureExtractor, score: CellScorer) -> Array:
     """Return the scores of an image without its margin."""
-    features, colours, valid = extractor.of_cells(image)
+    features, _, colours, valid = extractor.of_cells(image)
     weighted = np.concatenate([score(features) * valid, valid[None]], dtype=np.float32)
     for spacing in SMOOTHING_SPACINGS:
         weighted = _smooth_within_edges(weighted, colours, spacing)
