@@ -16,6 +16,8 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
 from ..errors import PatchmillError
 from ..host import Host, NetworkSettings
 from .doctor import diagnose, missing_packages
@@ -30,13 +32,15 @@ RASTERIO_DEPENDENCIES = {
     "affine": "affine<3",  # version 3 fails with an old attrs, which QGIS may have
     **{name: name for name in ("attrs", "certifi", "click", "pyparsing")},
 }
+HAS_NUMPY_1 = np.__version__.startswith("1.")
 # By optional feature: the pip requirement of each module that it imports.
 EXTRAS = {
     "predict": {"onnxruntime": "onnxruntime>=1.17"},
     "evaluate": {"pycocotools": "pycocotools>=2.0.6"},
-    "baseline": {
-        "sklearn": "scikit-learn>=1.3,<1.6",  # later versions need a newer NumPy than QGIS may have
-        **{name: name for name in ("scipy", "joblib", "threadpoolctl")},
+    "baseline": {  # later versions would need a newer NumPy than QGIS has
+        "sklearn": "scikit-learn>=1.3,<1.7" if HAS_NUMPY_1 else "scikit-learn>=1.5,<1.8",
+        "scipy": "scipy<1.12" if HAS_NUMPY_1 else "scipy<1.17",
+        **{name: name for name in ("joblib", "threadpoolctl")},
     },
 }
 PIP = ("-m", "pip", "install", "--no-deps", "--only-binary", ":all:", "--no-input", "--quiet")

@@ -21,6 +21,7 @@ import predicting
 import products
 import site_fetching
 import small_patches
+import split_scores
 import tiling
 import updating
 from timing import MAIN, OPTIONAL_PACKAGES, check_equal, median, print_table, size, timed
@@ -141,6 +142,7 @@ def path_without(folder, packages):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     with_own_inputs = tiling, small_patches, many_sites, fetching, site_fetching, products
+    with_own_inputs += (split_scores,)
     suites = updating, predicting, cliffs, *with_own_inputs
     every = (*WORKLOADS, *(name for suite in suites for name in suite.WORKLOADS), "dock")
     usual = [name for name in every if name != small_patches.ON_REQUEST]
