@@ -11,7 +11,7 @@ from .. import files
 from ..catalog.scaling import Scaling
 from ..formats.tiled_tiff import TiledTiffWriter
 from ..grid import Grid, Window
-from ..raster.raster_file import has_data
+from ..raster.nodata import has_data
 from .product import BandSets, Product
 
 

@@ -11,7 +11,7 @@ from ..dataset.manifest import Manifest
 from ..dataset.patch_files import valid_mask
 from ..grid import Array
 from ..raster.convert import common_nodata, with_nodata
-from ..raster.raster_file import has_data
+from ..raster.nodata import has_data
 from ..raster.source import Pixels
 from .bands import source_nodata
 

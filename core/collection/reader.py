@@ -11,7 +11,7 @@ from ..dataset.patch_files import valid_mask
 from ..errors import DatasetError
 from ..grid import Array, Bools
 from ..raster.convert import with_nodata
-from ..raster.raster_file import has_data
+from ..raster.nodata import has_data
 from ..raster.source import Pixels
 from ..raster.time_series import OBSERVED
 from .bands import BandKey, SourceBands, joined_names, pooled_over_time, source_nodata

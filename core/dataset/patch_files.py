@@ -12,7 +12,7 @@ from ..errors import DatasetError
 from ..formats.rle import decode_mask
 from ..grid import Array, Bools
 from ..host import Host
-from ..parallel.threads import map_with_progress
+from ..parallel.threads import item_by_item, map_batches
 from .entries import Entry
 from .manifest import Manifest
 
@@ -28,9 +28,19 @@ def map_patches(
     work: Callable[[Patch], Result], patches: Sequence[Patch], manifest: Manifest, host: Host
 ) -> Iterator[Result]:
     """Yield `work(patch)` for patches of the manifest's size, in order and with progress."""
+    return map_patch_batches(item_by_item(work), patches, manifest, host)
+
+
+def map_patch_batches(
+    work: Callable[[Sequence[Patch]], list[Result]],
+    patches: Sequence[Patch],
+    manifest: Manifest,
+    host: Host,
+) -> Iterator[Result]:
+    """Like `map_patches`, for work that takes several patches and returns a result for each."""
     min_bytes = manifest.patch_area * sum(len(source.bands) or 1 for source in manifest.sources)
     batch = min(max(BATCH_PIXELS // manifest.patch_area, 1), MAX_PATCHES_PER_BATCH)
-    return map_with_progress(work, patches, host, batch=batch, item_bytes=min_bytes)
+    return map_batches(work, patches, host, "patches", batch, min_bytes)
 
 
 def read_mask(manifest: Manifest, entry: Entry) -> Array:

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from ..collection.collection import Collection
 from ..collection.sites import Site, SitePatch
 from ..dataset.objects import annotation_ids
-from ..dataset.patch_files import map_patches
+from ..dataset.patch_files import map_patch_batches, map_patches
 from ..dataset.split_lists import ALL_PATCHES, SPLITS
 from ..errors import DatasetError, join_names
 from ..host import Host
@@ -125,6 +125,17 @@ class Export:
         results = map_patches(work, selected, self.collection.manifests[0], self.host)
         return zip(selected, results, strict=True)
 
+    def map_with_shapes(
+        self, work: Callable[[ExportPatch, list[Shape]], Result]
+    ) -> Iterator[tuple[ExportPatch, Result]]:
+        """Like `map`, but also give `work` the patch's `shapes`, which are clipped in batches."""
+
+        def run(batch: Sequence[ExportPatch]) -> list[Result]:
+            return list(map(work, batch, self._shapes_by_patch(batch)))
+
+        results = map_patch_batches(run, self.patches, self.collection.manifests[0], self.host)
+        return zip(self.patches, results, strict=True)
+
     def map_by_split(
         self, work: Callable[[ExportPatch], Result]
     ) -> Iterator[tuple[str, Iterator[Result]]]:
@@ -134,6 +145,10 @@ class Export:
 
     def for_each(self, work: Callable[[ExportPatch], None]) -> None:
         for _ in self.map(work):
+            pass
+
+    def for_each_with_shapes(self, work: Callable[[ExportPatch, list[Shape]], None]) -> None:
+        for _ in self.map_with_shapes(work):
             pass
 
     def include_unassigned(self) -> None:
@@ -163,12 +178,17 @@ class Export:
 
     def shapes(self, patch: ExportPatch) -> list[Shape]:
         """Return a patch's objects in its pixel coordinates, in drawing order."""
-        with self._lock:
-            shapes = self._site_shapes(patch.view)
-            if shapes.caveat:
-                self._sites_by_caveat.setdefault(shapes.caveat, set()).add(patch.site.name)
-        with patch.site.named_errors():
-            return shapes.in_patch(patch)
+        return next(self._shapes_by_patch([patch]))
+
+    def _shapes_by_patch(self, patches: Sequence[ExportPatch]) -> Iterator[list[Shape]]:
+        for view, site_patches in groupby(patches, lambda patch: patch.view):
+            with self._lock:
+                shapes = self._site_shapes(view)
+                if shapes.caveat:
+                    self._sites_by_caveat.setdefault(shapes.caveat, set()).add(view.site.name)
+            with view.site.named_errors():
+                by_patch = shapes.in_patches(list(site_patches))
+            yield from by_patch
 
     def _site_views(self, patches: list[SitePatch], *, blank_unknown: bool) -> dict[Site, SiteView]:
         has_band_option = bool(getattr(self.options, "bands", None))

@@ -11,11 +11,10 @@ from .patches import BLANKED, ExportPatch
 from .shapes import ONLY_BOXES, Shape
 
 
-def polygon_shapes(export: Export, patch: ExportPatch) -> list[Shape]:
-    """Return a patch's objects that have an area. Raise if only their boxes are known."""
-    shapes = export.shapes(patch)
-    with patch.site.named_errors():
-        if any(shape.is_box for shape in shapes):
+def polygon_shapes(export: Export, patch: ExportPatch, shapes: list[Shape]) -> list[Shape]:
+    """Return those of a patch's shapes that have an area. Raise if only their boxes are known."""
+    if any(shape.is_box for shape in shapes):
+        with patch.site.named_errors():
             advice = "Make it again with " + tool_name("generate", "Dataset from a recipe")
             raise DatasetError(f"{ONLY_BOXES} " + advice + ", or export the boxes as voc.")
     ignored_pixels = patch.summary.get("class_pixels", {}).get(str(export.collection.ignore_index))

@@ -22,7 +22,7 @@ from ..formats.encoders import PICTURE_FORMATS
 from ..formats.png import encode_png
 from ..formats.tiff import Band
 from ..grid import Array, Bools, Grid, Window
-from ..raster.raster_file import has_data
+from ..raster.nodata import has_data
 from ..raster.stretch import limits_from_samples, to_uint8
 from ..remedies import remedy
 from .job import Export

@@ -150,9 +150,11 @@ class ExportPatch(SitePatch):
     def _must_unify_nodata(self, role: str | None) -> bool:
         """Return whether the sources of an image, as stored, mark missing pixels differently."""
         manifest, sources = self.manifest, self.sources(role)
+        if len(sources) < 2:
+            return False
         values = {source_nodata(manifest, source) for source in sources}
         is_unified = manifest.writer.stack_sources and manifest.extension and not manifest.is_legacy
-        return len(sources) > 1 and not is_unified and bool(len(values) > 1 or values.pop())
+        return not is_unified and bool(len(values) > 1 or values.pop())
 
     def band_names(self, role: str | None) -> list[str]:
         return joined_names({source.name: source.bands for source in self.sources(role)})

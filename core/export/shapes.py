@@ -8,7 +8,9 @@ its RLE. Its link starts with its feature's row in the snapshot, counted from 1.
 from __future__ import annotations
 
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +28,7 @@ from ..tasks.clipping import (
     clip_to_valid_pixels,
     to_snapped_pixels,
 )
-from ..vector.geometry import keep_polygons, repair, split_disjoint_parts
+from ..vector.geometry import keep_polygons, object_array, repair, split_disjoint_parts
 from .patches import ExportPatch, SiteView
 
 TRACED = (
@@ -83,12 +85,16 @@ class SiteShapes:
         elif self._has_masks:
             self.caveat = TRACED_REGIONS
 
-    def in_patch(self, patch: ExportPatch) -> list[Shape]:
+    def in_patches(self, patches: Sequence[ExportPatch]) -> list[list[Shape]]:
         if self._has_objects and self._snapshot and self._site.manifest.is_legacy:
             # The objects that Patchmill 0.1 stored omit small pieces and merge separate parts.
-            return list(filter(self._is_large_enough, self._features(patch, self._snapshot)))
+            by_patch = (self._features(patch, self._snapshot) for patch in patches)
+            return [list(filter(self._is_large_enough, shapes)) for shapes in by_patch]
         if self._has_objects:
-            return self._objects(patch)
+            return self._objects(patches)
+        return list(map(self._in_mask, patches))
+
+    def _in_mask(self, patch: ExportPatch) -> list[Shape]:
         if not self._has_masks:
             return []
         if self._snapshot and not _has_edited_mask(patch):
@@ -105,24 +111,33 @@ class SiteShapes:
             shapes.append(Shape(self._site.class_id(int(value)), polygon, is_truncated))
         return shapes
 
-    def _objects(self, patch: ExportPatch) -> list[Shape]:
-        """Return one shape for each stored object."""
-        objects = patch.objects()
-        if not (objects.rows or objects.links):
-            return []
+    def _objects(self, patches: Sequence[ExportPatch]) -> list[list[Shape]]:
+        """Return one shape for each stored object, by patch."""
         if self._snapshot:
-            rows = [link[0] - 1 for link in objects.links]
-            in_range = all(0 <= row < len(self._geometries) for row in rows)
-            if len(rows) != len(objects.rows) or not in_range:
-                raise DatasetError(f"The objects of {patch.name} do not match the label snapshot.")
-            polygons = self._clip(patch, self._geometries[rows])
+            by_patch = _clip(patches, list(map(self._linked_features, patches)))
         else:
-            overlay = self._site.task.overlay(patch.manifest, patch.entry, objects)
-            polygons = repair(np.array([polygon for _, polygon in overlay.shapes], object))
+            by_patch = list(map(self._stored_outlines, patches))
         return [
-            Shape(row[0], polygon, bool(row[6]), self.caveat == ONLY_BOXES)
-            for row, polygon in zip(objects.rows, polygons, strict=True)
+            [
+                Shape(row[0], polygon, bool(row[6]), self.caveat == ONLY_BOXES)
+                for row, polygon in zip(patch.objects().rows, polygons, strict=True)
+            ]
+            for patch, polygons in zip(patches, by_patch, strict=True)
         ]
+
+    def _linked_features(self, patch: ExportPatch) -> Array:
+        """Return the whole feature of each stored object."""
+        objects = patch.objects()
+        rows = [link[0] - 1 for link in objects.links]
+        in_range = all(0 <= row < len(self._geometries) for row in rows)
+        if len(rows) != len(objects.rows) or not in_range:
+            raise DatasetError(f"The objects of {patch.name} do not match the label snapshot.")
+        return np.asarray(self._geometries[rows])
+
+    def _stored_outlines(self, patch: ExportPatch) -> Array:
+        """Return the outline of each stored object's mask or box."""
+        overlay = self._site.task.overlay(patch.manifest, patch.entry, patch.objects())
+        return repair(np.array([polygon for _, polygon in overlay.shapes], object))
 
     def _features(self, patch: ExportPatch, snapshot: LabelSnapshot) -> list[Shape]:
         """Return the visible features. In a class mask, later ones cover those of other classes."""
@@ -130,7 +145,7 @@ class SiteShapes:
         patch_box = shapely.box(window.col, window.row, window.right, window.bottom)
         indexes = np.sort(self._tree.query(patch_box))
         rows, geometries = self._rows[indexes], self._geometries[indexes]
-        visible, values = self._clip(patch, geometries), snapshot.values[rows]
+        visible, values = _clip([patch], [geometries])[0], snapshot.values[rows]
         areas, full_areas = shapely.area(visible), shapely.area(geometries)
         is_truncated = areas < full_areas * (1 - SHARE_TOLERANCE)
         is_visible_enough = areas >= full_areas * (self._min_visible - SHARE_TOLERANCE)
@@ -151,17 +166,22 @@ class SiteShapes:
         is_wide = min(shape.box[2:]) >= options.get("min_box_pixels", 0) - SNAP_PIXELS
         return bool(is_wide and shape.polygon.area >= options.get("min_area", 0))
 
-    def _clip(self, patch: ExportPatch, geometries: Array) -> Array:
-        """Clip polygons to a patch's valid pixels, and return them in the patch's coordinates."""
-        window = patch.manifest.window(patch.entry)
-        patch_box = shapely.box(window.col, window.row, window.right, window.bottom)
-        visible = keep_polygons(shapely.intersection(geometries, patch_box))
-        if len(visible) and not (valid := patch.valid_mask()).all():
-            for index, shape in enumerate(visible):
-                visible[index] = clip_to_valid_pixels(shape, window, valid)
-            visible = keep_polygons(visible)
-        corner = (window.col, window.row)
-        return repair(shapely.transform(visible, lambda xy: xy - corner))
+
+def _clip(patches: Sequence[ExportPatch], by_patch: Sequence[Array]) -> list[Array]:
+    """Clip each patch's polygons to its valid pixels, and return them in its own coordinates."""
+    counts = list(map(len, by_patch))
+    runs = list(starmap(slice, pairwise(accumulate(counts, initial=0))))
+    windows = [patch.manifest.window(patch.entry) for patch in patches]
+    bounds = np.array([(w.col, w.row, w.right, w.bottom) for w in windows])
+    boxes = shapely.box(*bounds.T).repeat(counts)
+    visible = keep_polygons(shapely.intersection(np.concatenate(by_patch), boxes))
+    for patch, window, run in zip(patches, windows, runs, strict=True):
+        if len(visible[run]) and not (valid := patch.valid_mask()).all():
+            pieces = [clip_to_valid_pixels(shape, window, valid) for shape in visible[run]]
+            visible[run] = keep_polygons(object_array(pieces))
+    corners = bounds[:, :2].repeat(counts, 0).repeat(shapely.get_num_coordinates(visible), 0)
+    visible = repair(shapely.transform(visible, lambda xy: xy - corners))
+    return [visible[run] for run in runs]
 
 
 def _has_edited_mask(patch: ExportPatch) -> bool:

@@ -84,14 +84,31 @@ def map_with_progress(
     batch: int = BATCH_SIZE,
     item_bytes: float = math.inf,
 ) -> Iterator[Result]:
-    """Run `parallel_map` in batches and report progress. Meant for very short tasks.
+    """Yield `work(item)` for each item, as `map_batches` does. Meant for very short tasks."""
+    return map_batches(item_by_item(work), items, host, unit, batch, item_bytes)
 
-    `item_bytes` is the data that one task reads. Small tasks get one thread: their time goes to
-    Python and system calls, so more threads would only contend for the GIL.
+
+def item_by_item(work: Callable[[Task], Result]) -> Callable[[Sequence[Task]], list[Result]]:
+    """Turn work on one item into work on a batch, which ends early if its task is stopped."""
+    return lambda batch: [work(item) for item in batch if not is_stop_requested()]
+
+
+def map_batches(
+    work: Callable[[Sequence[Task]], list[Result]],
+    items: Sequence[Task],
+    host: Host,
+    unit: str,
+    batch: int,
+    item_bytes: float,
+) -> Iterator[Result]:
+    """Run `work` on batches of items on threads, with progress. Yield each item's result in order.
+
+    `item_bytes` is the data that is read for an item. Small items get one thread: their time goes
+    to Python and system calls, so more threads would only contend for the GIL.
     """
 
-    def run_batch(first: int, stop: threading.Event) -> list[Result]:
-        return [work(item) for item in items[first : first + batch] if not stop.is_set()]
+    def run_batch(first: int, _stop: threading.Event) -> list[Result]:
+        return work(items[first : first + batch])
 
     progress = Progress(host, len(items), unit)
     workers = 1 if item_bytes < MIN_BYTES_FOR_THREADS else worker_count()

@@ -17,7 +17,7 @@ from ..errors import DatasetError, InputError, RecipeError
 from ..export.source import Channels
 from ..grid import Array, Window
 from ..raster.convert import with_nodata
-from ..raster.raster_file import has_data
+from ..raster.nodata import has_data
 from ..raster.source import Pixels, Source, combine_masks
 from ..raster.stretch import to_uint8
 from ..remedies import remedy

@@ -17,7 +17,7 @@ from ..grid import Array, Grid, Window
 from ..host import Host
 from ..parallel.progress import Progress
 from ..raster import lattice
-from ..raster.raster_file import has_data
+from ..raster.nodata import has_data
 from .imagery import Scene
 from .tiles import MapFormat, SavedMap
 

@@ -23,7 +23,7 @@ from ..errors import (
 )
 from ..grid import Array, Window
 from ..host import Host
-from ..raster.raster_file import has_data
+from ..raster.nodata import has_data
 from ..raster.sampling import spread_order
 from ..raster.source import Pixels, Source
 from ..raster.stretch import sample_values

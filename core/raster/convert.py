@@ -8,7 +8,7 @@ import numpy as np
 
 from ..formats.tiff import Band
 from ..grid import Array, Window
-from .raster_file import has_data
+from .nodata import has_data
 from .source import Pixels, Source, combine_masks, none_if_all_valid
 
 RGB = (Band("red"), Band("green"), Band("blue"))

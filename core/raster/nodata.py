@@ -5,7 +5,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..grid import Array
+from ..grid import Array, Bools
+
+
+def has_data(band: Array, nodata: float | None) -> Bools:
+    """Return where a band is neither NoData nor, for floats, NaN or infinite."""
+    differs: Bools = np.ones(band.shape, bool) if nodata is None else band != nodata
+    return differs & np.isfinite(band) if band.dtype.kind == "f" else differs
 
 
 def snap_to_nodata(band: Array, nodata: float | None, file_dtype: str) -> None:

@@ -21,7 +21,7 @@ from ..parallel.threads import worker_count
 from ..remedies import crs_remedy
 from ..report import Report
 from .control_points import ControlPoints
-from .nodata import snap_to_nodata
+from .nodata import has_data, snap_to_nodata
 from .source import Pixels, Profile, Source, combine_masks, none_if_all_valid
 from .storage import GDAL_ERRORS, ReadRequest, Storage, UngeoreferencedReader, open_raster
 from .truncation import require_not_truncated
@@ -290,12 +290,6 @@ class RasterFile(Source):
             sizes = sorted((path.name, path.stat().st_size) for path in sidecars)
             notes["parts_sha256"] = hashlib.sha256(repr(sizes).encode()).hexdigest()
         return notes
-
-
-def has_data(band: Array, nodata: float | None) -> Bools:
-    """Return where a band is neither NoData nor, for floats, NaN or infinite."""
-    differs: Bools = np.ones(band.shape, bool) if nodata is None else band != nodata
-    return differs & np.isfinite(band) if band.dtype.kind == "f" else differs
 
 
 def require_single_raster(dataset: Any, name: str, key: str) -> None:

@@ -10,7 +10,7 @@ from ..errors import EmptyError
 from ..formats.tiff import Band
 from ..grid import Array, Bools, Window
 from ..host import Host
-from .raster_file import has_data
+from .nodata import has_data
 from .sampling import sample_windows_in_area
 from .source import Pixels, Source
 

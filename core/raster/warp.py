@@ -16,7 +16,8 @@ from .. import crs
 from ..grid import Array, Bools, Floats, Grid, Window
 from . import lattice
 from .control_points import ControlPoints
-from .raster_file import RasterFile, has_data
+from .nodata import has_data
+from .raster_file import RasterFile
 from .source import Pixels, Source, none_if_all_valid
 
 MAX_TILE_SIZE, MIN_TILE_SIZE = 512, 8

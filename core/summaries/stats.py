@@ -38,7 +38,7 @@ from ..files import safe_path
 from ..grid import Floats
 from ..host import Host
 from ..parallel.threads import map_with_progress
-from ..raster.raster_file import has_data
+from ..raster.nodata import has_data
 
 PATCH_STATS_NAME = ".stats.npz"
 TARGET = "mask"  # the reserved source name for a regression's target in a BandKey

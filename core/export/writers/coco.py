@@ -1,7 +1,7 @@
 """COCO annotation files, and the export with polygons for tools that cannot read RLE."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count, groupby
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,12 @@ def write_polygons(export: Export, folder: Path) -> None:
             "truncated": shape.is_truncated,
         }
 
-    def write_patch(patch: ExportPatch) -> CocoAnnotations:
+    def write_patch(patch: ExportPatch, shapes: list[Shape]) -> CocoAnnotations:
         encoder.write(patch, folder / patch.split_name)
-        return [annotation(patch, shape) for shape in polygon_shapes(export, patch)]
+        return [annotation(patch, shape) for shape in polygon_shapes(export, patch, shapes)]
 
-    write_coco_files(export, folder, export.splits, encoder.file_name, write_patch)
+    annotated = export.map_with_shapes(write_patch)
+    write_coco_files(export, folder, export.splits, encoder.file_name, annotated)
 
 
 def write_coco_files(
@@ -45,9 +46,12 @@ def write_coco_files(
     folder: Path,
     splits: Mapping[str, Sequence[ExportPatch]],
     file_name: Callable[[ExportPatch], str],
-    annotate: Callable[[ExportPatch], CocoAnnotations],
+    annotated: Iterable[tuple[ExportPatch, CocoAnnotations]],
 ) -> None:
-    """Write `annotations/instances_<split>.json`, numbering annotations that have no ID."""
+    """Write `annotations/instances_<split>.json`, numbering annotations that have no ID.
+
+    `annotated` has the patches in the order of `splits`.
+    """
     (folder / "annotations").mkdir()
     categories = [
         {"id": class_id, "name": name, "supercategory": UNNAMED_CLASS}
@@ -55,7 +59,7 @@ def write_coco_files(
     ]
     size, ids = {"width": export.patch_size, "height": export.patch_size}, count(1)
     split_of = {patch: split for split, patches in splits.items() for patch in patches}
-    for split, results in groupby(export.map(annotate, [*split_of]), lambda r: split_of[r[0]]):
+    for split, results in groupby(annotated, lambda r: split_of[r[0]]):
         images = [
             {"id": export.coco_ids(patch)[0], "file_name": file_name(patch), **size}
             for patch in splits[split]

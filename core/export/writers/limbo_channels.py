@@ -16,7 +16,7 @@ from ...collection.sites import Site
 from ...errors import DatasetError, InputError
 from ...formats.limbo.exr import ALPHA, COLOURS, DEPTH
 from ...grid import Array, Bools, Window
-from ...raster.raster_file import has_data
+from ...raster.nodata import has_data
 from ...raster.source import Pixels, Source, combine_masks
 from ...raster.stretch import limits_from_samples, to_uint8
 from ...raster.warp import MAX_TILE_SIZE, to_grid

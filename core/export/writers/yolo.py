@@ -1,7 +1,7 @@
 """Ultralytics datasets with boxes, polygons or oriented boxes."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,8 @@ Labels = Iterable[tuple[int, Floats]]  # each object's class ID, and its coordin
 
 
 def write_boxes(export: Export, folder: Path) -> None:
-    _write_dataset(export, folder, _box_labels)
+    with _dataset(export, folder) as write_patch:
+        export.for_each(lambda patch: write_patch(patch, _box_labels(export, patch)))
 
 
 def _box_labels(export: Export, patch: ExportPatch) -> Labels:
@@ -40,14 +41,19 @@ def _box_labels(export: Export, patch: ExportPatch) -> Labels:
         yield class_id, np.array([x + width / 2, y + height / 2, width, height])
 
 
-def _shape_labels(
-    points_of: Callable[[Export, Shape], Floats], export: Export, patch: ExportPatch
-) -> Labels:
-    return ((shape.class_id, points_of(export, shape)) for shape in polygon_shapes(export, patch))
+def _write_shapes(
+    export: Export, folder: Path, points_of: Callable[[Export, Shape], Floats]
+) -> None:
+    def labels(patch: ExportPatch, shapes: list[Shape]) -> Labels:
+        for shape in polygon_shapes(export, patch, shapes):
+            yield shape.class_id, points_of(export, shape)
+
+    with _dataset(export, folder) as write_patch:
+        export.for_each_with_shapes(lambda patch, shapes: write_patch(patch, labels(patch, shapes)))
 
 
 def write_polygons(export: Export, folder: Path) -> None:
-    _write_dataset(export, folder, partial(_shape_labels, _polygon_points))
+    _write_shapes(export, folder, _polygon_points)
 
 
 def _polygon_points(export: Export, shape: Shape) -> Floats:
@@ -59,7 +65,7 @@ def _polygon_points(export: Export, shape: Shape) -> Floats:
 
 
 def write_oriented_boxes(export: Export, folder: Path) -> None:
-    _write_dataset(export, folder, partial(_shape_labels, _box_points))
+    _write_shapes(export, folder, _box_points)
 
 
 def _box_points(export: Export, shape: Shape) -> Floats:
@@ -75,9 +81,9 @@ def _box_points(export: Export, shape: Shape) -> Floats:
     return corners.clip(0, export.patch_size)
 
 
-def _write_dataset(
-    export: Export, folder: Path, labels_of: Callable[[Export, ExportPatch], Labels]
-) -> None:
+@contextmanager
+def _dataset(export: Export, folder: Path) -> Iterator[Callable[[ExportPatch, Labels], None]]:
+    """Yield the function that writes a patch with its labels. Afterwards, write dataset.yaml."""
     if export.patch_size < MIN_IMAGE_SIZE:
         raise DatasetError(f"Ultralytics needs images of at least {MIN_IMAGE_SIZE} pixels a side.")
     encoder, classes = ImageEncoder(export, folder, must_be_8_bits=True), export.object_classes
@@ -86,12 +92,12 @@ def _write_dataset(
     def label_line(class_id: int, pixels: Floats) -> str:
         return f"{yolo_ids[class_id]} {format_coordinates(pixels / export.patch_size, DECIMALS)}\n"
 
-    def write_patch(patch: ExportPatch) -> None:
-        lines = (label_line(*label) for label in labels_of(export, patch))
+    def write_patch(patch: ExportPatch, labels: Labels) -> None:
+        lines = (label_line(*label) for label in labels)
         write_file(folder / "labels" / patch.split_name / f"{patch.stem}.txt", "".join(lines))
         encoder.write(patch, folder / "images" / patch.split_name)
 
-    export.for_each(write_patch)
+    yield write_patch
     train = "train" if export.is_split else ALL_PATCHES
     config: dict[str, Any] = {"train": f"images/{train}", "val": "images/val"}
     for split in (train, "val"):  # Ultralytics requires both

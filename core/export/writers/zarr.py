@@ -7,6 +7,7 @@ of a merged collection; a lone dataset is one unnamed site.
 import json
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +38,8 @@ def write(export: Export, folder: Path) -> None:
     if export.task.has_objects:
         # Without their objects, the patches in no split would look like background.
         splits = export.splits | {"none": [p for p in patches if export.is_split and not p.split]}
-        annotate = partial(coco_annotations, export)
-        write_coco_files(export, folder, splits, lambda patch: patch.name, annotate)
+        annotated = export.map(partial(coco_annotations, export), [*chain(*splits.values())])
+        write_coco_files(export, folder, splits, lambda patch: patch.name, annotated)
     has_masks = all(MASK in patch.entry["files"] for patch in patches)
     if not has_masks and any(MASK in patch.entry["files"] for patch in patches):
         export.warn("The masks are left out, since not every site has them.")

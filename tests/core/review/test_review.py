@@ -49,6 +49,18 @@ def mentions(folder, name):
     return {path for path, data in all_bytes(folder).items() if name.encode() in data}
 
 
+def test_a_decision_leaves_the_yolo_label_files_and_their_checksums_alone(here):
+    folder = make(here, **JOB, task="detection").folder
+    patchmill("verify", folder, "--write-checksums")
+    label = min(folder.glob("labels/*.txt"))
+    line = f"{files.sha256(label)}  labels/{label.name}"
+    label.write_text("edited")
+    gone, _ = decided(folder)
+    assert gone not in (folder / "train.txt").read_text()
+    assert label.read_text() == "edited"
+    assert line in (folder / "SHA256SUMS").read_text().splitlines()
+
+
 @pytest.mark.parametrize("task", ["segmentation", "detection", "instance", "classification"])
 def test_decisions_update_derived_files_and_restoring_gives_same_bytes(here, task):
     folder = make(here, **JOB, task=task).folder
