@@ -19,6 +19,7 @@ import interface
 import many_sites
 import predicting
 import products
+import shifts
 import site_fetching
 import small_patches
 import split_scores
@@ -142,7 +143,7 @@ def path_without(folder, packages):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     with_own_inputs = tiling, small_patches, many_sites, fetching, site_fetching, products
-    with_own_inputs += (split_scores,)
+    with_own_inputs += split_scores, shifts
     suites = updating, predicting, cliffs, *with_own_inputs
     every = (*WORKLOADS, *(name for suite in suites for name in suite.WORKLOADS), "dock")
     usual = [name for name in every if name != small_patches.ON_REQUEST]

@@ -52,7 +52,7 @@ class Case:
         self.shapes = shapely.transform(shapes, self.grid.to_pixels)
 
     def audit(self, move):
-        """Audit labels whose pixels `move` has changed. Return the shift, and if it is a finding."""
+        """Audit the labels after `move`. Return the shift, and whether it is a finding."""
         import numpy as np
         import shapely
         from pyogrio import raw
@@ -64,7 +64,9 @@ class Case:
 
         shapes = shapely.transform(self.shapes, lambda xy: self.grid.to_world(move(xy)))
         (labels := self.folder / "labels.gpkg").unlink(missing_ok=True)
-        raw.write(labels, shapely.to_wkb(shapes), [], [], crs=self.grid.crs, geometry_type="Unknown")
+        raw.write(
+            labels, shapely.to_wkb(shapes), [], [], crs=self.grid.crs, geometry_type="Unknown"
+        )
         recipe = {
             "imagery": {"type": "geotiff", "path": self.images},
             "labels": {"path": labels.name},
