@@ -179,8 +179,9 @@ def test_shapes_cover_the_pixels_of_the_masks(here, task, imagery, is_traced):
         (folder / "snapshot/labels.gpkg").unlink()
     job = Export(Collection.open(folder), here, None, Host(), blank_unknown=True)
     is_on_pixel_edges = True
-    for patch in job.patches:
-        shapes, target = job.shapes(patch), patch.target()
+    for patch, shapes in job.map_with_shapes(lambda _, shapes: shapes):
+        assert shapes == job.shapes(patch)
+        target = patch.target()
         drawn = [centres_in(shape.polygon) for shape in shapes]
         if task == "instance":
             assert [shape.class_id for shape in shapes] == target["labels"].tolist()

@@ -5,8 +5,25 @@ import time
 import weakref
 from contextlib import closing
 
+import pytest
+
 from patchmill.core.host import Host
 from patchmill.core.parallel import threads
+
+
+@pytest.mark.parametrize(("item_bytes", "thread_count"), [(16 * 16 * 3, 1), (256 * 256 * 3, 2)])
+def test_only_large_items_are_spread_over_threads(monkeypatch, item_bytes, thread_count):
+    monkeypatch.setenv("PATCHMILL_WORKERS", "2")
+    barrier = threading.Barrier(thread_count, timeout=10)
+
+    def work(batch):
+        barrier.wait()
+        return [(item, threading.get_ident()) for item in batch]
+
+    results = threads.map_batches(work, range(11), Host(), "patches", 3, item_bytes)
+    items, idents = zip(*results, strict=True)
+    assert items == tuple(range(11))
+    assert len(set(idents)) == thread_count
 
 
 def test_idle_daemon_threads_end_even_if_another_took_their_work(monkeypatch):
