@@ -4,7 +4,7 @@ import errno
 import hashlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
@@ -12,10 +12,12 @@ from typing import IO, Any
 from urllib.parse import quote
 
 from .errors import DatasetError
+from .files_in_use import IS_WINDOWS, FileInUseError, all_closed, move, remove_file
 
 # The mapcv tool writes the same dataset format. Sharing its lock keeps each out of the other's way.
 LOCK_NAME = ".mapcv.lock"
 FINGERPRINT_BYTES = 65_536  # hashed at each end of a file
+MAX_WINDOWS_FOLDER_LENGTH = 247  # unless long paths are enabled; a file may have 12 more
 SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
 
@@ -47,17 +49,24 @@ def write_unbuffered(path: str, data: bytes) -> None:
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, which replaces `path` if the block succeeds."""
+def atomic_path(path: Path, sidecars: Sequence[str] = ()) -> Iterator[Path]:
+    """Yield a temporary path, which replaces `path` if the block succeeds.
+
+    `sidecars` are the endings of files that describe the old one, and are deleted with it.
+    """
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.tmp")
-    temporary.unlink(missing_ok=True)
+    outdated = [Path(f"{path}{ending}") for ending in sidecars]
+    remove_file(temporary)
     try:
         yield temporary
-        temporary.replace(path)
+        with all_closed([path, *outdated]):
+            for sidecar in outdated:
+                remove_file(sidecar)
+            move(temporary, path)
     except BaseException:
-        temporary.unlink(missing_ok=True)
+        remove_file(temporary)
         raise
 
 
@@ -65,6 +74,14 @@ def sqlite_read_only_uri(path: Path) -> str:
     """Return the URI that opens an SQLite file read-only."""
     # SQLite rejects `Path.as_uri()` for a Windows share, because that URI names a host.
     return f"file:{quote(bytes(path), safe='')}?mode=ro"
+
+
+def match_case(path: Path) -> None:
+    """Rename a folder whose name differs from `path` in case, where the disk ignores case."""
+    if path.is_dir() and path.name not in (names := os.listdir(path.parent)):  # noqa: PTH208
+        for name in names:
+            if name.casefold() == path.name.casefold():
+                move(path.with_name(name), path)
 
 
 def remove_if_empty(folder: Path) -> None:
@@ -105,10 +122,27 @@ def describe_disk_error(error: OSError, folder: Path) -> str:
             f"The disk that holds {folder} is full. Free some space and run the same job "
             "again: what was finished is kept."
         )
+    if isinstance(error, FileInUseError):
+        return (
+            f"{error.filename} is open in another program, or is being edited in QGIS. Close it, "
+            "and try again: nothing was lost."
+        )
+    path = error.filename2 or error.filename or folder  # the target of a move, or the only file
+    if _is_too_long_for_windows(error, path):
+        return (
+            f"{path} has {len(str(path))} characters, which is too long for Windows. Choose a "
+            "folder with a shorter path, or have long paths enabled in Windows."
+        )
     return (
-        f"Cannot write {error.filename or folder}: {error.strerror or error}. "
+        f"Cannot write {path}: {error.strerror or error}. "
         "Check the folder and its permissions, and that no other program holds the file."
     )
+
+
+def _is_too_long_for_windows(error: OSError, path: object) -> bool:
+    """Return whether a path's length explains an error. Windows says that it was not found."""
+    is_refused = error.errno in (errno.ENOENT, errno.ENAMETOOLONG, errno.EIO)  # SQLite gives EIO
+    return IS_WINDOWS and is_refused and len(str(path)) > MAX_WINDOWS_FOLDER_LENGTH
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from qgis.PyQt.QtCore import QCoreApplication, QLocale, Qt, QTranslator
 from qgis.PyQt.QtWidgets import QMenu
 
 from ..core.install.doctor import missing_packages
+from ..processing_provider.bridge.open_layers import LayerCloser
 from ..processing_provider.provider import ICON, NAME, Provider
 from ..ui.dock import PROJECT_KEY, Dock
 from ..ui.widgets.basic import single_shot_timer, tr
@@ -29,6 +30,7 @@ class DesktopIntegration:
         self._iface = cast("Any", iface)
         self._project = cast("Any", QgsProject.instance())
         self.dock: Dock | None = None
+        self._layer_closer = LayerCloser(self._project)
         self._translator = QTranslator()
         locale = QLocale(QgsApplication.locale())
         if self._translator.load(locale, "patchmill", "_", str(TRANSLATIONS)):
@@ -73,6 +75,7 @@ class DesktopIntegration:
             self._iface.removeDockWidget(self.dock)
             self.dock.shut_down()
             self.dock.deleteLater()
+        self._layer_closer.remove()
         self._iface.removeToolBarIcon(self.action)
         self._iface.rasterMenu().removeAction(self._menu.menuAction())
         self._menu.deleteLater()

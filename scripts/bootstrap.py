@@ -18,6 +18,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 REQUIREMENTS = ROOT / "scripts" / "requirements"
+WINE_FILES = ROOT / "scripts" / "wine"
+WINDOWS_PYTHON = "3.12"  # that of QGIS for Windows
+WINDOWS_LINKER = "x86_64-w64-mingw32-ld"
+CONDA_CREATE = ("create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge")
 SEARCH_PATHS = {"PATH", "PYTHONPATH", "QT_PLUGIN_PATH"}
 
 Variables = dict[str, str]
@@ -66,6 +70,17 @@ asyncio.run(main())
 os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
 """
 
+# pip on Linux writes no .exe for a package's commands.
+WRITE_LAUNCHERS = """
+import sys, sysconfig
+from importlib.metadata import entry_points
+from distlib.scripts import ScriptMaker
+
+for name in sys.argv[1:]:
+    target = entry_points(group="console_scripts")[name].value
+    ScriptMaker(None, sysconfig.get_path("scripts")).make(f"{name} = {target}")
+"""
+
 
 def run(*command: str | Path) -> None:
     # The child inherits the lock, and so still holds it if this process is killed.
@@ -110,15 +125,20 @@ def download_wheels(prefix: Path) -> None:
     run(prefix / "bin" / "python", "-I", "-m", "pip", *download, *paths)
 
 
-def build_conda(prefix: Path) -> Variables:
-    # A fetched micromamba unpacks gigabytes beside itself, which may not fit in /tmp.
+@contextmanager
+def scratch_folder(prefix: Path) -> Iterator[Path]:
+    """Yield a folder beside an environment. A fetched micromamba may not find room in /tmp."""
     scratch = prefix.with_suffix(".scratch")
     shutil.rmtree(scratch, ignore_errors=True)
-    micromamba = shutil.which("micromamba") or fetch_micromamba(scratch)
-    create = ("create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge")
-    run(micromamba, *create, "--prefix", prefix, "--file", ROOT / "environment.yml")
-    variables = activation_variables(micromamba, prefix)
+    yield scratch
     shutil.rmtree(scratch, ignore_errors=True)
+
+
+def build_conda(prefix: Path) -> Variables:
+    with scratch_folder(prefix) as scratch:
+        micromamba = shutil.which("micromamba") or fetch_micromamba(scratch)
+        run(micromamba, *CONDA_CREATE, "--prefix", prefix, "--file", ROOT / "environment.yml")
+        variables = activation_variables(micromamba, prefix)
     pip_install(prefix, "-r", REQUIREMENTS / "test.txt")
     download_wheels(prefix)
     # Packages in the user's home would otherwise hide the environment's own.
@@ -172,11 +192,42 @@ def build_trainers(prefix: Path) -> Variables:
     return {}
 
 
+def build_windows(prefix: Path) -> Variables:
+    """Install Python for Windows, and a `python` command that runs it under Wine."""
+    if not (shutil.which("wine") and shutil.which(WINDOWS_LINKER)):
+        sys.exit(
+            "The Windows tests need Wine and a linker for Windows. On Debian or Ubuntu:\n"
+            "  apt-get install wine wine64 binutils-mingw-w64-x86-64"
+        )
+    home, python = prefix / "python", prefix / "bin" / "python"
+    packages = home / "Lib" / "site-packages"
+    with scratch_folder(prefix) as scratch:
+        micromamba = shutil.which("micromamba") or fetch_micromamba(scratch)
+        wanted = ("--platform", "win-64", f"python={WINDOWS_PYTHON}")
+        run(micromamba, *CONDA_CREATE, "--prefix", home, *wanted)
+        shutil.rmtree(home / "lib", ignore_errors=True)  # pip, laid out for Linux; it hides Lib
+
+        python.parent.mkdir()
+        shutil.copy(WINE_FILES / "python", python)
+        shutil.copy(WINE_FILES / "sitecustomize.py", packages)
+        library = ("--dll", "--entry", "0", "-o", home / "bcryptprimitives.dll")
+        run(WINDOWS_LINKER, *library, WINE_FILES / "bcryptprimitives.def")
+        run(python, "-c", "import os; os.system('winecfg -v win10')")
+
+        run(sys.executable, "-m", "venv", scratch / "pip")
+        wheels = "--platform=win_amd64", f"--python-version={WINDOWS_PYTHON}", "--only-binary=:all:"
+        lists = [f"-r{REQUIREMENTS / name}.txt" for name in ("system", "test", "windows")]
+        pip_install(scratch / "pip", *wheels, "--no-compile", "--target", packages, *lists)
+        run(python, "-c", WRITE_LAUNCHERS, "mapcv", "rustac")
+    return {}
+
+
 BUILDERS = {
     "conda": build_conda,
     "system": build_system,
     "lint": build_lint,
     "trainers": build_trainers,
+    "windows": build_windows,
 }
 
 

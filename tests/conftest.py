@@ -16,6 +16,7 @@ from support.earth_engine import EarthEngine  # noqa: E402
 from support.guard import Guard  # noqa: E402
 from support.inputs import write_scene  # noqa: E402
 from support.overpass import OverpassServer, town  # noqa: E402
+from support.processes import ON_WINDOWS  # noqa: E402
 from support.stac_layers import LayerService  # noqa: E402
 from support.stac_server import StacServer  # noqa: E402
 
@@ -119,6 +120,8 @@ def scene(tmp_path_factory):
 @pytest.fixture
 def here(scene, tmp_path):
     """A folder to work in, where the scene's files are at hand by name."""
+    if ON_WINDOWS:  # where a link needs a privilege
+        return shutil.copytree(scene, tmp_path, dirs_exist_ok=True)
     for path in scene.iterdir():
         (tmp_path / path.name).symlink_to(path)
     return tmp_path

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..catalog.scaling import Scaling
+from ..files_in_use import remove_file
 from ..formats.tiled_tiff import TILE_SIZE
 from ..grid import Array, Window
 from ..host import Host
@@ -191,7 +192,7 @@ class CompositeDownloader(SceneDownloader):
             self._mark_acquired(row, attempts)
         if not failed:  # after a failure, the next run rebuilds from these downloads
             for download in downloaded.values():
-                (self.journal.folder / download["files"][0]["path"]).unlink()
+                remove_file(self.journal.folder / download["files"][0]["path"])
 
 
 def _by_window(matches: Sequence[MatchedScene]) -> dict[str, list[MatchedScene]]:

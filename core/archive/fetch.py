@@ -5,7 +5,6 @@ A row is one line of the archive's items.jsonl: the record of one scene or compo
 """
 
 import re
-import shutil
 from collections import Counter
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +19,7 @@ from ..catalog.registry import provider_class
 from ..catalog.saved_pages import SavedPages
 from ..catalog.scaling import ESA_OFFSET
 from ..errors import CancelledError, EmptyError, StoppedError, join_names, pluralize
+from ..files_in_use import discard_tree, remove_file
 from ..host import Host
 from ..net.client import Client
 from ..parallel.executor import Executor, open_executor
@@ -113,7 +113,7 @@ def _clear_state(folder: Path) -> None:
     names = store.ITEMS_NAME, store.RENAMED_ITEMS_NAME, store.AREA_NAME, store.SITES_NAME
     for path in [*(folder / name for name in names), *state_files]:
         if path != folder / store.LOCK_PATH:
-            path.unlink(missing_ok=True)
+            remove_file(path)
 
 
 @contextmanager
@@ -135,7 +135,7 @@ def _open_executor(
 ) -> Iterator[Executor[FetchContext]]:
     scratch = request.folder / store.STATE_FOLDER / "downloads"
     for partial_file in request.folder.rglob("*.tif.tmp"):  # left by a run that was killed
-        partial_file.unlink()
+        remove_file(partial_file)
     scratch.mkdir(exist_ok=True)
     try:
         with ThreadPoolExecutor(THREADS, thread_name_prefix="patchmill") as pool:
@@ -145,7 +145,7 @@ def _open_executor(
             with open_executor(context, host, scratch, provider.connections) as executor:
                 yield executor
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        discard_tree(scratch)
 
 
 def _run_and_record(downloader: SceneDownloader, scope: str) -> None:

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ..files_in_use import remove_file
 from . import store
 from .records import update_totals
 from .store import Row
@@ -59,7 +60,7 @@ class Journal:
                 self.manifest["items"] = name
                 store.write_rows(self.folder, self.manifest, self.rows)
                 store.write_manifest(self.folder, self.manifest)
-        (self.folder / store.RENAMED_ITEMS_NAME).unlink(missing_ok=True)
+        remove_file(self.folder / store.RENAMED_ITEMS_NAME)
 
 
 class ResultCache:

@@ -4,8 +4,6 @@ A chunk is a group of nearby patches, and the unit of resuming. A role is a key 
 such as "image" or "mask". A gap is a window whose web tile failed.
 """
 
-import os
-import shutil
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +14,7 @@ from typing import cast
 from ..dataset import objects
 from ..dataset.entries import Entry, EntryExtension
 from ..dataset.manifest import Manifest
+from ..files_in_use import discard_tree, move, remove_file
 from ..host import Host
 from ..parallel.progress import Progress
 from ..parallel.threads import parallel_map
@@ -51,7 +50,7 @@ class Committer:
         folders = {output.folder for output in plan.layout.outputs}
         if not self._manifest.complete:
             remove_unlisted(self._manifest, folders)
-        shutil.rmtree(self._tmp_dir, ignore_errors=True)
+        discard_tree(self._tmp_dir)
         for folder in (self._tmp_dir, *map(self._manifest.path, folders)):
             folder.mkdir(parents=True, exist_ok=True)
         self._progress_bar.show()
@@ -66,12 +65,12 @@ class Committer:
                     if time.monotonic() - self._saved_at > interval:
                         self._save()
         except Exception:
-            shutil.rmtree(self._tmp_dir, ignore_errors=True)  # on a full disk, this makes room
+            discard_tree(self._tmp_dir)  # on a full disk, this makes room
             if self._save_seconds < QUICK_SAVE_SECONDS:
                 with suppress(OSError):
                     self._save()
             raise
-        self._tmp_dir.rmdir()
+        discard_tree(self._tmp_dir)
 
     def _take_results(self, position_count: int, results: Iterator[JobResult]) -> list[JobResult]:
         """Take results until they cover `position_count` positions, and advance the progress."""
@@ -110,7 +109,7 @@ class Committer:
     def _move_files(self, cut: CutPatch, entry: Entry, roles: Iterable[str]) -> None:
         for role in roles:
             target = f"{self._manifest.folder}/{entry['files'][role]}"
-            os.replace(waiting_path(self._tmp_dir, cut.position_index, role), target)  # noqa: PTH105 (faster)
+            move(waiting_path(self._tmp_dir, cut.position_index, role), target)
 
     def _save(self) -> None:
         started = time.monotonic()
@@ -145,7 +144,7 @@ class Committer:
             entry = by_position[cut.patch.window.row, cut.patch.window.col]
             lost_roles = self._lost_roles(entry)
             for role in entry["files"].keys() - lost_roles:  # the user may have edited the old file
-                Path(waiting_path(self._tmp_dir, cut.position_index, role)).unlink()
+                remove_file(Path(waiting_path(self._tmp_dir, cut.position_index, role)))
             self._move_files(cut, entry, lost_roles)
             if "mask" in lost_roles:
                 entry.setdefault("patchmill", {})["mask_crc32"] = cut.mask_crc32

@@ -5,8 +5,8 @@ empty if another tool made the dataset.
 """
 
 import os
-import shutil
 from collections.abc import Container, Iterator
+from itertools import chain
 from pathlib import Path
 
 from .. import files
@@ -25,6 +25,8 @@ from ..dataset.manifest import (
 from ..dataset.split_lists import SPLIT_RECORD_PATH, generated_list_paths
 from ..errors import DatasetError, join_names
 from ..files import safe_path
+from ..files_in_use import all_closed, discard_tree, move, remove_file, remove_tree
+from ..formats.geopackage import LOG_ENDINGS
 from ..summaries.stats import PATCH_STATS_NAME
 from .publish import derived_paths
 
@@ -36,7 +38,7 @@ LABEL_KEYS = ("labels", "before", "after")
 SNAPSHOT_NAMES = ("area", "split", *(key + end for key in LABEL_KEYS for end in ("", "_annotated")))
 SNAPSHOT_FILES = tuple(f"{SNAPSHOT_FOLDER}/{name}.gpkg" for name in SNAPSHOT_NAMES)
 # A GIS that has edited a snapshot may leave these logs behind. They would corrupt a new snapshot.
-SQLITE_LOGS = tuple(name + end for name in SNAPSHOT_FILES for end in ("-wal", "-shm", "-journal"))
+SQLITE_LOGS = tuple(name + end for name in SNAPSHOT_FILES for end in LOG_ENDINGS)
 # A folder that holds only these files counts as empty.
 IGNORED_NAMES = ("readme.md", REVIEW_NAME, "thumbs.db", "desktop.ini")
 
@@ -66,15 +68,25 @@ def remove_dataset(manifest: Manifest, keep: frozenset[Path] = frozenset()) -> N
     folder = manifest.folder
     paths = {path for path in _own_files(manifest) if path.relative_to(folder) not in keep}
     for path in paths:
-        path.unlink(missing_ok=True)
+        remove_file(path)
     parents = {p for path in paths for p in path.parents if folder in p.parents}
     for name in manifest.extension.folders:  # these exist even if they never held a patch
         parents |= {p for p in safe_path(folder, f"{name}/patch").parents if folder in p.parents}
     for parent in sorted(parents, reverse=True):
         files.remove_if_empty(parent)
     for name in (WAITING_FOLDER, UPDATE_FOLDER):
-        shutil.rmtree(folder / name, ignore_errors=True)
-    (folder / MANIFEST_NAME).unlink()
+        discard_tree(folder / name)
+    remove_file(folder / MANIFEST_NAME)
+
+
+def require_closed(manifest: Manifest, unchanged: Container[str] = ()) -> None:
+    """Wait until no program has a dataset's files open, so that changing it cannot stop halfway.
+
+    `unchanged` has the patch files that will stay as they are.
+    """
+    paths = chain([manifest.path(MANIFEST_NAME)], _own_files(manifest, unchanged))
+    with all_closed(paths):
+        pass
 
 
 def replace_with_next(folder: Path) -> None:
@@ -82,13 +94,16 @@ def replace_with_next(folder: Path) -> None:
     source = folder / NEXT_FOLDER
     new_files = frozenset(path.relative_to(source) for path in source.rglob("*") if path.is_file())
     if old := Manifest.load_if_exists(folder):
+        require_closed(old)
         if old.extension:  # an interrupted replacement must not look complete
             old.complete = False
             old.save()
         remove_dataset(old, keep=new_files)
+    for path in source.iterdir():  # one task has "Images", and another "images"
+        files.match_case(folder / path.name)
     move_files(source, folder, skip=MANIFEST_NAME)
-    (source / MANIFEST_NAME).replace(folder / MANIFEST_NAME)
-    shutil.rmtree(source)
+    move(source / MANIFEST_NAME, folder / MANIFEST_NAME)
+    remove_tree(source)
 
 
 def move_files(source: Path, folder: Path, *, skip: str) -> None:
@@ -96,7 +111,7 @@ def move_files(source: Path, folder: Path, *, skip: str) -> None:
     for path in [path for path in source.rglob("*") if path.is_file() and path != source / skip]:
         target = safe_path(folder, path.relative_to(source).as_posix())
         target.parent.mkdir(parents=True, exist_ok=True)
-        path.replace(target)
+        move(path, target)
 
 
 def remove_unlisted(manifest: Manifest, folders: set[str]) -> None:
@@ -104,19 +119,19 @@ def remove_unlisted(manifest: Manifest, folders: set[str]) -> None:
     listed = set(manifest.patch_files())
     for name in folders:
         for path in _patch_files(manifest.folder, name, listed):
-            path.unlink()
+            remove_file(path)
     chunks = {entry["chunk"] for entry in manifest.entries}
     listed_chunks = {objects.chunk_path(manifest.folder, chunk) for chunk in chunks}
     for path in set(objects.chunk_files(manifest.folder)) - listed_chunks:
-        path.unlink()
+        remove_file(path)
 
 
-def _own_files(manifest: Manifest) -> Iterator[Path]:
-    """Yield the paths of the files that belong to a dataset, except its manifest."""
+def _own_files(manifest: Manifest, exclude: Container[str] = ()) -> Iterator[Path]:
+    """Yield the paths of the files that belong to a dataset, except its manifest and `exclude`."""
     folder = manifest.folder
     patch_folders = {path.rpartition("/")[0] for path in manifest.patch_files()}
     for name in patch_folders | set(manifest.extension.folders):
-        yield from _patch_files(folder, name)
+        yield from _patch_files(folder, name, exclude)
     yield from derived_paths(manifest)
     yield from objects.chunk_files(folder)
     yield from generated_list_paths(folder)

@@ -5,7 +5,6 @@
 the split lists and the other derived files.
 """
 
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ from ..dataset.decisions import Decisions
 from ..dataset.manifest import MANIFEST_NAME, Manifest, is_marked_legacy
 from ..dataset.split_lists import Split, read_split
 from ..errors import DatasetError, EmptyError, InputError, RecipeError, join_names, pluralize
+from ..files_in_use import discard_tree
 from ..host import Host
 from ..recipe import FORCED_UPDATE, OVERWRITE, RESUME, UPDATES, Recipe
 from ..remedies import join_messages
@@ -182,7 +182,7 @@ def _recover(run: PreparedRun) -> Manifest | None:
         _swap_in_replacement(run, replaced if replaced and replaced.complete else None, report)
     old = Manifest.load_if_exists(folder)
     if old and not old.extension.updating:  # left by an update killed before or after its commit
-        shutil.rmtree(old.path(UPDATE_FOLDER), ignore_errors=True)
+        discard_tree(old.path(UPDATE_FOLDER))
     elif old and run.if_exists != OVERWRITE:
         staging.finish(old, report, is_site=run.is_site)
         report.warn("An update had been stopped part-way, and is now finished.")

@@ -21,6 +21,7 @@ from ..dataset.objects import Objects
 from ..dataset.split_lists import Split
 from ..errors import DatasetError, join_names
 from ..files import safe_path
+from ..files_in_use import remove_file
 from ..host import Host
 from ..report import Report
 from ..splits.review import (
@@ -106,7 +107,7 @@ def _publish_split(
     if split:
         manifest.path(SPLITTING_MARKER_NAME).touch()
         split_lists.write_split(manifest.folder, split)
-    manifest.path(SPLITTING_MARKER_NAME).unlink(missing_ok=True)
+    remove_file(manifest.path(SPLITTING_MARKER_NAME))
     final_lines = {name: lines[name] for name in affected}
     replace(decisions, original_lines=final_lines, is_pending=False).save(manifest)
 
@@ -135,7 +136,7 @@ def _replace_files(
         files.write_atomic(path, text)
         stale_paths.discard(str(path))
     for name in stale_paths:
-        Path(name).unlink()
+        remove_file(Path(name))
 
 
 def _left_out(

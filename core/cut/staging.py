@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
 from ..dataset.objects import OBJECTS_FOLDER
 from ..dataset.split_lists import Split
 from ..errors import DatasetError
+from ..files_in_use import discard_tree, remove_file, remove_tree
 from ..formats.json_schema import read_json
 from ..host import Host
 from ..report import Report
@@ -36,13 +36,17 @@ JOURNAL_NAME = ".journal.json"
 @contextmanager
 def fresh_folder(staging: Path) -> Iterator[None]:
     """Create an empty staging folder, and remove it if the body fails."""
-    shutil.rmtree(staging, ignore_errors=True)
+    remove_tree(staging)
     staging.mkdir()
     try:
         yield
     except BaseException:
-        shutil.rmtree(staging, ignore_errors=True)
+        discard_tree(staging)
         raise
+
+
+def patch_files_in(staging: Path) -> list[str]:
+    return [path.relative_to(staging).as_posix() for path in staging.rglob("patch_*")]
 
 
 def commit(manifest: Manifest, split: Split | None, *, footprints: bool) -> None:
@@ -51,7 +55,7 @@ def commit(manifest: Manifest, split: Split | None, *, footprints: bool) -> None
     journal = {
         "split": split and [split.lists, split.record, split.subsets],
         "snapshots": [path.stem for path in (staging / SNAPSHOT_FOLDER).glob("*.gpkg")],
-        "files": [path.relative_to(staging).as_posix() for path in staging.rglob("patch_*")],
+        "files": patch_files_in(staging),
         "footprints": footprints,
     }
     files.write_atomic(staging / JOURNAL_NAME, json.dumps(journal))
@@ -72,17 +76,17 @@ def finish(manifest: Manifest, report: Report, *, is_site: bool) -> Split | None
         raise DatasetError(f"An update of {folder} cannot be finished. {error}") from error
     invalidate_checksums(manifest, [*journal["files"], RECIPE_NAME, *SNAPSHOT_FILES, *SQLITE_LOGS])
     for name in SQLITE_LOGS:
-        manifest.path(name).unlink(missing_ok=True)
+        remove_file(manifest.path(name))
     move_files(staging, folder, skip=JOURNAL_NAME)
     remove_unlisted(manifest, set(manifest.extension.folders))
     for name in set(SNAPSHOT_NAMES) - set(journal["snapshots"]):
-        manifest.path(f"{SNAPSHOT_FOLDER}/{name}.gpkg").unlink(missing_ok=True)
+        remove_file(manifest.path(f"{SNAPSHOT_FOLDER}/{name}.gpkg"))
     split, decisions = journal["split"] and Split(*journal["split"]), Decisions.load(manifest)
     split = publish(manifest, split, decisions, Host(), report, footprints=journal["footprints"])
     del manifest.extension.updating
     manifest.complete = True
     manifest.save()
-    shutil.rmtree(staging)
+    discard_tree(staging)
     refresh_summaries(manifest, report, collections=not is_site)
     warn_of_outdated(folder, report)
     return split

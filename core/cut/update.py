@@ -23,6 +23,7 @@ from ..dataset.manifest import PATCH_NAME, Manifest
 from ..dataset.objects import FeatureLink, PatchObjects, annotation_ids, write_chunk
 from ..dataset.split_lists import Split
 from ..errors import EmptyError, join_names, pluralize
+from ..files_in_use import move, remove_file
 from ..grid import Array
 from ..host import Host
 from ..parallel.progress import Progress
@@ -34,7 +35,7 @@ from .background import surplus_background
 from .backup import back_up_edits, back_up_unsaved_labels
 from .changes import Changes
 from .commit import make_entry
-from .folder import UPDATE_FOLDER
+from .folder import UPDATE_FOLDER, require_closed
 from .inputs import InputFiles, save_inputs
 from .job import CutPatch, JobResult, waiting_path
 from .losses import join_with_and, require_most_kept
@@ -105,6 +106,7 @@ class Update:
             self._write_objects()
             save_future.result()  # the split reads the new snapshot
             split = self._update_split(split)
+            require_closed(old, set(new.patch_files()) - set(staging.patch_files_in(new.folder)))
             self._host.stop_if_cancelled()
             back_up_edits(old, self.report, self._entries_losing_mask(), new.folder)
             if self._changes.removes_most_features:
@@ -258,10 +260,10 @@ class Update:
                 continue
             current = old.path(relative)
             if current.is_file() and filecmp.cmp(temp_path, current, shallow=False):
-                temp_path.unlink()
+                remove_file(temp_path)
             else:
                 new.path(relative).parent.mkdir(parents=True, exist_ok=True)
-                temp_path.replace(new.path(relative))
+                move(temp_path, new.path(relative))
                 staged_roles.add(role)
         entry = make_entry(self._plan, cut, chunk, paths)
         new.entries.append(entry)

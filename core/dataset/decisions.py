@@ -14,6 +14,7 @@ import numpy as np
 from .. import files
 from ..errors import DatasetError
 from ..files import safe_path
+from ..files_in_use import remove_file
 from ..formats.json_schema import (
     INTEGER,
     NUMBER,
@@ -108,7 +109,7 @@ class Decisions:
                 records.append(record)
         path = manifest.path(REVIEW_NAME)
         if not (records or self.unmatched or self.dismissed):
-            path.unlink(missing_ok=True)
+            remove_file(path)
             return
         header = f'"format":{REVIEW_FORMAT},' + ('"pending":true,' if self.is_pending else "")
         body = f'"patches":{_one_per_line([*records, *self.unmatched])}'

@@ -8,7 +8,7 @@ from itertools import count
 
 MAX_NAME_LENGTH = 60
 EMOJI_SELECTOR = "\ufe0f"  # an invisible mark
-WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
+WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)[\d¹²³]", re.IGNORECASE)
 
 
 def safe_name(text: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from .. import files
 from ..errors import DatasetError, join_names
 from ..files import safe_path
+from ..files_in_use import remove_file
 from ..formats.json_schema import (
     COUNT,
     EXTENSION_KEY,
@@ -131,7 +132,7 @@ def write_split(folder: Path, split: Split) -> None:
     paths = {safe_path(folder, f"splits/{k}.txt"): names for k, names in split.all_lists.items()}
     # The lists of an earlier split could name patches that are in test now.
     for stale in set(generated_list_paths(folder)) - set(paths):
-        stale.unlink()
+        remove_file(stale)
         files.remove_if_empty(stale.parent)
     for path, names in paths.items():
         files.write_atomic(path, "".join(f"{name}\n" for name in names))

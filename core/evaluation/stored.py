@@ -20,6 +20,7 @@ from .. import files
 from ..dataset.manifest import Manifest
 from ..dataset.split_lists import ALL_PATCHES, SPLITS
 from ..errors import DatasetError, InputError
+from ..files_in_use import remove_file
 from ..formats.geopackage import Column, Geometries, write_geopackage
 from ..formats.json_schema import compact_json, read_json
 from ..grid import Grid
@@ -52,7 +53,7 @@ def store(evaluation: Evaluation, stamp: str | None) -> None:
         "scores": evaluation.to_json(),
     }
     try:
-        (folder / SCORES_NAME).unlink(missing_ok=True)  # so that it never describes other files
+        remove_file(folder / SCORES_NAME)  # so that it never describes other files
         files.write_atomic(folder / OVERLAYS_NAME, evaluation.overlays.getvalue())
         _write_mistakes(evaluation, folder / MISTAKES_NAME)
         files.write_atomic(folder / SCORES_NAME, compact_json(document))

@@ -11,8 +11,8 @@ Key = TypeVar("Key")
 MAX_NAME_LENGTH = 60  # characters of up to 4 bytes each; a file name may have 255 bytes
 # Windows forbids most of these; loaders skip a folder that starts with "." or "__".
 NOT_IN_FOLDER_NAMES = (
-    r'(?i)[<>:"/\\|?*\x00-\x1f]|^[. ]|(?<=^_)_+|[. ]$|(?<=^con)$|(?<=^prn)$|(?<=^aux)$|(?<=^nul)$'
-    r"|(?<=^com\d)$|(?<=^lpt\d)$"
+    r'(?i)[<>:"/\\|?*\x00-\x1f]|^[. ]|(?<=^_)_+|[. ]$'
+    r"|(?:(?<=^con|^prn|^aux|^nul)|(?<=^com[\d¹²³]|^lpt[\d¹²³]))(?= *(?:\.|$))"  # devices
 )
 
 

@@ -7,7 +7,6 @@ import errno
 import hashlib
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,13 +15,16 @@ from pathlib import Path
 from .. import files
 from ..dataset.manifest import EXPORT_MARKER_NAME
 from ..errors import DatasetError, join_names
+from ..files_in_use import all_closed, discard_tree, move, remove_tree
 from ..host import Host
 from ..parallel.threads import map_with_progress
 
 HEADING = "# Patchmill export: "  # the receipt's first line; `sha256sum -c` reads the rest
 DRAFT, OLD, LOCK = ".patchmill-draft", ".patchmill-old", ".patchmill-lock"
 # Caches that loaders and file managers create. They do not count as edits.
-CACHE_FILE = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|[^/]+\.aux\.xml)|labels/[^/]+\.cache")
+CACHE_FILE = re.compile(
+    r"(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|[^/]+\.aux\.xml)|labels/[^/]+\.cache"
+)
 CLOCK_SLACK_SECONDS = 2  # the resolution of FAT's timestamps
 SAMPLED_FILES = 16  # whose sizes decide whether threads help with the checksums
 
@@ -42,22 +44,23 @@ def atomic_folder(out: Path, format_name: str, host: Host) -> Iterator[Path]:
             if not has_lock:
                 raise DatasetError(f"Another export is writing to {out}. Wait for it.")
             if old.exists() and not out.exists():
-                old.rename(out)  # a run was killed between its two renames
+                move(old, out)  # a run was killed between its two renames
             start_time = time.time() - CLOCK_SLACK_SECONDS
             _check_replaceable(out, format_name, host)
             try:
-                shutil.rmtree(draft, ignore_errors=True)  # left by a killed run
-                shutil.rmtree(old, ignore_errors=True)
+                remove_tree(draft)  # left by a killed run
+                remove_tree(old)
                 draft.mkdir()
                 yield draft
                 _write_receipt(draft, format_name, host)
                 _check_replaceable(out, format_name, host, since=start_time)
                 host.stop_if_cancelled()
                 install = _replace_contents if in_place else _swap
-                install(out, draft, old)
-                shutil.rmtree(old, ignore_errors=True)
+                with all_closed(_paths_in(out)):
+                    install(out, draft, old)
+                discard_tree(old)
             finally:
-                shutil.rmtree(draft, ignore_errors=True)
+                discard_tree(draft)
 
 
 def write_signed_yaml(out: Path, text: str) -> None:
@@ -109,6 +112,10 @@ def _file_names(folder: Path) -> list[str]:
     return sorted(name for name in names if name not in (EXPORT_MARKER_NAME, LOCK))
 
 
+def _paths_in(folder: Path) -> Iterator[Path]:
+    yield from (folder / name for name in (*_file_names(folder), EXPORT_MARKER_NAME))
+
+
 def _digests(folder: Path, names: list[str], host: Host) -> Iterator[tuple[str, str]]:
     sizes = [(folder / name).stat().st_size for name in names[:: len(names) // SAMPLED_FILES + 1]]
     digests = map_with_progress(
@@ -138,7 +145,7 @@ def _check_replaceable(out: Path, format_name: str, host: Host, since: float | N
     heading, *lines = text.split("\n")
     if heading == HEADING + format_name:
         names = [name for name in names if not CACHE_FILE.fullmatch(name)]
-    elif set(names) - {".DS_Store", "Thumbs.db"}:
+    elif set(names) - {".DS_Store", "Thumbs.db", "desktop.ini"}:
         raise DatasetError(
             f"{out} is not empty, and is not an earlier {format_name} export. Choose a new folder."
         )
@@ -161,12 +168,12 @@ def _check_replaceable(out: Path, format_name: str, host: Host, since: float | N
 def _swap(out: Path, draft: Path, old: Path) -> None:
     """Rename `out` to `old` and `draft` to `out`, rolling back on failure."""
     if out.exists():
-        out.rename(old)
+        move(out, old)
     try:
-        draft.rename(out)
+        move(draft, out)
     except OSError:
         if old.exists():
-            old.rename(out)
+            move(old, out)
         raise
 
 
@@ -178,7 +185,7 @@ def _replace_contents(out: Path, draft: Path, old: Path) -> None:
     old.mkdir()
     for path in list(out.iterdir()):
         if path.name not in (DRAFT, OLD, LOCK, EXPORT_MARKER_NAME):
-            path.rename(old / path.name)
-    (draft / EXPORT_MARKER_NAME).replace(out / EXPORT_MARKER_NAME)
+            move(path, old / path.name)
+    move(draft / EXPORT_MARKER_NAME, out / EXPORT_MARKER_NAME)
     for path in list(draft.iterdir()):
-        path.rename(out / path.name)
+        move(path, out / path.name)

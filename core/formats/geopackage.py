@@ -24,6 +24,7 @@ CUSTOM_SRS_ID = 100_000
 MAX_VARIABLES = 6000 if sqlite3.sqlite_version_info >= (3, 32) else 999  # in one statement
 LITTLE_ENDIAN_NO_ENVELOPE, HEADER_BYTES = 1, 8
 FIXED_DATE = "1970-01-01T00:00:00.000Z"
+LOG_ENDINGS = ("-wal", "-shm", "-journal")  # SQLite would apply an old file's log to the new one
 # Large SQLite pages are faster to write, but would inflate a small file.
 MANY_FEATURES, LARGE_PAGE_BYTES = 10_000, 32_768
 CHANGE_COUNTER = struct.Struct(">24xI")  # in the SQLite header; every transaction adds one
@@ -114,7 +115,10 @@ def new_geopackage(
     `fields` has the SQL type of each column, by name.
     """
     try:
-        with atomic_path(path) as temporary, closing(sqlite3.connect(temporary)) as database:
+        with (
+            atomic_path(path, LOG_ENDINGS) as temporary,
+            closing(sqlite3.connect(temporary)) as database,
+        ):
             if is_large:
                 database.execute(f"PRAGMA page_size = {LARGE_PAGE_BYTES}")
             database.executescript(SCHEMA)

@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import PatchmillError
+from ..files_in_use import move
 from ..host import Host, NetworkSettings
 from .doctor import diagnose, missing_packages
 
@@ -68,14 +69,14 @@ def extra_requirements(extra: str) -> list[str]:
 def install(specs: Sequence[str], folder: Path, network: NetworkSettings, host: Host) -> None:
     """Install, import and check the packages. A download that fails leaves nothing behind."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+    with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as scratch:
         target = Path(scratch) / "packages"
         environment = _pip_environment(network, Path(scratch) / "authorities.pem")
         _run_pip([*PIP, "--no-cache-dir", "--target", str(target), *specs], environment, host)
         if folder.exists():
             shutil.copytree(target, folder, dirs_exist_ok=True)
         else:
-            target.rename(folder)
+            move(target, folder)
     activate(folder)
     if problems := diagnose()["problems"]:
         raise PatchmillError(f"The packages are in {folder}, but do not work: {problems[0]}")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..errors import InputError, ServiceError
 from ..files import file_hash
+from ..files_in_use import remove_file
 from .client import HttpResponse, is_web_page
 from .location import Location
 from .retry import TransientError
@@ -124,7 +125,7 @@ class RemoteFile:
 
     def discard(self) -> None:
         if self._download_path:
-            self._download_path.unlink(missing_ok=True)
+            remove_file(self._download_path)
 
     def _fetch(self, start: int, end: int) -> bytes:
         data = b""

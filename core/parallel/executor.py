@@ -26,6 +26,7 @@ from ..errors import (
     StoppedError,
     join_names,
 )
+from ..files_in_use import remove_file
 from ..host import CANCELLED, Host, NetworkSettings
 from ..remedies import pip_remedy
 from ..version import version
@@ -69,7 +70,7 @@ def open_executor(
         yield Executor(state)
         return
     for stale in folder.glob(f"{MARKER_PREFIX}*"):  # this stops leftover tasks of a killed run
-        stale.unlink()
+        remove_file(stale)
     with _connect(host.scheduler) as client:
         marker = folder / f"{MARKER_PREFIX}{uuid.uuid4().hex}"
         marker.touch()
@@ -77,7 +78,7 @@ def open_executor(
             _check_workers(client, marker, host.scheduler)
             yield _DaskExecutor(state, client, marker, max_slots)
         finally:
-            marker.unlink(missing_ok=True)
+            remove_file(marker)
 
 
 class _DaskExecutor(Executor[State]):

@@ -6,7 +6,6 @@ A part is a few named arrays. It is saved whole or not at all, so a killed run c
 from __future__ import annotations
 
 import io
-import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import files
+from ..files_in_use import discard_tree
 from ..formats.deflate import codec
 from ..grid import Array
 
@@ -59,11 +59,11 @@ def open_checkpoint(out: Path, job_digest: str) -> Iterator[Checkpoint]:
     parts = folder / f"{PARTS_PREFIX}{job_digest}"
     with files.lock_new_or_existing(folder):
         for stale in set(folder.glob(f"{PARTS_PREFIX}*")) - {parts}:
-            shutil.rmtree(stale)
+            discard_tree(stale)
         parts.mkdir(exist_ok=True)
         try:
             yield Checkpoint(parts)
-            shutil.rmtree(parts)
+            discard_tree(parts)
         finally:
             files.remove_if_empty(parts)
     files.remove_if_empty(folder)

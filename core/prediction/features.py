@@ -48,5 +48,3 @@ def open_features(
     crs_name = grids[0].crs if is_shared else crs.WGS84
     with new_geopackage(path, crs_name, FIELDS, TABLE, "MULTIPOLYGON") as writer:
         yield FeatureWriter(writer, crs_name, classes)
-        for suffix in ("-wal", "-shm"):  # SQLite would apply the old file's log to the new one
-            Path(f"{path}{suffix}").unlink(missing_ok=True)

@@ -47,13 +47,14 @@ def write_geotiff(path: Path, maps: Sequence[SavedMap], host: Host) -> None:
     grid, windows = common_grid([item.scene for item in maps])
     blank = np.full(len(map_format.bands), map_format.nodata, map_format.dtype)
     names = {f"CLASS_{number}": name for number, name in map_format.classes.items()}
-    with files.atomic_path(path) as temporary, temporary.open("wb") as file:
+    with (
+        files.atomic_path(path, (".aux.xml", ".ovr", ".msk")) as temporary,
+        temporary.open("wb") as file,
+    ):
         writer = TiledTiffWriter(file, grid, list(map(Band, map_format.bands)), blank, names)
         writer.set_colours(map_format.colours)
         writer.write_with_overviews(_Mosaic(maps, windows, host))
         writer.finish()
-        for suffix in (".aux.xml", ".ovr", ".msk"):  # they describe the file that is replaced
-            Path(f"{path}{suffix}").unlink(missing_ok=True)
     if map_format.classes:
         files.write_atomic(Path(f"{path}.aux.xml"), _category_names(map_format))
 

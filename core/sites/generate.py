@@ -17,7 +17,7 @@ from .. import files
 from ..collection.collection import Collection, load_manifests
 from ..collection.compatibility import compatibility_warnings
 from ..cut.backup import back_up_edits, back_up_unsaved_labels
-from ..cut.folder import NEXT_FOLDER, RECIPE_NAME, remove_dataset, require_usable
+from ..cut.folder import NEXT_FOLDER, RECIPE_NAME, remove_dataset, require_closed, require_usable
 from ..cut.generate import ALREADY_COMPLETE, NO_PATCH_LABELLED, Outcome, make_dataset
 from ..cut.losses import join_with_and
 from ..cut.workers import SharedWorkers
@@ -26,6 +26,7 @@ from ..dataset.decisions import REVIEW_NAME
 from ..dataset.manifest import COLLECTION_NAME, Manifest
 from ..dataset.split_lists import SPLITS, splits_line
 from ..errors import DatasetError, ServiceError, join_names, pluralize
+from ..files_in_use import remove_file
 from ..parallel.executor import open_executor
 from ..recipe import OVERWRITE
 from ..remedies import RUN_UPDATE
@@ -104,7 +105,7 @@ def _cut_sites(plan: CollectionPlan) -> None:
     if plan.old is None and all(site.error for site in plan.sites):
         _remove_unlisted(plan, CollectionManifest())
         if not (plan.recipe.folder / SITES_FOLDER).exists():
-            (plan.recipe.folder / COLLECTION_NAME).unlink()
+            remove_file(plan.recipe.folder / COLLECTION_NAME)
     require_a_site(plan.sites)
 
 
@@ -149,7 +150,12 @@ def _remove_unlisted(plan: CollectionPlan, listing: CollectionManifest) -> None:
     kept = {entry.name for entry in listing.sites}
     kept |= {s.name for s in plan.sites if s.is_damaged or isinstance(s.error, ServiceError)}
     parent = plan.recipe.folder / SITES_FOLDER
+    by_lower_case = {name.casefold(): parent / name for name in kept}
     for folder in sorted(p for p in parent.glob("*") if p.name not in kept and p.is_dir()):
+        namesake = by_lower_case.get(folder.name.casefold())
+        if namesake and namesake.exists() and namesake.samefile(folder):  # the disk ignores case
+            files.match_case(namesake)
+            continue
         with files.lock_folder(folder):
             if (manifest := readable_manifest(folder)) and _is_site(manifest):
                 _remove(manifest, plan.report)
@@ -164,6 +170,7 @@ def _is_site(manifest: Manifest) -> bool:
 
 def _remove(manifest: Manifest, report: Report) -> None:
     """Remove a dataset. Its review decisions stay, and edited files are backed up."""
+    require_closed(manifest)
     back_up_edits(manifest, report, manifest.entries)
     remove_dataset(manifest)
 

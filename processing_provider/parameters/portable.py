@@ -5,14 +5,12 @@ Layers become files, and the project's coordinate operations become a `transform
 
 import hashlib
 import json
-import os
-import shlex
-import subprocess  # nosec B404
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from qgis.core import (
+    QgsApplication,
     QgsCoordinateTransformContext,
     QgsFeature,
     QgsFields,
@@ -24,6 +22,7 @@ from ...core import crs
 from ...core.cut.recorded_transform import dump_transform, read_transform
 from ...core.dataset.manifest import MANIFEST_NAME, Manifest
 from ...core.errors import InputError, has_password
+from ...core.formats.command_lines import join_command
 from ...core.labels.osm.settings import ID_FIELD
 from ...core.recipe import OVERWRITE
 from ...core.settings.kinds import LAYER_SEPARATOR
@@ -86,8 +85,7 @@ def command_line(algorithm_id: str, values: dict[str, Any], project_file: str = 
         for item in as_list(value)
     ]
     options = [f"--PROJECT_PATH={project_file}"] if project_file else []
-    words = ["qgis_process", "run", algorithm_id, *options, "--", *pairs]
-    return _quote_for_cmd(words) if os.name == "nt" else shlex.join(words)
+    return join_command([_qgis_process(), "run", algorithm_id, *options, "--", *pairs])
 
 
 def write_features(
@@ -119,9 +117,11 @@ def _parameter_types(params: ParameterValues) -> dict[str, str]:
     return {item.name(): item.type() for item in definitions if params.has(item.name())}
 
 
-def _quote_for_cmd(words: list[str]) -> str:
-    """Quote a command for cmd.exe, where a caret escapes any character, even a quote."""
-    return "".join(f"^{c}" if c in '()%!^"<>&|' else c for c in subprocess.list2cmdline(words))
+def _qgis_process() -> str:
+    """Return the program. QGIS for Windows starts it from a batch file, which is not on PATH."""
+    prefix = Path(QgsApplication.prefixPath())  # such as C:/OSGeo4W/apps/qgis-ltr
+    batch_file = prefix.parent.parent / "bin" / f"qgis_process-{prefix.name}.bat"
+    return str(batch_file) if batch_file.is_file() else "qgis_process"
 
 
 def _portable_raster(layer: Any, params: ParameterValues) -> str:

@@ -1,14 +1,17 @@
 """Runs the command line in a child process that can be killed at a chosen write, or given limits.
 
 The processes are forked from one that has done the imports, so that each starts at once.
+Windows cannot fork, and has no such limits.
 """
 
+import ctypes
 import functools
 import itertools
+import mmap
 import multiprocessing
 import os
 import pkgutil
-import signal
+import subprocess
 import sys
 import threading
 from typing import NamedTuple
@@ -16,6 +19,8 @@ from typing import NamedTuple
 from patchmill import core
 from patchmill.core.cli.main import main
 from patchmill.core.cut import commit
+
+from .processes import KILLED, ON_WINDOWS
 
 WRITE_EVENTS = ("os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate", "os.link")
 
@@ -41,10 +46,35 @@ def in_child(*arguments, kill_at=None, delay=0.0, **limits):
     It is killed `delay` seconds into write number `kill_at`, or at the next write if that comes
     sooner. `limits` are named as in the module `resource`, such as RLIMIT_CPU.
     """
+    argv = list(map(str, arguments))
+    result = _start(argv, kill_at, delay) if ON_WINDOWS else _fork(argv, kill_at, delay, limits)
+    assert "Traceback" not in result.printed, result.printed
+    return result
+
+
+def _start(argv, kill_at, delay):
+    writes = _shared_number(name := f"writes-{os.getpid()}")
+    writes.value = 0
+    call = f"child._run({argv!r}, child._shared_number({name!r}), {kill_at}, {delay})"
+    done = subprocess.run(
+        [sys.executable, "-c", f"from support import child; {call}"],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    return ChildResult(done.returncode, done.stdout + done.stderr, writes.value)
+
+
+def _shared_number(name):
+    return ctypes.c_int.from_buffer(mmap.mmap(-1, ctypes.sizeof(ctypes.c_int), name))
+
+
+def _fork(argv, kill_at, delay, limits):
     context = _context()
     (reader, writer), writes = context.Pipe(duplex=False), context.RawValue("i")
-    argv = list(map(str, arguments))
-    process = context.Process(target=_run, args=(argv, writer, writes, kill_at, delay, limits))
+    arguments = writer, limits, argv, writes, kill_at, delay
+    process = context.Process(target=_run_forked, args=arguments)
     process.start()
     writer.close()
     try:
@@ -53,15 +83,23 @@ def in_child(*arguments, kill_at=None, delay=0.0, **limits):
         process.join()
     finally:
         process.kill()
-    assert "Traceback" not in printed, printed
     return ChildResult(process.exitcode, printed, writes.value)
 
 
-def _run(argv, output, writes, kill_at, delay, limits):
+def _run_forked(output, limits, *arguments):
     import resource
 
+    for stream in (1, 2):
+        os.dup2(output.fileno(), stream)
+    sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115 (the old one believes it is seekable)
+    for name, limit in limits.items():
+        resource.setrlimit(getattr(resource, name), (limit, limit))
+    _run(*arguments)
+
+
+def _run(argv, writes, kill_at, delay):
     def die():
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), abs(KILLED))
 
     def count_write(event, details):
         if event in WRITE_EVENTS or (event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)):
@@ -71,11 +109,6 @@ def _run(argv, output, writes, kill_at, delay, limits):
             elif kill_at and number >= kill_at:
                 die()
 
-    for stream in (1, 2):
-        os.dup2(output.fileno(), stream)
-    sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115 (the old one believes it is seekable)
-    for name, limit in limits.items():
-        resource.setrlimit(getattr(resource, name), (limit, limit))
     commit.MIN_SECONDS_BETWEEN_SAVES, commit.SAVE_TIME_SHARE = 0, 1e9  # as in a long run
     numbers, sys.argv, sys.dont_write_bytecode = itertools.count(1), ["patchmill", *argv], True
     sys.addaudithook(count_write)

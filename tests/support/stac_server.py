@@ -86,6 +86,8 @@ class StacServer(Server):
         if self._rustac:
             self._rustac.kill()
             self._rustac.wait()
+            while is_listening(self._port):  # on Windows the server ends just after its launcher
+                time.sleep(0.01)
 
     def __exit__(self, *details):
         self._stop_rustac()

@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
+from ...files_in_use import move
 from ..job import Export
 from ..patch_files import WORLD_FILE_SUFFIX, PatchFiles, object_columns
 from ..patches import ExportPatch
@@ -54,7 +55,7 @@ def write(export: Export, folder: Path) -> None:
                 for _, rows in groups:
                     writer.write_table(pa.Table.from_pylist(rows, schema))
         for shard in shards:
-            shard.rename(f"{shard}-of-{len(shards):05d}.parquet")
+            move(shard, f"{shard}-of-{len(shards):05d}.parquet")
     write_card(export, folder, "data/{}-*")
 
 

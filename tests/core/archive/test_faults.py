@@ -1,7 +1,6 @@
 """Services that fail, and runs that are stopped."""
 
 import errno
-import signal
 import subprocess
 import threading
 import time
@@ -13,6 +12,7 @@ from patchmill.core.archive.fetch import fetch
 from patchmill.core.formats.tiled_tiff import TiledTiffWriter
 from patchmill.core.host import Host
 from support.fake_providers import LOGIN_PAGE
+from support.processes import KILLED, kill, press_ctrl_c, start
 from support.running import PATCHMILL, all_bytes, manifest, patchmill
 from support.scenes import corners, pixels, sentinel
 from support.server import Response, free_port
@@ -245,23 +245,21 @@ def test_cancel_ends_a_download_or_a_wait(stac, where, fault):
 
 
 @pytest.mark.parametrize("mode", ["scene", "annual_composite"])
-@pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+@pytest.mark.parametrize(("stop", "code"), [(kill, KILLED), (press_ctrl_c, 130)])
 def test_a_stopped_run_resumes_and_fetches_nothing_twice(stac, mode, stop, code):
     *_, stuck, last = series(stac, 4)
     clean = imagery(stac.fetch("clean", temporal_mode=mode))
     stac.log.clear()
     stac.fail(f"{stuck.id}/nir", stalled, 1)
     request, folder = stac.request(workers=1, temporal_mode=mode), stac.folder / "scenes"
-    with subprocess.Popen(
-        [*PATCHMILL, "scenes", "run", request], stderr=subprocess.PIPE
-    ) as process:
+    with start([*PATCHMILL, "scenes", "run", request], stderr=subprocess.PIPE) as process:
         wait_until(lambda: stac.requests(f"{stuck.id}/nir"))
         so_far = {"acquired": 2, "pending": 2} if mode == "scene" else {"pending": 1}
         assert core.open_archive(folder).status()["byStatus"] == so_far
         assert "has not finished" in patchmill("scenes", "status", folder)
         patchmill("scenes", "verify", folder)
         assert "Another run is writing" in patchmill("scenes", "run", request, code=2)
-        process.send_signal(stop)
+        stop(process)
         assert b"Traceback" not in process.communicate()[1]
     assert process.returncode == code
 
@@ -269,7 +267,7 @@ def test_a_stopped_run_resumes_and_fetches_nothing_twice(stac, mode, stop, code)
     patchmill("scenes", "run", request)
     assert {sent.path.split("/")[2] for sent in stac.log} == {stuck.id, last.id}
     assert all_bytes(folder / "sentinel2") == clean
-    assert (manifest(folder)["dataset"]["runs"][0]["finished"] is None) == (code == -9)
+    assert (manifest(folder)["dataset"]["runs"][0]["finished"] is None) == (code == KILLED)
 
 
 @pytest.mark.parametrize("wrong", ["crs", "pixel size"])

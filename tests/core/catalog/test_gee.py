@@ -1,7 +1,6 @@
 """The provider gee: Google's own client, against a fake server that evaluates its expressions."""
 
 import json
-import signal
 import subprocess
 import sys
 import time
@@ -233,7 +232,7 @@ def test_a_killed_run_resumes_and_writes_no_token(stac, engine, gee):
         while len(engine.requests("computePixels")) < 6:
             assert process.poll() is None
             time.sleep(0.01)
-        process.send_signal(signal.SIGKILL)
+        process.kill()
     engine.faults.clear()
     engine.log.clear()
     engine.fail("computePixels", lambda _: refusal(400, f"Bad {engine.tokens[-1]}"))

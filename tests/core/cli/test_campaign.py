@@ -6,7 +6,6 @@ PATCHMILL_TEST_KILLS is the number of kills in all, and of full disks.
 import os
 import random
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -18,10 +17,9 @@ import pytest
 from patchmill import core
 from support.child import in_child
 from support.inputs import buildings, on_map, write_vectors
+from support.processes import KILLED
 from support.running import all_bytes, make, manifest, read_json, write_recipe
 from support.scenes import corners, pixels, sentinel
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and limits")
 
 KILLS = int(os.environ.get("PATCHMILL_TEST_KILLS", "21"))
 PAGE = 4096
@@ -166,7 +164,7 @@ def test_run_after_a_kill_matches_an_uninterrupted_run(here, stac, prepare):
         # Kill more often near the end, where a run moves its files into place.
         write = trials.writes - 2 - int(rng.random() ** 2 * (trials.writes - 2))
         delay = rng.choice([0, 1e-4, 1e-3])
-        assert in_child(*trials.job.command, kill_at=write, delay=delay).code == -signal.SIGKILL
+        assert in_child(*trials.job.command, kill_at=write, delay=delay).code == KILLED
         trials.assert_next_run_finishes(f"a kill at write {write} of {trials.writes}")
 
 
@@ -185,6 +183,7 @@ def resize(here):
     subprocess.run(["umount", disk], check=True)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs tmpfs, or a limit on a file's size")
 @pytest.mark.parametrize("prepare", JOBS)
 def test_run_after_a_full_disk_matches_an_uninterrupted_run(here, stac, resize, prepare):
     trials, stops = Trials(prepare, here, stac), 0

@@ -2,16 +2,17 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from patchmill import core
 from patchmill.core.cut import commit
 from patchmill.core.cut.generate import make_dataset, prepare
 from patchmill.core.host import Host, format_progress
+from support.processes import ON_WINDOWS, kill, press_ctrl_c, start
 from support.running import PATCHMILL, all_bytes, make, manifest, patchmill, wait_for, write_recipe
 
 KINDS = {"path": "buildings.geojson", "label_field": "kind"}
@@ -21,7 +22,6 @@ SMALL = {
     "split": {},
 }
 LONG = SMALL | {"sampler": {"stride": 3, "min_label_ratio": 0.1}}
-needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
 
 class CancellingHost(Host):
@@ -42,7 +42,7 @@ def run_until(patches, recipe, *, overwrite=False):
 
 
 def start_run(recipe):
-    process = subprocess.Popen([*PATCHMILL, "generate", recipe], stderr=subprocess.PIPE, text=True)
+    process = start([*PATCHMILL, "generate", recipe], stderr=subprocess.PIPE, text=True)
     wait_for(recipe.with_suffix("") / "Images/patch_0000050.png", process)
     return process
 
@@ -63,30 +63,32 @@ def test_cancelled_run_resumes_to_the_same_bytes(here, task, monkeypatch):
     assert all_bytes(here / "out") == uninterrupted
 
 
-@needs_signals
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
-def test_same_command_finishes_run_stopped_by_signal(here, name):
+def terminate(process):
+    process.terminate()
+
+
+@pytest.mark.parametrize("stop", [press_ctrl_c, kill] + [terminate] * (not ON_WINDOWS))
+def test_same_command_finishes_run_stopped_by_signal(here, stop):
     recipe = write_recipe(here, LONG)
     with start_run(recipe) as process:
-        process.send_signal(getattr(signal, name))
+        stop(process)
         printed = process.communicate(timeout=20)[1]
     assert process.returncode != 0
-    assert name == "SIGKILL" or "Run the same job again" in printed
+    assert stop is kill or "Run the same job again" in printed
     assert manifest(here / "out")["complete"] is False
 
     patchmill("generate", recipe)
     assert all_bytes(here / "out") == all_bytes(make(here, "uninterrupted", **LONG).folder)
 
 
-@needs_signals
 def test_two_runs_cannot_write_one_folder(here):
     recipe = write_recipe(here, LONG)
     with start_run(recipe) as process:
-        process.send_signal(signal.SIGSTOP)
+        psutil.Process(process.pid).suspend()
         try:
             assert "Another run is writing" in patchmill("generate", recipe, code=1)
         finally:
-            process.send_signal(signal.SIGCONT)
+            psutil.Process(process.pid).resume()
         process.communicate()
     assert process.returncode == 0
     patchmill("verify", here / "out")
@@ -159,7 +161,7 @@ def test_other_settings_need_overwrite_which_keeps_unrelated_files(here):
     assert all_bytes(folder).items() >= before.items()
 
     make(here, overwrite=True, **other)
-    mine = dict.fromkeys(("notes.txt", "images/mine.png"), b"mine")
+    mine = dict.fromkeys(("notes.txt", f"{'Images' if ON_WINDOWS else 'images'}/mine.png"), b"mine")
     assert all_bytes(folder) == all_bytes(make(here, "fresh", **other).folder) | mine
 
 

@@ -1,8 +1,6 @@
 """Cutting and fetching on a real Dask cluster give the same files as a local run."""
 
 import json
-import signal
-import subprocess
 import threading
 import time
 
@@ -13,6 +11,7 @@ from support.cluster import Cluster
 from support.eopf import write_product
 from support.fake_providers import NAME, SECRET, M2m
 from support.inputs import buildings, on_map, write_vectors
+from support.processes import press_ctrl_c, start
 from support.products import pack, write_safe
 from support.remote import FileServer
 from support.running import PATCHMILL, all_bytes, make, patchmill, write_recipe
@@ -132,11 +131,11 @@ def test_ctrl_c_stops_the_workers_too(cluster, tmp_path):
         keys = {"region": region(1, 1, 700, 700), "imagery": server.imagery(cache=False)}
         server.fail("", Response(429, headers={"Retry-After": "2"}))
         command = *PATCHMILL, "generate", write_recipe(tmp_path, keys)
-        with subprocess.Popen([*command, "--scheduler", cluster.address]) as process:
+        with start([*command, "--scheduler", cluster.address]) as process:
             while not server.log:
                 assert process.poll() is None
                 time.sleep(0.01)
-            process.send_signal(signal.SIGINT)
+            press_ctrl_c(process)
             assert process.wait(20) == 130
         time.sleep(3)
         count = len(server.log)

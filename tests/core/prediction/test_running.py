@@ -1,7 +1,6 @@
 """Progress, cancelling, resuming, clusters, and the user's files."""
 
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -16,6 +15,7 @@ from patchmill.core.prediction.run import predict
 from support.cluster import Cluster
 from support.inputs import noise, write_raster
 from support.models import per_pixel, read_map, write_onnx
+from support.processes import KILLED
 from support.running import make
 from support.server import Response
 from support.tiles import TileServer, region, tile_at, write_tile_labels
@@ -26,6 +26,7 @@ KILLED_RUN = """
 import os, sys
 from patchmill import core
 from support.models import per_pixel
+from support.processes import KILLED
 from support.running import make
 from support.server import Response
 from support.tiles import TileServer, region, tile_at, write_tile_labels
@@ -33,7 +34,7 @@ from support.tiles import TileServer, region, tile_at, write_tile_labels
 def model(batch, calls=[]):
     calls.append(None)
     if len(calls) == 70:
-        os.kill(os.getpid(), 9)
+        os.kill(os.getpid(), abs(KILLED))
     return per_pixel(4)(batch)
 
 core.predict(sys.argv[1], model, "map.tif", "tall.tif", scores=True)
@@ -58,7 +59,7 @@ def counting(function, windows):
 def test_a_killed_run_resumes_to_the_same_bytes(folder, tall, monkeypatch):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     killed = subprocess.run([sys.executable, "-c", KILLED_RUN, tall], env=environment, check=False)
-    assert killed.returncode == -signal.SIGKILL
+    assert killed.returncode == KILLED
     assert not (folder / "map.tif").exists()
     model = counting(per_pixel(4), windows := [])
     result = core.predict(tall, model, "map.tif", "tall.tif", scores=True)

@@ -1,8 +1,6 @@
 """Reading rasters by byte ranges, over real HTTP and a real S3 API."""
 
 import gc
-import signal
-import subprocess
 import tempfile
 import time
 from contextlib import closing
@@ -21,6 +19,7 @@ from patchmill.core.raster.remote import downloads, storage
 from support.comparing import assert_same_dataset
 from support.fake_providers import NAME, SECRET, RequesterPays
 from support.inputs import box, lon_lat_box, noise, write_raster, write_vectors
+from support.processes import press_ctrl_c, start
 from support.remote import FAULTS, KEY, FileServer, after, cap_range, moto, requested_ranges
 from support.running import (
     PATCHMILL,
@@ -313,11 +312,11 @@ def test_bad_url_or_file_is_reported_without_its_key(server, here, monkeypatch, 
 
 def test_ctrl_c_ends_a_run_that_waits_for_a_block(server, job, here):
     server.fail("", after(1, FAULTS["stall"][0]))
-    with subprocess.Popen([*PATCHMILL, "generate", write_recipe(here, job)]) as process:
+    with start([*PATCHMILL, "generate", write_recipe(here, job)]) as process:
         while len(server.log) < 2:
             assert process.poll() is None
             time.sleep(0.01)
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
         assert process.wait(20) == 130
 
 

@@ -1,8 +1,6 @@
 """XYZ tiles from a local HTTP server."""
 
 import os
-import signal
-import subprocess
 import threading
 import time
 
@@ -16,6 +14,7 @@ from patchmill.core.net import client
 from patchmill.core.sources.xyz.service import Tile, TileService
 from support.comparing import assert_same_dataset, pixels
 from support.inputs import buildings
+from support.processes import press_ctrl_c, start
 from support.running import (
     PATCHMILL,
     all_bytes,
@@ -411,11 +410,11 @@ def test_error_for_invalid_setting_omits_the_key(job, tmp_path, imagery, keys, t
 
 def test_ctrl_c_ends_a_run_that_waits_for_the_server(server, job, tmp_path):
     server.fail("", FAULTS["stall"])
-    with subprocess.Popen([*PATCHMILL, "generate", write_recipe(tmp_path, job())]) as process:
+    with start([*PATCHMILL, "generate", write_recipe(tmp_path, job())]) as process:
         while not server.log:
             assert process.poll() is None
             time.sleep(0.01)
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
         assert process.wait(20) == 130
 
 
