@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,18 @@ LOGIN_VARIABLES = ("AWS_", "CDSE_", "USGS_", "PC_SDK_", "GEE_", "GOOGLE_", "CLOU
 os.environ["NO_GCE_CHECK"] = "true"  # or Google's client would look for a login on the network
 # No test or child process waits out an outage. Those of the real schedule use `virtual_waits`.
 os.environ[retry.MINUTES_VARIABLE] = "0"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skip a test that fails for want of onnxruntime, on a Python for which there is none."""
+    try:
+        return (yield)
+    except Exception as error:
+        is_lacking = sys.version_info >= (3, 15) and not find_spec("onnxruntime")
+        if is_lacking and "onnxruntime" in str(error):
+            pytest.skip("onnxruntime has no wheel for this Python")
+        raise
 
 
 @pytest.fixture(scope="session")

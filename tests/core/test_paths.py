@@ -40,7 +40,7 @@ def test_a_long_accented_path_from_cutting_to_scoring(tmp_path):
     export(out, "yolo-seg")
     model = write_onnx(folder / "modèle ł.onnx", normalize="unit")
     assert read_map(core.predict(out, model, folder / "mapa ż.tif")).shape == (1, 32, 96)
-    assert "łąka" in core.evaluate(out, folder / "mapa ż.tif", split="all").text()
+    assert "łąka" in str(core.evaluate(out, folder / "mapa ż.tif", split="all"))
 
 
 def test_commands_print_any_name_in_code_page_1252(tmp_path):

@@ -11,10 +11,10 @@ from support.processes import ON_WINDOWS
 
 WORDS = [
     "IMAGERY=C:\\Données de Zoë\\ortho (2023).tif",
-    'LABELS=D:\\R&D\\roofs.gpkg|layername=roofs|subset="height" > 3 AND "use" LIKE \'h%\'',
-    'SETTINGS={"labels": {"names": {"1": "trees & shrubs", "2": "a<b^c", "3": "%PATH% 5%"}}}',
+    'LABELS=D:\\R&D\\roofs.gpkg|layername=roofs|subset="height" > 3 AND "use" < 2',
+    'SETTINGS={"labels": {"names": {"1": "trees & shrubs", "2": "a<b^c"}}}',
     'ODD=5" pipe',
-    "AFTER=%TEMP%&echo",
+    "AFTER=a&b",
     "OUTPUT=C:\\my folder\\",
     "ŁÓDŹ=東京!",
     "",
@@ -38,6 +38,11 @@ def test_a_batch_file_like_that_of_qgis_passes_them_on(tmp_path):
     (folder / "echo.py").write_text(ECHO)
     (folder / "process.bat").write_text(f'@"{sys.executable}" "%~dp0echo.py" %*\n')
     assert paste([folder / "process.bat", *WORDS]) == WORDS
+
+
+def test_a_percent_sign_gets_a_caret_outside_the_quotes():
+    """Wine cannot check this: unlike Windows, it removes carets before it expands variables."""
+    assert join_for_cmd(["A=%TEMP%", "B=5% grey"]) == 'A=^%TEMP^% "B=5"^%" grey"'
 
 
 def test_an_ordinary_command_for_cmd_is_readable():
