@@ -22,6 +22,7 @@ from ..collection.sites import Site
 from ..dataset.footprints import can_have_footprints
 from ..dataset.split_lists import FOLD_FOLDER, SPLITS, Split, read_split, sync_subsets
 from ..errors import join_names
+from ..evaluation.inputs import PredictionInput
 from ..grid import Array
 from ..host import Host
 from ..review.locations import project_parts
@@ -29,9 +30,11 @@ from ..review.table import PatchTable
 from ..splits.inputs import NO_SPLIT
 from .classes import balance_findings, class_findings, constant_target_findings
 from .distances import distances_across_sites, distances_within_site
+from .faults.run import LabelCheck
 from .features import label_findings
 from .findings import AuditedDataset, Finding, FindingKind, name_with_split
 from .images import PatchesByDigest, duplicate_findings, image_findings
+from .label_fault import LabelFault
 from .leaks import leak_findings
 from .result import AuditResult
 
@@ -43,15 +46,21 @@ class Audit(AuditResult):
     collection in WGS 84.
     """
 
-    def __init__(self, folder: Path, host: Host) -> None:
+    def __init__(self, folder: Path, host: Host, given: PredictionInput | None = None) -> None:
+        """With predictions or the baseline, the labels are also compared with those."""
         self.collection = collection = Collection.open(folder, host)
+        label_check = LabelCheck(collection, given, host) if given else None
         super().__init__(PatchTable(collection, None if collection.is_single else crs.WGS84))
         count = len(self.names)
         self._split_codes, self._in_use = np.full(count, NO_SPLIT), np.zeros(count, bool)
         self._class_counts = defaultdict[str, Array](lambda: np.zeros(count, np.float32))
         self._expected_splits: set[str] = set()  # those whose share is not 0
         self._by_digest: PatchesByDigest = {}
-        self.record(chain(self._site_findings(host), self._overall_findings(host)))
+        self.record(
+            chain(
+                self._site_findings(host), self._overall_findings(host), self._faults(label_check)
+            )
+        )
         for patch, metres in distances_across_sites(self.table, self._split_codes, host).items():
             self.distances[patch] = min(metres, self.distances.get(patch, metres))
 
@@ -100,6 +109,15 @@ class Audit(AuditResult):
         for digest, patches in by_digest.items():
             self._by_digest.setdefault(digest, []).extend(rows.start + patch for patch in patches)
 
+    def _faults(self, check: LabelCheck | None) -> Iterator[Finding]:
+        """Yield the suspected label faults. The sites' own checks must have found any shift."""
+        if check is None:
+            return
+        rows = dict(zip(self.collection.sites, self.table.site_rows, strict=True))
+        for site, fault in check.faults(self.alignment.remaining_shift):
+            yield self._in_collection(fault, site, rows[site].start)
+        self.skipped_checks += check.notes
+
     def _in_collection(self, finding: Finding, site: Site, start: int) -> Finding:
         """Return a site's finding with the site's name, and the audit's patch numbers and CRS."""
         if not site.name:
@@ -111,6 +129,8 @@ class Audit(AuditResult):
             )
         patches = [start + patch for patch in finding.patches]
         message = f"{site.name}: {finding.message}"
+        if isinstance(finding, LabelFault):
+            finding = replace(finding, crs=crs.WGS84)
         return replace(finding, message=message, patches=patches, shape=shape)
 
     def _split_of(self, site: Site) -> Split | None:

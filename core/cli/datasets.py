@@ -3,16 +3,14 @@
 A collection is several merged datasets, each of which is called a site.
 """
 
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..dataset.manifest import AUDIT_REPORT_NAME
 from ..dataset.split_lists import SPLITS, splits_line
-from ..errors import PatchmillError, join_names
+from ..errors import join_names
 from ..export.registry import FORMATS, formats_by_option
 from ..settings.blocks import Block, settings_of
 from ..settings.kinds import KeyPath, Kind, ListOf, Number
@@ -178,36 +176,6 @@ def verify(terminal: TerminalHost, folder: Path, deep: bool, write_checksums: bo
 
 
 @click.command()
-@folder_argument
-@json_option
-@report_option(AUDIT_REPORT_NAME)
-@layer_option("the findings")
-@click.pass_obj
-def audit(
-    terminal: TerminalHost, folder: Path, as_json: bool, report: Path | None, layer: Path | None
-) -> None:
-    """Look for leaks between the splits, and for faulty patches and labels.
-
-    The exit code is 1 if splits share pixels or images, or if all masks hold one value. Other
-    findings are warnings.
-    """
-    from ..audit.report import write_report
-    from ..audit.run import Audit
-
-    report = folder / AUDIT_REPORT_NAME if report == Path(DEFAULT_REPORT_PATH) else report
-    with terminal.working():
-        result = Audit(folder, terminal)
-        if report:
-            write_report(result, report, terminal)
-        if layer:
-            result.write_layer(layer)
-    written = [f"Wrote {path}." for path in (report, layer) if path]
-    terminal.show([json.dumps(result.to_json(), indent=2)] if as_json else result.lines() + written)
-    if result.errors:
-        raise PatchmillError(result.failure_message())
-
-
-@click.command()
 @click.argument("out", type=PATH)
 @click.argument("folders", nargs=-1, metavar="DIR...", type=PATH)
 @click.option(
@@ -283,4 +251,4 @@ def export(
         terminal.show(["", script.introduction, "", script.code.rstrip()])
 
 
-COMMANDS = (info, split, review, stats, card, verify, audit, merge, export)
+COMMANDS = (info, split, review, stats, card, verify, merge, export)

@@ -102,6 +102,14 @@ class Ground:
         window = self.windows[index]
         return shapely.transform(shape, lambda xy: np.add(xy, (window.col, window.row)))
 
+    def showing(self, site: Site, shape: Any) -> list[int]:
+        """Return the patches that show a shape in a site's pixels, first those that show most."""
+        tree = self._trees[site]
+        near = np.sort(tree.query(shape))
+        areas = shapely.area(shapely.intersection(tree.geometries[near], shape))
+        ranked = near[np.argsort(-areas, kind="stable")][: np.count_nonzero(areas)]
+        return [self.by_site[site][position] for position in ranked]
+
     def known(self, index: int) -> Bools:
         patch = self.patches[index]
         known = self._known[patch.site].known_pixels(patch, self.size)

@@ -126,14 +126,7 @@ def score_patch_classes(predictions: Predictions, record: PatchRecord, host: Hos
     is_labelled, is_predicted = np.zeros((2, len(ground), len(ids)), bool)
 
     def classify(index: int, pair: _Pair) -> list[int]:
-        """Return a patch's predicted classes, or none if too little of it has a prediction."""
-        seen = pair.known & pair.covered
-        if not seen.any() or seen.sum() < MIN_PREDICTED_SHARE * pair.known.sum():
-            return []
-        found = predictions.patch_classes(index)
-        found = _classes_by_share(pair.predicted[seen], predictions) if found is None else found
-        found = [n for n in dict.fromkeys(found) if n] if ground.is_multi_label else found[:1]
-        return found or [BACKGROUND]
+        return predicted_classes(predictions, index, pair.predicted, pair.known, pair.covered)
 
     for index, pair, found in _pairs(predictions, record, host, classify):
         record.predicted_pixels[index] = record.known_pixels[index] if found else 0
@@ -168,6 +161,20 @@ def score_patch_classes(predictions: Predictions, record: PatchRecord, host: Hos
     confusion = confusion.astype(int) if (weights % 1 == 0).all() else confusion.round(4)
     correct = (is_labelled == is_predicted).all(axis=1) * weights
     return _class_scores({n: classes[n] for n in ids[first:]}, confusion, totals, correct, weights)
+
+
+def predicted_classes(
+    predictions: Predictions, index: int, ids: Array, known: Bools, covered: Bools
+) -> list[int]:
+    """Return a patch's classes given its pixels, or none if too little of it has a prediction."""
+    seen = known & covered
+    if not seen.any() or seen.sum() < MIN_PREDICTED_SHARE * known.sum():
+        return []
+    found = predictions.patch_classes(index)
+    found = _classes_by_share(ids[seen], predictions) if found is None else found
+    is_multi_label = predictions.ground.is_multi_label
+    found = [n for n in dict.fromkeys(found) if n] if is_multi_label else found[:1]
+    return found or [BACKGROUND]
 
 
 def _classes_by_share(ids: Array, predictions: Predictions) -> list[int]:

@@ -18,6 +18,7 @@ from ..vector.geometry import keep_polygons, object_array, repair
 from .ground import Ground
 
 MIN_PATCH_IOU = 0.9  # a feature that fits a patch this well is a prediction for that patch
+USUAL_MIN_SCORE = 0.25  # from which detectors report an object
 
 
 class Prediction(NamedTuple):
@@ -35,6 +36,7 @@ class Predictions(ABC):
     has_only_boxes = False
     has_scores = False
     classifies_patches = False  # it is the map of a model that gives each window a class
+    has_patch_probabilities = False  # for a classification, the mean of `probabilities` is those
     predicted_only = False  # ground without a prediction is left out, and does not count as wrong
 
     def __init__(self, ground: Ground) -> None:
@@ -48,6 +50,19 @@ class Predictions(ABC):
     @abstractmethod
     def objects(self, index: int) -> list[Prediction]:
         """Return the shapes that touch a patch, in its pixel coordinates."""
+
+    @property
+    def class_ids(self) -> list[int]:
+        """The classes of `probabilities`, in order. Background is always the first."""
+        return sorted({BACKGROUND, *self.ground.classes})
+
+    def probabilities(self, index: int) -> tuple[Array, Bools]:
+        """Return (classes, height, width), and where there is a prediction.
+
+        Without scores, the predicted class has 1.
+        """
+        ids, covered = self.pixels(index)
+        return np.equal.outer(self.class_ids, ids).astype(np.float32), covered
 
     def covered(self, index: int) -> Bools:
         """Return the pixels of a patch that the model has seen."""
@@ -90,6 +105,17 @@ class ShapePredictions(Predictions):
             features.rasterize([(item.shape, item.value) for item in found], out=values)
         covered = self.covered(index) & np.isfinite(values)
         return values.astype(np.int32) if has_classes else values, covered
+
+    def probabilities(self, index: int) -> tuple[Array, Bools]:
+        """A shape's class gets its score, scaled so that USUAL_MIN_SCORE is an even chance."""
+        values, covered = super().probabilities(index)
+        chances = np.ones(covered.shape, np.float32)
+        if found := sorted(self._confident(index), key=lambda item: item.score):
+            scaled = np.interp([item.score for item in found], (0, USUAL_MIN_SCORE, 1), (0, 0.5, 1))
+            features.rasterize(zip((i.shape for i in found), scaled, strict=True), out=chances)
+        values *= chances
+        values[0] += 1 - chances
+        return values, covered
 
     def patch_classes(self, index: int) -> list[int] | None:
         outline, found = frame(self.ground.grid(index)), self._confident(index)
@@ -164,6 +190,15 @@ class LayerShapes(ShapePredictions):
             pixels = shapely.transform(keep_polygons(projected[succeeded]), grid.to_pixels)
             by_site[site] = _SiteShapes(shapely.STRtree(repair(pixels)), rows[succeeded])
         return by_site
+
+    @property
+    def has_area(self) -> bool:
+        """Whether it is known where the model has looked."""
+        return self._area is not None
+
+    def extent(self, site: Site) -> Any:
+        """Return the box around all features, in a site's pixel coordinates."""
+        return shapely.union_all(self._extent[site].tree.geometries if self._extent else [])
 
     def in_site(self, site: Site, near: Array) -> list[Prediction]:
         """Return the features that intersect some shapes, in the site's pixel coordinates."""

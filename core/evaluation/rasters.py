@@ -53,6 +53,7 @@ class RasterPredictions(Predictions):
         self._sources = self._sources_by_patch(rasters)
         self._name, self._matcher = rasters[0].source.profile.product_id, matcher
         self._band_classes = self._match_bands(rasters[0].source)
+        self.has_patch_probabilities = bool(self._band_classes)
         cells = ground.size * _scale(rasters[0].source, ground.grid(0))
         self.classifies_patches = cells <= MAX_CELLS_PER_PATCH or _is_from_predict(
             rasters[0].source
@@ -74,6 +75,20 @@ class RasterPredictions(Predictions):
         for value, class_id in self._ids.items():
             ids[values[0] == value] = class_id
         return ids.clip(BACKGROUND), covered & (ids != NO_PREDICTION)
+
+    def probabilities(self, index: int) -> tuple[Array, Bools]:
+        if not (self._band_classes or self._is_probability):
+            return super().probabilities(index)
+        values, covered = self._read(index)
+        if values.min() < 0 or values.max() > 1:  # logits or votes, whose scale is unknown
+            return super().probabilities(index)
+        class_ids, bands = self.class_ids, self._band_classes or [self._matcher.only_class or 0]
+        probabilities = np.zeros((len(class_ids), *covered.shape), np.float32)
+        for class_id, band in zip(bands, values, strict=True):
+            probabilities[class_ids.index(class_id)] += band
+        if BACKGROUND not in bands:
+            probabilities[0] = (1 - values.sum(axis=0)).clip(0)
+        return probabilities, covered
 
     def objects(self, index: int) -> list[Prediction]:
         ids, covered = self.pixels(index)

@@ -48,6 +48,10 @@ class LabelSnapshot:
         """Return whether a row has a source feature ID. The parts of one feature share it."""
         return self._ids[row] is not None
 
+    def source(self, row: int) -> tuple[str, int | None]:
+        """Return the name of a row's layer, and the ID of its feature there."""
+        return self._layers[row], self._ids[row]
+
     def describe(self, row: int) -> str:
         feature = "unsaved feature" if self._ids[row] is None else f"feature {self._ids[row]}"
         class_name = self._class_names[row]

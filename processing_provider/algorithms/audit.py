@@ -9,6 +9,7 @@ from ..styling.footprints import findings_renderer
 from .base import PolygonLayer, Results, Work, number_outputs
 from .dataset_tools import DatasetTool
 from .generate import report_input
+from .scoring import prediction_input, reading_inputs, source_inputs
 
 FIELD_TYPES = {str: "string(0)", int: "long", float: "double"}
 
@@ -18,7 +19,8 @@ class AuditDataset(DatasetTool):
     help_text = (
         "Looks for leaks between the splits, and for faulty patches and labels.\n"
         "Splits that share pixels or images are errors, and so are masks that all hold one value. "
-        "Everything else is a warning."
+        "Everything else is a warning. With predictions or the baseline, it also lists the labels "
+        "that may be missing, spurious or of the wrong class. About half of those are false alarms."
     )
     example = "DATASET=dataset OUTPUT=findings.gpkg REPORT=audit.html"
     outputs = number_outputs(ERROR_COUNT="Errors", WARNING_COUNT="Warnings")
@@ -26,6 +28,8 @@ class AuditDataset(DatasetTool):
     def tool_inputs(self) -> Inputs:
         fail_help = "This is meant for scripts. The report is still written."
         return [
+            *source_inputs("It checks the labels of each place by what it has learned elsewhere."),
+            *reading_inputs(),
             define.advanced(define.flag("FAIL_ON_ERRORS", "Fail if there are errors", fail_help)),
             define.output_polygons("Findings", optional=True),
             report_input(by_default=True),
@@ -34,13 +38,17 @@ class AuditDataset(DatasetTool):
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
         folder, report_path = params.path("DATASET"), params.destination("REPORT")
         fail_on_errors = params.flag("FAIL_ON_ERRORS")
+        has_model = params.flag("BASELINE") or params.at_most_one(
+            "PREDICTIONS", "PREDICTIONS_FOLDER"
+        )
+        given = prediction_input(params, host) if has_model else None
 
         def work() -> Results:
             from ...core.audit.report import write_report
             from ...core.audit.result import LAYER_FIELDS
             from ...core.audit.run import Audit
 
-            audit = Audit(folder, host)
+            audit = Audit(folder, host, given)
             host.show(audit.lines())
             if report_path:
                 write_report(audit, report_path, host)

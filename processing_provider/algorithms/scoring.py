@@ -81,6 +81,31 @@ def _min_score_input(hint: str) -> define.Parameter:
     return define.with_help(parameter, hint)
 
 
+def source_inputs(baseline_help: str) -> Inputs:
+    """Define the parameters that choose some predictions, or the baseline."""
+    types = [RASTERS, POLYGONS]
+    layer = QgsProcessingParameterMapLayer("PREDICTIONS", "Predictions", None, True, types)
+    hint = "A raster, polygons, or annotations that 'Import annotations' reads."
+    return [
+        define.with_help(layer, hint),
+        _folder_input("PREDICTIONS"),
+        baseline_input(baseline_help),
+    ]
+
+
+def reading_inputs() -> Inputs:
+    """Define the parameters that say how predictions are read."""
+    field_help = "The field that holds the class or the value. Default: found by its name."
+    match_help = "The dataset's class that a predicted one stands for: roof=building, car=0."
+    images_help = "The images that the annotations are on, if they are not the patches."
+    return [
+        advanced(define.text("CLASS_FIELD", "Class field", field_help)),
+        advanced(define.text("MATCH", "Match classes", match_help)),
+        advanced(define.folder("IMAGES", "Folder of the images", images_help, optional=True)),
+        _classes_input(),
+    ]
+
+
 class ImportAnnotations(Algorithm):
     key, title = "import", "Import annotations"
     toolbox_group = PREDICTION_GROUP
@@ -150,30 +175,19 @@ class Evaluate(DatasetTool):
     outputs = number_outputs(PATCH_COUNT="Patches scored", **HEADLINE_OUTPUTS)
 
     def tool_inputs(self) -> Inputs:
-        types = [RASTERS, POLYGONS]
-        layer = QgsProcessingParameterMapLayer("PREDICTIONS", "Predictions", None, True, types)
-        layer_help = "A raster, polygons, or annotations that 'Import annotations' reads."
-        field_help = "The field that holds the class or the value. Default: found by its name."
-        match_help = "The dataset's class that a predicted one stands for: roof=building, car=0."
-        images_help = "The images that the annotations are on, if they are not the patches."
         rest_help = "Otherwise ground without a prediction counts against the model."
         return [
-            define.with_help(layer, layer_help),
-            _folder_input("PREDICTIONS"),
-            baseline_input("Its score on test is the figure that a deep model has to beat."),
+            *source_inputs("Its score on test is the figure that a deep model has to beat."),
             define.text("SPLIT", "Split", "test (the default), val, train, all or another list."),
             _min_score_input("What has a lower score is left out, except from AP."),
             define.flag("PREDICTED_ONLY", "Score only predicted ground", rest_help),
-            advanced(define.text("CLASS_FIELD", "Class field", field_help)),
-            advanced(define.text("MATCH", "Match classes", match_help)),
-            advanced(define.folder("IMAGES", "Folder of the images", images_help, optional=True)),
-            _classes_input(),
+            *reading_inputs(),
             define.output_file("OUTPUT", "Misses and false alarms", GEOPACKAGES, optional=True),
             define.output_file("REPORT", "Report", "HTML files (*.html)", optional=True),
         ]
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
-        folder, given = params.path("DATASET"), _prediction_input(params, host)
+        folder, given = params.path("DATASET"), prediction_input(params, host)
         split, min_score = params.text("SPLIT"), params.read("Double", "MIN_SCORE")
         predicted_only = params.flag("PREDICTED_ONLY")
         mistakes, report = params.destination("OUTPUT"), params.destination("REPORT")
@@ -212,7 +226,7 @@ class Evaluate(DatasetTool):
             show_mistakes(Path(results["OUTPUT"]), context)
 
 
-def _prediction_input(params: ParameterValues, host: QgisHost) -> PredictionInput:
+def prediction_input(params: ParameterValues, host: QgisHost) -> PredictionInput:
     from ...core.evaluation.classes import parse_matches
     from ...core.evaluation.inputs import PredictionInput
 

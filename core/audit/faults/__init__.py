@@ -1,0 +1,1 @@
+"""Finding the labels that a model disagrees with."""
