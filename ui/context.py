@@ -32,6 +32,7 @@ from ..processing_provider.versions import POLYGON, CsError
 from .worker import SerialWorker
 
 ROLE_PROPERTY = "patchmill/role"  # marks the layers and groups that the dock creates
+RESULT_ROLE = "result"  # of the layers that the Predict tab adds
 DISPLAY_ONLY_ROLES = ("review", "search", "trial")  # such layers are never offered as inputs
 
 
@@ -115,6 +116,13 @@ class PluginContext:
     def hide_layer(self, layer: Any) -> None:
         if (node := self.project.layerTreeRoot().findLayer(layer)) is not None:
             node.setItemVisibilityChecked(False)
+
+    def hide_predictions(self, chosen: Any = None) -> None:
+        """Hide the maps that the dock predicted, and a `chosen` layer, which cover the imagery."""
+        results = self.layers_with_role(RESULT_ROLE)
+        maps = [layer for layer in results if isinstance(layer, QgsRasterLayer)]
+        for layer in maps if chosen is None else [*maps, chosen]:
+            self.hide_layer(layer)
 
     def imagery_insert_index(self) -> int:
         """Return the layer tree index just above the topmost raster, so vectors stay on top."""

@@ -10,6 +10,7 @@ from qgis.PyQt.QtCore import pyqtSignal
 
 from ...core.baseline.settings import BASELINE
 from ...core.errors import DatasetError
+from ...core.evaluation.baseline_predictions import TO_BEAT
 from ...core.evaluation.run import ScoresText
 from ...core.prediction.settings import RASTER_SUFFIXES
 from ...core.review.colours import Colour
@@ -29,7 +30,6 @@ class BaselinePage(WritingPage):
     def __init__(self, plugin: PluginContext, colours: Callable[[], dict[str, Colour]]) -> None:
         super().__init__(plugin, colours)
         rows, self._scored_folder = Rows(), Path()
-        self._layer_ids: list[str] = []
         self.offer = BaselineOffer(plugin, self.clear_result)
         self.purpose = PlainLabel()
         self.output = FileRow(plugin, self.form, rows, "output", tr("The baseline's map"))
@@ -38,7 +38,6 @@ class BaselinePage(WritingPage):
         self.run_button = button(tr("Run Baseline"), self.run, "mActionStart")
         parts = [self.purpose, self.offer, rows, self.verdict, self.scores]
         self._lay_out(parts, self.review_button, None, self.replace_button, self.run_button)
-        self.layer_added.connect(lambda layer: self._layer_ids.append(layer.id()))
         self.clear_result()
         self.refresh()
 
@@ -104,13 +103,14 @@ class BaselinePage(WritingPage):
     def _show_scores(self, result: JobResult) -> None:
         text = ScoresText(**result.outputs["TEXT"])
         title, value, _ = text.headline_rows[0]
-        verdict = tr("{}: {}. This is the figure that a deep model has to beat.")
-        self.verdict.set_message(verdict.format(title, value), HINT)
+        if result.outputs["SCORES"]["baseline"]["to_beat"]:
+            verdict = tr("{} on the test split: {}. This is {}.").format(title, value, tr(TO_BEAT))
+            self.verdict.set_message(verdict, HINT)
+            text = text._replace(notes=[note for note in text.notes if TO_BEAT not in note])
         self.scores.set_scores(text)
         self.message.set_message()
         self.review_button.setEnabled(True)
 
     def _request_review(self) -> None:
-        for layer in filter(None, map(self._plugin.project.mapLayer, self._layer_ids)):
-            self._plugin.hide_layer(layer)  # it would cover the mistakes
+        self._plugin.hide_predictions()
         self.review_requested.emit(self._scored_folder)

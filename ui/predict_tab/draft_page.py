@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from qgis.core import QgsProcessingUtils, QgsVectorLayer
-from qgis.PyQt.QtCore import Qt
+from qgis.PyQt.QtCore import Qt, pyqtSignal
 
 from ...core.errors import InputError, PatchmillError
 from ...core.evaluation.classes import parse_matches
@@ -33,6 +33,8 @@ EDGE_POINTS = 4  # added to each edge of a block, which projecting may bend
 
 class DraftPage(Page):
     """Drafts go into the Build tab's label layer."""
+
+    visibility_changed = pyqtSignal(bool)
 
     def __init__(self, plugin: PluginContext, build: BuildTab) -> None:
         super().__init__(plugin)
@@ -80,10 +82,12 @@ class DraftPage(Page):
 
     def showEvent(self, event: Any) -> None:
         super().showEvent(event)
+        self.visibility_changed.emit(True)
         self.refresh()
 
     def hideEvent(self, event: Any) -> None:
         super().hideEvent(event)
+        self.visibility_changed.emit(False)
         self.rectangle_tool.stop()
         self.polygon_tool.stop()
 
@@ -163,11 +167,13 @@ class DraftPage(Page):
     def _add(self, request: DraftRequest, crs: Any, drafted: DraftedBlock) -> None:
         request.target(crs).add_block(drafted.outline, drafted.drafts)
         self.blocks.choose_newest()
-        if self.layer_box.layer is not None:
-            self._plugin.hide_layer(self.layer_box.layer)  # it would cover the drafts
-        counts = ", ".join(f"{name} ({n:,})" for name, n in drafted.counts.most_common())
+        self._plugin.hide_predictions(self.layer_box.layer)
+        by_class = (f"{name} ({n:,})" for name, n in drafted.counts.most_common())
+        counts = ", ".join(by_class) if request.field else f"{len(drafted.drafts):,}"
         found = (
-            tr("Drafted: {}.").format(counts) if counts else tr("Nothing new is predicted here.")
+            tr("Drafted: {}.").format(counts)
+            if drafted.drafts
+            else tr("Nothing new is predicted here.")
         )
         advice = tr("Correct the drafts and add what they miss. Then accept the block.")
         self.message.set_message(f"{found} {advice}", HINT)

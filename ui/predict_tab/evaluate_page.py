@@ -13,7 +13,7 @@ from ...core.dataset.split_lists import ALL_PATCHES, SPLITS
 from ...core.errors import DatasetError, InputError, PatchmillError
 from ...core.evaluation.run import ScoresText
 from ...processing_provider.versions import POLYGON_LAYERS, RASTER_LAYERS
-from ..context import ROLE_PROPERTY, PluginContext
+from ..context import RESULT_ROLE, ROLE_PROPERTY, PluginContext
 from ..installing import ExtraOffer
 from ..jobs import AlgorithmJob, IncompleteFormError, JobResult
 from ..widgets import controls
@@ -23,7 +23,7 @@ from ..widgets.layer_box import FieldBox, LayerBox, valid_layer_id
 from ..widgets.scores import ScoresView
 from .annotation_rows import AnnotationRows
 from .facts import DatasetFacts
-from .page import RESULT_ROLE, Page
+from .page import Page
 
 SPLIT_CHOICES = (*reversed(SPLITS), ALL_PATCHES)
 

@@ -19,7 +19,7 @@ from ...processing_provider.styling.predictions import (
     remove_layers_of,
     result_layers,
 )
-from ..context import ROLE_PROPERTY, PluginContext
+from ..context import RESULT_ROLE, ROLE_PROPERTY, PluginContext
 from ..jobs import AlgorithmJob, IncompleteFormError, JobResult, JobRunner
 from ..widgets.basic import (
     HINT,
@@ -34,8 +34,6 @@ from ..widgets.basic import (
 )
 from ..widgets.form import Form
 from .facts import DatasetFacts
-
-RESULT_ROLE = "result"
 
 
 class Page(QWidget):

@@ -70,6 +70,7 @@ class PredictTab(QWidget):
 
         self._read_timer = plugin.timer(self, 300, self._read_dataset)
         self.form.changed.connect(lambda _: self._on_dataset_changed())
+        self.draft.visibility_changed.connect(review.set_drafting)
         review.opened.connect(self._follow_review)
         self.pages.currentChanged.connect(lambda index: set_tab_order(self._pages[index]))
         for page in (self.model, self.importing):

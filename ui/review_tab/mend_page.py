@@ -76,10 +76,10 @@ class MendPage(QWidget):
             self.message.set_message("" if result.is_cancelled else result.error)
             return
         faults = _read_faults(result.job.context.takeResultLayer(result.outputs["OUTPUT"]))
-        if not faults:
+        if faults:
+            self._plugin.hide_predictions(self.layer_box.layer)
+        else:
             self.message.set_message(tr("No label looks faulty."), HINT)
-        if faults and self.layer_box.layer is not None:
-            self._plugin.hide_layer(self.layer_box.layer)  # it would cover the imagery
         self.queue.set_faults(faults)
 
 

@@ -71,6 +71,7 @@ class ReviewTab(QWidget):
         self._folder = ""
         self._colours = dict[str, Colour]()
         self._bands = list[int]()
+        self._is_drafting = False
         self._wants_scores = False  # until the scores that `show_scores` asked for are read
         self.form = Form(self)
         self.map_layers = DatasetLayers(plugin, self)
@@ -85,6 +86,7 @@ class ReviewTab(QWidget):
         self.map_layers.failed.connect(self.message.set_message)
         self.browser.decision_bar.decided.connect(self._show_counts)
         self.browser.decision_bar.splits_changed.connect(self._show_counts)
+        self.pages.currentChanged.connect(lambda _: self._apply_option("colouring"))
         self.scores_bar.changed.connect(self._apply_scores)
         self.sites.site_opened.connect(self._show_patches_of)
         self.browser.decision_bar.saved.connect(self._show_warnings)
@@ -145,6 +147,11 @@ class ReviewTab(QWidget):
             self.scores_bar.set_table(self.table)
         else:
             self.open(folder)
+
+    def set_drafting(self, is_drafting: bool) -> None:
+        """While the user corrects drafts, draw the footprints as outlines."""
+        self._is_drafting = is_drafting
+        self._apply_option("colouring")
 
     def finish_saving(self) -> None:
         self.browser.decision_bar.finish_saving()
@@ -316,7 +323,9 @@ class ReviewTab(QWidget):
             return
         if changed in ("colouring", "mistakes"):  # a fill would change the mistakes' colours
             has_mistakes = form["mistakes"] and self.scores_bar.scores
-            self.map_layers.colour_by(form["colouring"], is_filled=not has_mistakes)
+            needs_imagery = self._is_drafting or self.pages.currentWidget() is self.mend
+            is_filled = not (has_mistakes or needs_imagery)
+            self.map_layers.colour_by(form["colouring"], is_filled=is_filled)
         if changed == "targets":
             self.map_layers.show_overlay(self.map_layers.target_layers, form["targets"])
         if changed == "images":
