@@ -1,7 +1,7 @@
 RUN := scripts/run
 LINT := PATCHMILL_ENV=lint $(RUN)
 
-.PHONY: help demo test test-trainers test-faults test-live test-system test-pip
+.PHONY: help demo test test-trainers test-faults test-live test-system test-pip test-windows
 .PHONY: check format docs screenshots bench package scan pin clean
 
 help: ## List these targets
@@ -29,6 +29,10 @@ test-system: ## Run the QGIS tests on the QGIS that is installed here; ARGS="...
 
 test-pip: ## Run the core's tests on a plain pip install, without QGIS; ARGS="..." goes to pytest
 	scripts/test-pip $(ARGS)
+
+test-windows: ## Run the core's tests in tests/windows.txt on Python for Windows, under Wine; or ARGS
+	PATCHMILL_ENV=windows PROJ_NETWORK=OFF PATCHMILL_TEST_KILLS=7 $(RUN) python -m pytest \
+		-p no:pytest_qgis -p no:cacheprovider $(or $(ARGS),@tests/windows.txt)
 
 # Left out of flake8-qgis: QGS2, which guesses types from method names, and QGS105, against `iface`
 # as an argument.

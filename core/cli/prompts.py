@@ -1,6 +1,5 @@
 """The prompts of an interactive `patchmill init`."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import click
 
 from ..dataset.settings import MAX_PATCH_SIZE
 from ..recipe import parse_recipe
+from ..settings.kinds import LocalPath
 from ..settings.yaml_text import to_yaml
 from ..tasks.registry import TASKS
 from ..vector.files import RASTER_SUFFIXES
@@ -22,7 +22,7 @@ def prompt_for_recipe(default_task: str, folder: Path) -> str:
         # A file dragged into a terminal arrives in quotes.
         answer = click.prompt(question, default, show_default=bool(default)).strip(" '\"")
         is_relative = answer and not Path(answer).expanduser().is_absolute()
-        return Path(os.path.relpath(answer, folder)).as_posix() if is_relative else answer
+        return LocalPath().dump(Path(answer).absolute(), folder) if is_relative else answer
 
     task = click.prompt("Task", default_task, type=click.Choice(list(TASKS)))
     keys: dict[str, Any] = {"task": task}

@@ -189,7 +189,9 @@ class LocalPath(Kind):
             raise self.invalid(value, key_path)
         text = str(value).strip()
         if text.startswith("file://"):
-            text = re.sub(r"^/(?=[A-Za-z]:)", "", unquote(urlsplit(text).path))
+            _, host, url_path, *_ = urlsplit(text)  # a host is a Windows share's server, or a drive
+            start = "" if host in ("", "localhost") else f"//{host}"
+            text = re.sub(r"^/+(?=[A-Za-z]:)", "", unquote(start + url_path))
         if DATABASE.match(text) or (has_password(text) and not REMOTE.search(text)):
             raise key_path.error(DATABASE_MESSAGE)
         if REMOTE.search(text):

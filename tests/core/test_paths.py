@@ -10,6 +10,7 @@ import pytest
 from patchmill import core
 from patchmill.core import files
 from patchmill.core.dataset.site_names import unique_names
+from patchmill.core.settings.kinds import KeyPath, LocalPath
 from support.exports import export
 from support.inputs import box, noise, write_raster, write_vectors
 from support.models import read_map, write_onnx
@@ -87,6 +88,14 @@ def test_a_site_whose_name_changes_case_keeps_a_dataset(tmp_path):
     out = make(tmp_path, **keys).folder
     assert {path.name for path in (out / "sites").iterdir()} == {"field", "Plot"}
     assert len(core.open_dataset(out)) == 2
+
+
+def test_a_file_url_keeps_the_server_of_a_share(tmp_path):
+    def parse(url):
+        return LocalPath().parse(url, KeyPath("path", tmp_path))
+
+    assert parse("file://nas/maps/a%20b.tif") == Path("//nas/maps/a b.tif")
+    assert parse((tmp_path / "é.tif").as_uri()) == tmp_path / "é.tif"
 
 
 @pytest.fixture
