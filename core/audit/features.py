@@ -12,7 +12,7 @@ import shapely
 
 from ..dataset.patch_files import valid_mask
 from ..errors import DatasetError
-from ..grid import Bools, Window
+from ..grid import Array, Bools, Window
 from ..host import Host
 from ..labels.rasterize import LabelShapes, rasterize_windows
 from ..review.label_snapshot import LabelSnapshot
@@ -25,6 +25,7 @@ DUPLICATE_IOU, CONFLICT_IOU = 0.9, 0.5  # intersection over union
 # Shares of the smaller feature's area that the other feature covers.
 CONFLICT_SHARE, NESTED_SHARE, HIDDEN_SHARE = 0.1, 0.9, 0.999
 GRAZING_SHARE = 0.25  # of a feature's area; a feature at a corner of four sites has more in one
+CLIPPED_AT_ONCE = 64  # pairs of a patch and a feature
 # Why a feature is in no patch.
 NO_PIXEL_CENTRE = "covers no pixel's centre"
 OVER_NO_DATA = "lies over missing imagery"
@@ -139,11 +140,17 @@ def _unlabelled_objects(
     footprints = dataset.footprints(in_use)
     positions, rows = shapely.STRtree(labels.repaired).query(footprints, "intersects")
     labelled_rows = [{link[0] - 1 for link in dataset.objects[n].links} for n in dataset.names]
+    pairs = [
+        (patch, row)
+        for patch, row in zip(in_use[positions].tolist(), rows.tolist(), strict=True)
+        if labels.is_label[row] and row not in labelled_rows[patch]
+    ]
     pieces = []
-    for patch, row in zip(in_use[positions].tolist(), rows.tolist(), strict=True):
-        if labels.is_label[row] and row not in labelled_rows[patch]:
-            host.stop_if_cancelled()
-            if piece := _visible_part(dataset, labels, row, patch):
+    for start in range(0, len(pairs), CLIPPED_AT_ONCE):
+        host.stop_if_cancelled()
+        batch = pairs[start : start + CLIPPED_AT_ONCE]
+        for (patch, row), clipped in zip(batch, _clip(dataset, labels, batch), strict=True):
+            if piece := _visible_part(dataset, labels, row, patch, clipped):
                 pieces.append((piece, patch, row))
     pieces.sort(key=lambda item: (-round(item[0].area, 3), item[1]))  # largest first
     for piece, patch, row in pieces:
@@ -154,17 +161,26 @@ def _unlabelled_objects(
         yield Finding(FindingKind.UNLABELLED_OBJECT, message, [patch], visible)
 
 
+def _clip(dataset: AuditedDataset, labels: LabelSnapshot, pairs: list[tuple[int, int]]) -> Array:
+    """Return, for each patch and row, the feature's part in the patch, in pixel coordinates."""
+    manifest, (patches, rows) = dataset.manifest, zip(*pairs, strict=True)
+    windows = (manifest.window(manifest.entries[patch]) for patch in patches)
+    boxes = shapely.box(*np.transpose([(w.col, w.row, w.right, w.bottom) for w in windows]))
+    distinct_rows, index = np.unique(rows, return_inverse=True)
+    features = shapely.transform(
+        labels.repaired[distinct_rows], lambda xy: to_snapped_pixels(xy, labels.grid)
+    )
+    return keep_polygons(shapely.intersection(shapely.make_valid(features)[index], boxes))
+
+
 def _visible_part(
-    dataset: AuditedDataset, labels: LabelSnapshot, row: int, patch: int
+    dataset: AuditedDataset, labels: LabelSnapshot, row: int, patch: int, clipped: shapely.Geometry
 ) -> shapely.Geometry | None:
-    """Return a feature's visible part in pixel coordinates, or None if it is below the minimum."""
+    """Return a clipped feature's part on valid pixels, or None if it is below the minimum."""
     manifest, entry = dataset.manifest, dataset.manifest.entries[patch]
     window, options = manifest.window(entry), manifest.options
     valid = valid_mask(manifest, entry, window.shape)
-    feature = shapely.transform(labels.repaired[row], lambda xy: to_snapped_pixels(xy, labels.grid))
-    patch_box = shapely.box(window.col, window.row, window.right, window.bottom)
-    clipped = keep_polygons(np.array([shapely.make_valid(feature).intersection(patch_box)]))[0]
-    piece = clip_to_valid_pixels(clipped, window, valid)
+    piece = clipped if valid.all() else clip_to_valid_pixels(clipped, window, valid)
     if not piece.area:
         return None
     left, top, right, bottom = piece.bounds

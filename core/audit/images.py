@@ -64,7 +64,10 @@ def _inspect_pixels(dataset: AuditedDataset, patch: int) -> tuple[bytes | None, 
         valid = valid_mask(manifest, entry, values.shape[-2:])
         pixels = values.reshape(len(values), -1) if valid.all() else values[:, valid]
         first_pixel = pixels[:, :1]
-        if ((pixels == first_pixel) | (np.isnan(pixels) & np.isnan(first_pixel))).all():
+        is_same = pixels == first_pixel
+        if pixels.dtype.kind == "f":
+            is_same |= np.isnan(pixels) & np.isnan(first_pixel)
+        if is_same.all():
             where = f" of '{name}'" if len(images) > 1 else ""
             value = join_names((f"{number:g}" for number in first_pixel.ravel()), 4)
             constant_notes.append(f"has the one value {value} in every pixel{where}")
