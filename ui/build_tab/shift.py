@@ -18,7 +18,7 @@ from ...core.settings.yaml_text import parse_yaml, to_yaml
 from ...processing_provider.parameters.base import deep_merge
 from ..jobs import AlgorithmJob
 from ..widgets import controls
-from ..widgets.basic import row, set_column_layout, tr
+from ..widgets.basic import set_column_layout, tr
 from ..widgets.form import Form, Rows
 
 CONTROLS = {"labels": "shift", "before": "shift", "after": "shift_after"}  # by label block
@@ -38,7 +38,7 @@ class ShiftBox(QWidget):
             axis.widget.setAccessibleName(tr("Shift, {}").format(unit))
             axis.changed.connect(self.changed)
             self._axes.append(axis)
-        set_column_layout(self, row(*(axis.widget for axis in self._axes)), margin=0)
+        set_column_layout(self, *(axis.widget for axis in self._axes), margin=0)
 
     @property
     def control(self) -> controls.Control:

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...collection.sites import Site
-from ...errors import DatasetError
+from ...errors import DatasetError, join_names
 from ...host import Host
 from ...raster.sampling import spread_order
 from ...remedies import remedy
@@ -137,11 +137,11 @@ class Alignment:
         subject, overall = SUBJECTS[key], estimates.overall
         start = f"Shift that would fit {subject.name}: "
         if overall is None:
-            known = [f"{name}: {found}" for name, found in estimates.by_region.items() if found]
-            regions = "; ".join(known[:MAX_REGIONS_NAMED]) + "; .." * (
-                len(known) > MAX_REGIONS_NAMED
-            )
-            return start + (f"no single one. {regions}." if known else "cannot tell.")
+            known = {name: found for name, found in estimates.by_region.items() if found}
+            if not any(found.is_significant for found in known.values()):
+                return f"{start}cannot tell."
+            regions = (f"{name} ({found})" for name, found in known.items())
+            return f"{start}no single one. By region: {join_names(regions, MAX_REGIONS_NAMED)}."
         if not overall.is_significant:
             return f"{start}{overall}, which is too little to matter."
         if key == DATES:

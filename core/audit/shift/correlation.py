@@ -34,7 +34,8 @@ class Peak(NamedTuple):
 def image_edges(values: Array, valid: Bools) -> Array:
     """Return the edge field of (bands, height, width) values. It is 0 beside invalid pixels."""
     chosen = np.unique(np.linspace(0, len(values) - 1, MAX_BANDS).round().astype(int))
-    bands = values[chosen].astype(np.float32)
+    with np.errstate(over="ignore"):  # a float64 NoData value becomes infinite
+        bands = values[chosen].astype(np.float32)
     valid = valid & np.isfinite(bands).all(axis=0)
     field = np.zeros(valid.shape, np.complex64)
     rows = valid[:-2] & valid[1:-1] & valid[2:]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .correlation import find_peak, resample
-from .matches import Match, pixel_metres
+from .matches import Match, pixel_side
 
 MIN_EDGE_LENGTH = 500  # pixels; the outline of a building or two could fit some other building
 MIN_GAIN = 1.5  # standard deviations by which a shift must beat no shift
@@ -87,7 +87,7 @@ def _estimate(matches: Sequence[Match], min_pixels: float) -> Estimate | None:
     if sum(match.edge_length for match in matches) < MIN_EDGE_LENGTH:
         return None
     # Sites may differ in pixel size and direction, so all are compared on the typical one's pixels.
-    typical = sorted(matches, key=lambda match: pixel_metres(match.to_metres))[len(matches) // 2]
+    typical = sorted(matches, key=lambda match: pixel_side(match.to_metres))[len(matches) // 2]
     surfaces = [
         resample(m.surface, np.linalg.solve(m.to_metres, typical.to_metres), len(typical.surface))
         for m in matches
@@ -97,7 +97,7 @@ def _estimate(matches: Sequence[Match], min_pixels: float) -> Estimate | None:
         return None
     col, row = peak.col_row.round().astype(int) + len(typical.surface) // 2
     best = matches[int(np.argmax([surface[row, col] for surface in surfaces]))]
-    pixel = pixel_metres(typical.to_metres)
+    pixel = pixel_side(typical.to_metres)
     decimals = max(-math.floor(math.log10(pixel / 5)), 0)  # to a fifth of a pixel, or finer
     east, north = ((typical.to_metres @ peak.col_row).round(decimals) + 0.0).tolist()  # never -0
     is_significant = math.hypot(*peak.col_row) >= min_pixels and peak.gain >= MIN_GAIN

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -37,11 +36,9 @@ def match_labels(
     """Match the outlines of labels against the edges of the named imagery `sources`."""
     grid, shapes = labels.grid, labels.shapes[labels.is_label & labels.is_in_area]
     tree = shapely.STRtree(shapes)
-    for window in sampler.choose(count, grid.to_pixels(shapely.get_coordinates(shapes))):
-        host.stop_if_cancelled()
-        if not (tile := sampler.read(window)).patches:
-            continue
-        to_metres = _to_metres(grid, window)
+    windows = sampler.choose(count, grid.to_pixels(shapely.get_coordinates(shapes)))
+    for tile, to_metres in _read_tiles(sampler, windows, grid, host):
+        window = tile.window
         padded = window.padded(_reach(to_metres))
         near = shapes[tree.query(shapely.box(*grid.crop(padded).bounds))]
         outlines = outline_edges(shapely.transform(near, grid.to_pixels), padded)
@@ -52,30 +49,35 @@ def match_labels(
 
 def match_dates(sampler: TileSampler, grid: Grid, count: int, host: Host) -> Iterator[Match]:
     """Match the edges of the imagery after against those of the imagery before."""
-    for window in sampler.choose(count):
-        host.stop_if_cancelled()
-        if not (tile := sampler.read(window)).patches:
-            continue
-        before, after = map(partial(_edges, tile), tile.images)
-        to_metres = _to_metres(grid, window)
+    for tile, to_metres in _read_tiles(sampler, sampler.choose(count), grid, host):
+        before, after = (_edges(tile, name) for name in tile.images)
         surface = correlate(np.pad(after, _reach(to_metres)), before)
-        yield Match(surface, to_metres, window, tile.patches, math.inf)
+        yield Match(surface, to_metres, tile.window, tile.patches, math.inf)
 
 
 def _edges(tile: Tile, source: str) -> Array:
     return image_edges(tile.images[source], tile.valid)
 
 
-def _to_metres(grid: Grid, window: Window) -> Floats:
-    centre = np.array([window.col + window.width / 2, window.row + window.height / 2])
-    return GroundShift(grid).metres_per_pixel(centre.clip(0, (grid.width, grid.height)))
+def _read_tiles(
+    sampler: TileSampler, windows: list[Window], grid: Grid, host: Host
+) -> Iterator[tuple[Tile, Floats]]:
+    """Yield the tiles that have imagery and lie on the Earth, each with its `Match.to_metres`."""
+    ground = GroundShift(grid)
+    for window in windows:
+        host.stop_if_cancelled()
+        part = window.intersection(grid.window)
+        to_metres = ground.metres_per_pixel(np.add((part.col, part.row), (part.right, part.bottom)) / 2)
+        is_located = np.isfinite(to_metres).all() and pixel_side(to_metres) > 0
+        if is_located and (tile := sampler.read(window)).patches:
+            yield tile, to_metres
 
 
-def pixel_metres(to_metres: Floats) -> float:
+def pixel_side(to_metres: Floats) -> float:
     """Return the side of a square as large as a pixel."""
     return math.sqrt(abs(np.linalg.det(to_metres)))
 
 
 def _reach(to_metres: Floats) -> int:
-    steps = math.ceil(REACH_METRES / pixel_metres(to_metres) / REACH_STEP)
+    steps = math.ceil(REACH_METRES / pixel_side(to_metres) / REACH_STEP)
     return min(max(steps * REACH_STEP, MIN_REACH), MAX_REACH)

@@ -39,6 +39,7 @@ class TileSampler:
         self._patches = np.flatnonzero(in_use)
         corners = np.array([(entry["col"], entry["row"]) for entry in manifest.entries], int)
         self._corners = corners.reshape(-1, 2)[in_use]
+        self._band_counts: dict[str, int] = {}  # by source name, as in the first patch read
         self._read_patch = lru_cache(maxsize=2)(self._read_uncached)  # for patches of many tiles
 
     def choose(self, count: int, vertices: Floats | None = None) -> list[Window]:
@@ -104,5 +105,7 @@ class TileSampler:
             valid = valid_mask(manifest, manifest.entries[patch], shape)
         except DatasetError:
             return None
-        shapes = [(len(source.bands), *shape) for source in manifest.sources]
-        return (images, valid) if [v.shape for v in images.values()] == shapes else None
+        for name, values in images.items():
+            if values.shape != (self._band_counts.setdefault(name, len(values)), *shape):
+                return None
+        return images, valid

@@ -100,8 +100,11 @@ def test_a_site_gets_the_labels_that_a_shift_brings_from_afar(here):
         shapes = [box(left - east, 10.3, left + 20 - east, 30.3) for left in (10.3, 520.3)]
         path = write_vectors(here / f"{output}.gpkg", shapes)
         make(here, output, labels={"path": path, "shift": [east, 0]}, **keys)
+    for east in (190, 200):
+        make(here, "updated", update=True, labels={"path": path, "shift": [east, 0]}, **keys)
     for site in ("sites/a", "sites/b"):
         assert contents(here / "shifted" / site) == contents(here / "moved" / site)
+        assert contents(here / "updated" / site) == contents(here / "moved" / site)
 
 
 def test_a_shift_of_nothing_changes_no_patch_or_manifest(here):

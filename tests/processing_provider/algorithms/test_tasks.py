@@ -14,6 +14,7 @@ NO_LABELS = {"LABELS": None, "CLASS_FIELD": None}
 PAIR = [{"name": "before", "path": "rgb.tif"}, {"name": "after", "path": "later.tif"}]
 BOX = lon_lat_box(10.5, 20.5, 90.5, 99.5)
 CASES = {
+    "shift": ("segmentation", {"SHIFT": "-2.5, 4"}, {"labels": IGNORING | {"shift": [-2.5, 4]}}),
     "area": (
         "segmentation",
         {"AOI": "areas.geojson", "AOI_NAME_FIELD": "name", "SPLIT_STRATEGY": "region"},
@@ -149,6 +150,15 @@ CASES = {
         {"classification": {"mode": "multi", "min_fraction": 0.1}, "sampler": {}},
     ),
     "change": ("change", {"IMAGERY_AFTER": "later.tif"}, {"imagery": PAIR}),
+    "shift of one date": (
+        "change",
+        {"IMAGERY_AFTER": "later.tif", "LABELS_AFTER": "later.geojson", "SHIFT": "3,1", "SHIFT_AFTER": "0,0"},
+        {
+            "imagery": PAIR,
+            "labels": None,
+            "change": {"before": IGNORING | {"shift": [3, 1]}, "after": IGNORING | {"path": "later.geojson"}},
+        },
+    ),
     "transitions": (
         "change",
         {"IMAGERY_AFTER": "later.tif", "LABELS_AFTER": "later.geojson", "FROM_CLASSES": "tree"},
