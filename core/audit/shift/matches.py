@@ -67,7 +67,9 @@ def _read_tiles(
     for window in windows:
         host.stop_if_cancelled()
         part = window.intersection(grid.window)
-        to_metres = ground.metres_per_pixel(np.add((part.col, part.row), (part.right, part.bottom)) / 2)
+        to_metres = ground.metres_per_pixel(
+            np.add((part.col, part.row), (part.right, part.bottom)) / 2
+        )
         is_located = np.isfinite(to_metres).all() and pixel_side(to_metres) > 0
         if is_located and (tile := sampler.read(window)).patches:
             yield tile, to_metres

@@ -152,11 +152,19 @@ CASES = {
     "change": ("change", {"IMAGERY_AFTER": "later.tif"}, {"imagery": PAIR}),
     "shift of one date": (
         "change",
-        {"IMAGERY_AFTER": "later.tif", "LABELS_AFTER": "later.geojson", "SHIFT": "3,1", "SHIFT_AFTER": "0,0"},
+        {
+            "IMAGERY_AFTER": "later.tif",
+            "LABELS_AFTER": "later.geojson",
+            "SHIFT": "3,1",
+            "SHIFT_AFTER": "0,0",
+        },
         {
             "imagery": PAIR,
             "labels": None,
-            "change": {"before": IGNORING | {"shift": [3, 1]}, "after": IGNORING | {"path": "later.geojson"}},
+            "change": {
+                "before": IGNORING | {"shift": [3, 1]},
+                "after": IGNORING | {"path": "later.geojson"},
+            },
         },
     ),
     "transitions": (
