@@ -7,7 +7,7 @@ LINT := PATCHMILL_ENV=lint $(RUN)
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
-demo: ## Make a dataset from real data, and a picture of it
+demo: ## Make a dataset from real data, and a land-cover map with its score
 	$(RUN) python scripts/demo.py
 
 test: ## Run the tests; ARGS="..." goes to pytest

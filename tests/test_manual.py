@@ -148,6 +148,11 @@ def prepare_predict(here, request):
     return {'my_function, "map.tif"': 'lambda batch: batch[:, :2], "other.tif"'}
 
 
+def prepare_first_map(here, request):
+    pytest.importorskip("sklearn")
+    prepare_dataset("land_cover")(here, request)
+
+
 def prepare_evaluate(here, request):
     prepare_dataset("roofs")(here, request)
     core.predict(here / "roofs", per_pixel(2), here / "map.tif")
@@ -174,6 +179,7 @@ def prepare_import(here, _):
 PREPARATIONS = {
     "how-to/combine-sites": prepare_sites,
     "how-to/fetch-scenes": prepare_scenes,
+    "how-to/first-map": prepare_first_map,
     "how-to/land-cover": prepare_land_cover,
     "how-to/many-sites": prepare_places,
     "how-to/map-change": prepare_change,

@@ -16,10 +16,12 @@ from ..remedies import pip_remedy
 
 SEED = 0
 HIDDEN_UNITS = (64, 32)
-ROUNDS, BATCH_SIZE, MIN_BATCHES, MAX_BATCHES = 8, 256, 25, 300  # the batches are per round
+# Few steps on large batches, since BLAS's threads wait for each other at every step, and on a busy
+# computer for long.
+ROUNDS, BATCHES_PER_ROUND, MIN_BATCH_SIZE, MAX_BATCH_SIZE = 8, 40, 128, 2048
 AVERAGED_ROUNDS = 4  # the last ones, whose mean is steadier than any of them
-LEARNING_RATE = 0.003
-MIN_PENALTY, PENALTY_EXAMPLES = 0.3, 1000  # on large weights. Few examples need a higher one.
+LEARNING_RATE = 0.008
+MIN_PENALTY, PRIOR_WEIGHT = 0.0012, 4  # on large weights. Few examples need a higher penalty.
 MAX_DEVIATIONS = 6  # features are clipped here, so that strange imagery is not extrapolated
 MIN_DEVIATION = 1e-3
 
@@ -61,11 +63,13 @@ def fit_network(
     the penalty on weights holds it back. `progress` advances by `ROUNDS`.
     """
     networks, random = import_networks(), np.random.default_rng(SEED)
+    batch_size = int(np.clip(len(targets) // BATCHES_PER_ROUND, MIN_BATCH_SIZE, MAX_BATCH_SIZE))
+    penalty = MIN_PENALTY + PRIOR_WEIGHT / (len(targets) + 2 * MIN_BATCH_SIZE)
     is_regression = targets.dtype.kind == "f"
     estimator = (networks.MLPRegressor if is_regression else networks.MLPClassifier)(
-        HIDDEN_UNITS,
-        alpha=MIN_PENALTY + PENALTY_EXAMPLES / (len(targets) + BATCH_SIZE),
-        batch_size=BATCH_SIZE,
+        hidden_layer_sizes=HIDDEN_UNITS,
+        alpha=penalty * batch_size,  # which scikit-learn divides by
+        batch_size=batch_size,
         learning_rate_init=LEARNING_RATE,
         shuffle=False,
         random_state=SEED,
@@ -74,11 +78,10 @@ def fit_network(
     options = {} if is_regression else {"classes": labels}
     mean = features.mean(axis=0, dtype=float).astype(np.float32)
     deviation = np.maximum(features.std(axis=0), MIN_DEVIATION)
-    count = BATCH_SIZE * int(np.clip(len(targets) // BATCH_SIZE, MIN_BATCHES, MAX_BATCHES))
     history = []
     for _ in range(ROUNDS):
         host.stop_if_cancelled()
-        rows = np.resize(random.permutation(len(targets)), count)
+        rows = np.resize(random.permutation(len(targets)), BATCHES_PER_ROUND * batch_size)
         inputs = _standardise(features[rows], mean, deviation) * influence
         estimator.partial_fit(inputs, targets[rows], **options)
         history.append([array.copy() for array in (*estimator.coefs_, *estimator.intercepts_)])

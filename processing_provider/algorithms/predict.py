@@ -26,7 +26,7 @@ from .scoring import GEOPACKAGES, PREDICTION_GROUP, baseline_input, overwrite_in
 if TYPE_CHECKING:
     from ...core.prediction.training import Training
 
-MODEL_FILES = "ONNX models (*.onnx *.ONNX);;All files (*.*)"
+MODEL_FILES = "ONNX models (*.onnx *.ONNX);;All files (*)"
 
 
 class Predict(Algorithm):

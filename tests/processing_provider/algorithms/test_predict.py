@@ -17,6 +17,7 @@ from support.cluster import Cluster
 from support.exports import FEATURES, KINDS, dataset, two_sites
 from support.inputs import NORTH, WEST, on_map, write_vectors
 from support.running import qgis_process
+from support.towns import town, truth
 
 
 @pytest.fixture
@@ -142,3 +143,18 @@ def test_a_wrong_parameter_is_named(algorithm, here, name, given, message):
     with pytest.raises(QgsProcessingException, match=message):
         algorithm(name, DATASET=str(dataset(here, "segmentation")), **given)
     assert (here / "found.gpkg").read_bytes() == content
+
+
+def test_the_baseline_stands_in_for_a_model_and_for_predictions(here, toolbox):
+    pytest.importorskip("sklearn")
+    given = {"DATASET": str(town(here, shape=(100, 150)))}
+    for name, choice in {"a": {"BASELINE": True}, "b": {"MODEL": "baseline"}}.items():
+        _, (layer,) = toolbox("predict", **given, **choice, OUTPUT=str(here / f"{name}.tif"))
+        assert (models.read_map(layer.source())[0] == truth((100, 150))).mean() > 0.995
+    results = qgis_process(here, "evaluate", **given, BASELINE=True)
+    assert results["MEAN_IOU"] > 0.97
+    assert results["SCORES"]["baseline"]["to_beat"]
+    with pytest.raises(QgsProcessingException, match="either a MODEL or BASELINE"):
+        toolbox("predict", **given, OUTPUT=str(here / "c.tif"))
+    with pytest.raises(QgsProcessingException, match="not both"):
+        toolbox("evaluate", **given, BASELINE=True, PREDICTIONS=str(here / "a.tif"))
