@@ -232,6 +232,9 @@ class FaultQueue(QWidget):
         self._watcher.watch([project.mapLayer(edit.layer_id) for edit in self._edits.values()])
         self._set_state(position, MENDED)
         self._step(1)
+        if self.table is not None and not self._build.job_for(self.table.folder):
+            text = tr("Save {} before you update: this dataset's recipe reads its file.")
+            self._message.set_message(text.format(layer.name()), HINT)
 
     def _dismiss(self) -> None:
         self._save_dismissal(self.list.currentRow(), undo=False)
