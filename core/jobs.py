@@ -9,7 +9,7 @@ from .cut.planning import can_update
 from .dataset.header import ClassRecord
 from .dataset.manifest import Manifest
 from .host import Host
-from .labels.classes import renumbered
+from .labels.classes import renumbered, sort_key
 from .labels.settings import ContinuousLabels
 from .recipe import UPDATE, Recipe
 from .sites.changes import SiteChanges
@@ -52,7 +52,7 @@ def renumbered_classes(recipe: Recipe) -> list[str]:
         if not isinstance(block, ContinuousLabels) and block.class_ids and block.renumber:
             new_ids = renumbered(block.class_ids, block.renumber)
             names += [name for name, n in block.class_ids.items() if new_ids.get(name) != n]
-    return list(dict.fromkeys(names))
+    return sorted(set(names), key=sort_key)
 
 
 def pending_changes(recipe: Recipe, host: Host) -> list[str]:

@@ -30,6 +30,9 @@ LAYER_ENABLED = _core.QgsSymbolLayer.Property.PropertyLayerEnabled
 POINT, LINE, POLYGON = _types.PointGeometry, _types.LineGeometry, _types.PolygonGeometry
 BYTE = _core.Qgis.DataType.Byte
 FAST_INSERT = _core.QgsFeatureSink.Flag.FastInsert
+_forms = _core.QgsEditFormConfig
+FORM_HIDDEN = _forms.SuppressOn  # whether a new feature's form opens
+FORM_SUPPRESSIONS = _forms.SuppressDefault, FORM_HIDDEN, _forms.SuppressOff
 
 
 def set_selection_symbol(layer: Any, symbol: Any) -> None:
@@ -38,3 +41,9 @@ def set_selection_symbol(layer: Any, symbol: Any) -> None:
         properties = layer.selectionProperties()
         properties.setSelectionRenderingMode(_core.Qgis.SelectionRenderingMode.CustomSymbol)
         properties.setSelectionSymbol(symbol)
+
+
+def save_default_style(layer: Any) -> None:
+    """Store a layer's style in its database. QGIS 3.44 deprecates the older method."""
+    save = getattr(layer, "saveStyleToDatabaseV2", None) or layer.saveStyleToDatabase
+    save(layer.name(), "", True, "")

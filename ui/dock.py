@@ -110,6 +110,7 @@ class Tabs(QTabWidget):
             current.attach_area()
         self.area.set_active(self.isVisible() and current is not self.predict)
         self.build.set_active(self.isVisible() and current is self.build)
+        self.build.set_keys_active(self.isVisible())
         set_tab_order(current)
 
     def _open_in_review(self, arguments: Any) -> None:

@@ -45,6 +45,8 @@ class AlgorithmJob:
     context: QgsProcessingContext
     parameters: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
+    # What the user has yet to draw. It stops a run, but the preview can show the grid to draw on.
+    undrawn: IncompleteFormError | None = None
 
     @property
     def algorithm(self) -> Any:
@@ -53,6 +55,11 @@ class AlgorithmJob:
     def set_parameters(self, **parameters: Any) -> None:
         """Set parameters, skipping empty values."""
         self.parameters |= {k: v for k, v in parameters.items() if v not in (None, "", [])}
+
+    def ask_to_draw(self, message: str, subject: str) -> None:
+        if self.undrawn is None:
+            self.undrawn = IncompleteFormError(message)
+            self.undrawn.subject = subject
 
     def set_area(self, polygons: Iterable[QgsGeometry], crs: Any) -> None:
         """Set AOI to a layer of these polygons, which lasts as long as the job."""

@@ -24,9 +24,10 @@ from .plan import DatasetPlan
 MAX_WINDOWS, MAX_REMOTE_WINDOWS = 256, 16  # of a label raster, of which more is only sampled
 
 
-def place_labels(plan: DatasetPlan, is_kept: Bools) -> Iterator[PlacedLabels]:
-    """Yield each set of label features that are in the area, with the patches that are kept."""
-    positions, size = plan.positions[is_kept], plan.recipe.sampler.patch_size
+def place_labels(plan: DatasetPlan, is_kept: Bools | None) -> Iterator[PlacedLabels]:
+    """Yield each set of label features that are in the area, with the kept patches or all."""
+    positions = plan.positions if is_kept is None else plan.positions[is_kept]
+    size = plan.recipe.sampler.patch_size
     for labels in plan.labels.values():
         if labels.shapes is not None:
             shapes = repair(labels.shapes.geometries)

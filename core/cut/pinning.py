@@ -18,7 +18,7 @@ from ..dataset.settings import Sampler
 from ..errors import DatasetError, InputError, error_subject
 from ..formats.tiff import Band
 from ..grid import Array, Grid, Window
-from ..labels.classes import ClassTable
+from ..labels.classes import ClassTable, normalise
 from ..labels.settings import ContinuousLabels, LabelSettings, VectorLabels
 from ..raster.lattice import Alignment
 from ..raster.source import Pixels, Profile, Source
@@ -159,7 +159,8 @@ def _pin_ids(block: LabelSettings, record: ClassRecord | None) -> LabelSettings:
     if isinstance(block, VectorLabels):
         if not block.has_classes:
             return block
-        names = {} if block.classes else block.value_names
+        if (only_name := normalise(block.class_name)) and len(table.ids) == 1:
+            names = dict.fromkeys(table.ids, only_name)
         names = {value: names.get(value, value) for value in block.classes or table.ids}
     names |= {value: choice.name for value, choice in (block.classes or {}).items() if choice.name}
     ids = dict(table.class_map)

@@ -360,12 +360,6 @@ class VectorLabels:
         return bool(self.label_field or self.class_name or self.files or self.osm)
 
     @property
-    def value_names(self) -> dict[str, str]:
-        """The class names by value. Without a field, every feature has the value 1."""
-        name = normalise(self.class_name)
-        return {"1": name} if name else self.names or {}
-
-    @property
     def shift_distance(self) -> float:
         return math.hypot(*self.shift or ())
 
@@ -376,7 +370,8 @@ class VectorLabels:
             return (LabelLayer(path=placeholder, label_field=CLASS_FIELD, buffer=self.buffer),)
         if self.path is None:
             return self.files or ()
-        return (LabelLayer(path=self.path, **{key: getattr(self, key) for key in PER_FILE_KEYS}),)
+        keys = {key: getattr(self, key) for key in PER_FILE_KEYS}
+        return (LabelLayer(path=self.path, class_=self.class_name, **keys),)
 
 
 @dataclass(frozen=True, kw_only=True)

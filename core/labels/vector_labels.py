@@ -57,7 +57,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         )
         usable_values = (compress(layer.values, layer.usable.tolist()) for layer in self.layers)
         self.counts = Counter(filter(None, chain(*usable_values)))
-        self.values, self.names = set(self.counts), settings.value_names
+        self.values, self.names = set(self.counts), settings.names or {}
 
     def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
         settings = self.settings

@@ -11,6 +11,11 @@ NULL_CODE = "{2839923C-8B7D-419E-B84B-CA2FE9B80EC7}"  # how a QGIS value map sto
 
 
 def value_map_names(layer: Any, field: str | None) -> dict[str, str]:
+    """Return the name of each code that has one other than itself."""
+    return {code: name for code, name in value_map_entries(layer, field).items() if code != name}
+
+
+def value_map_entries(layer: Any, field: str | None) -> dict[str, str]:
     """Return the name of each code, or an empty dict for a field without a value map."""
     index = layer.fields().indexOf(field or "")
     if index < 0 or (setup := layer.editorWidgetSetup(index)).type() != "ValueMap":
@@ -22,7 +27,7 @@ def value_map_names(layer: Any, field: str | None) -> dict[str, str]:
         for entry in entries
         for name, code in entry.items()
     )
-    return {code: name for code, name in pairs if code and name and code not in (name, NULL_CODE)}
+    return {code: name for code, name in pairs if code and name and code != NULL_CODE}
 
 
 def merge_value_maps(fields: Iterable[tuple[Any, str | None]]) -> dict[str, str]:

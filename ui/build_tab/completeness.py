@@ -15,14 +15,16 @@ from ...core.labels.settings import UNDER_FEATURES
 from ...core.tasks.registry import TASKS
 from ...processing_provider.versions import POLYGON_LAYERS
 from ..context import PluginContext
-from ..jobs import AlgorithmJob, IncompleteFormError
-from ..widgets.basic import PlainLabel, tr
-from ..widgets.controls import Control
+from ..jobs import AlgorithmJob
+from ..widgets.basic import PlainLabel, tool_button, tr
+from ..widgets.controls import Control, toggle
 from ..widgets.draw_tool import DrawTool
 from ..widgets.form import Form, Group, RadioButtons
 from ..widgets.layer_box import LayerBox, valid_layer_id
 from ..widgets.messages import Banner
 from .new_layers import add_block, new_blocks_layer
+from .preview import JobEstimate
+from .snapping import snap_to_grid
 
 EVERYWHERE, IN_ANNOTATED_AREA, SAMPLES = "everywhere", "blocks", UNDER_FEATURES
 
@@ -48,10 +50,17 @@ class CompletenessGroup(Group):
         choice = Control(radios, radios.answer, radios.set_answer, radios.group.buttonToggled)
         form.add(self.rows, "complete", None, choice)
         self.layer_box = LayerBox(plugin, POLYGON_LAYERS, tr("Draw one"))
-        draw_tool = partial(DrawTool, plugin, on_drawn=self.add_block)
+        draw_tool = partial(DrawTool, plugin, on_drawn=self._add_drawn_block)
         self.rectangle_tool = draw_tool(tr("Draw rectangular blocks"), is_rectangle=True)
         self.polygon_tool = draw_tool(tr("Draw blocks of any shape"), is_rectangle=False)
-        buttons = self.rectangle_tool.toggle_button, self.polygon_tool.toggle_button
+        self.snap_button = tool_button("mIconSnapping", tr("Snap blocks to the patch grid"), None)
+        form.register("snap_blocks", toggle(self.snap_button))
+        self.estimate: JobEstimate | None = None  # has the grid to snap to
+        buttons = (
+            self.rectangle_tool.toggle_button,
+            self.polygon_tool.toggle_button,
+            self.snap_button,
+        )
         form.add(self.rows, "blocks", tr("Blocks"), self.layer_box.control, *buttons)
         self._explanation = PlainLabel()
         self.rows.add(None, self._explanation)
@@ -105,8 +114,9 @@ class CompletenessGroup(Group):
             with error_subject("complete"):
                 if self.layer is None or not self.layer.featureCount():
                     message = tr("Draw a block around each part that is fully labelled.")
-                    raise IncompleteFormError(message)
-                job.set_parameters(ANNOTATED_AREA=valid_layer_id(self.layer))
+                    job.ask_to_draw(message, "complete")
+                else:
+                    job.set_parameters(ANNOTATED_AREA=valid_layer_id(self.layer))
 
     def _update_samples_option(self) -> None:
         """Offer "samples" only with several classes: a single class has no counterexamples."""
@@ -122,6 +132,15 @@ class CompletenessGroup(Group):
         if TASKS[self._task].detects_change and not form.value_if_shown("labels_after"):
             return True  # every feature is a change
         return not form.is_shown("classes") or len(form.widget("classes").class_names) == 1
+
+    def _add_drawn_block(self, shape: QgsGeometry) -> bool:
+        try:
+            if self._form["snap_blocks"]:
+                shape = snap_to_grid(self._plugin, shape, self.estimate)
+        except InputError as error:
+            self._plugin.warn(error)
+            return True
+        return self.add_block(shape)
 
     def add_block(self, shape: QgsGeometry) -> bool:
         """Add a drawn block, creating its layer if needed. Return whether to keep drawing."""

@@ -58,7 +58,8 @@ class Footer(QWidget):
             position_count = sum(len(layout.positions) for layout in estimate.layouts)
             count = patches_text(position_count)
             if estimate.patch_count < position_count:
-                count = tr("About {} of {}").format(f"{estimate.patch_count:,}", count)
+                text = tr("{} of {}") if estimate.is_exact else tr("About {} of {}")
+                count = text.format(f"{estimate.patch_count:,}", count)
             lines.insert(0, f"{count}, ≈\u00a0{format_size(estimate.disk_bytes or 0)}")
         if estimate.has_sites:
             lines.insert(0, _sites_text(estimate))

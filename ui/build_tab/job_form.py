@@ -21,8 +21,10 @@ from ..widgets import controls
 from ..widgets.basic import MessageLabel, scroll_area, set_column_layout, tr
 from ..widgets.form import Form, Group, Rows
 from ..widgets.messages import Banner
+from ..widgets.unused_labels import UnusedLabels
 from .advanced import AdvancedInputs, ManualSplitRows
 from .completeness import CompletenessGroup
+from .date_pair import DatePair
 from .footer import Footer
 from .imagery import ImageryGroup
 from .labels import LabelsGroup
@@ -59,6 +61,11 @@ class JobForm(QWidget):
         """Move the Area rows, which the tabs share, into this tab."""
         self._page_layout.insertWidget(1, self.area)
         self.area.set_whole_title(tr("Whole image"))
+
+    def set_keys_active(self, is_active: bool) -> None:
+        """Turn the keys for labelling on or off. They work under any tab of the open dock."""
+        self.labels.drawing.set_active(is_active)
+        self.dates.set_active(is_active)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -116,6 +123,7 @@ class JobForm(QWidget):
         collapsed = {name: Group(title, collapsed=True) for name, title in titles.items()}
         rows = {name: group.rows for name, group in collapsed.items()}
         self.imagery = ImageryGroup(plugin, form, rows["imagery"])
+        self.dates = DatePair(plugin, form, self.imagery)
         self.labels = LabelsGroup(plugin, form, self.area, self.imagery)
         self.completeness = CompletenessGroup(plugin, form)
         patches = Group(tr("Patches"))
@@ -129,7 +137,8 @@ class JobForm(QWidget):
         self._patches_message = Banner()
         messages = self.completeness.message, self.imagery.message, self.labels.message
         notes = self.labels.count_error, self._patches_message, self.output.update_hint
-        self.footer.messages.add(*messages, *notes)
+        self.unused_labels = UnusedLabels(plugin)
+        self.footer.messages.add(*messages, self.dates.message, self.unused_labels, *notes)
         self.transform_choice = TransformChoice(plugin, form)
         inputs = self.imagery, self.labels, self.transform_choice, self.completeness
         parts = task_rows, *inputs, self.labels.class_group, patches, *collapsed.values()
@@ -154,6 +163,7 @@ class JobForm(QWidget):
             self.shift.refresh(
                 changed, labels.layers, imagery.source_id if imagery.is_chosen else ""
             )
+            self.dates.refresh(changed)
             self.completeness.refresh(algorithm, changed, labels.kind)
             self.settings.refresh(algorithm, self._settings_blocks_in_use())
             self.manual_split.refresh(changed)
@@ -212,8 +222,10 @@ class JobForm(QWidget):
             ).start()
 
     def _complete_job(self) -> AlgorithmJob:
-        """Return the job for a run. Unlike a preview, it needs the completeness answer."""
+        """Return the job for a run. Unlike a preview, it needs every answer and drawing."""
         job = self.job()
+        if job.undrawn:
+            raise job.undrawn
         if self.completeness.is_unanswered:
             with error_subject("complete"):
                 raise InputError(tr("Say where the labels are complete."))

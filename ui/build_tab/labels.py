@@ -26,12 +26,15 @@ from ..widgets.form import Form, Group
 from ..widgets.layer_box import FieldBox, LayerBox, valid_layer_id
 from ..widgets.messages import Banner
 from .class_table import ClassTable
+from .drawing import DrawingRow
 from .imagery import ImageryGroup
 from .label_collection import CollectionRows
 from .label_counter import count_all, count_function, sum_counts
 from .layer_defaults import guess_label_field, guess_label_layer, legend_colours
+from .new_class import ClassAdder
 from .new_layers import NewLabelsDialog
 from .osm_labels import OsmFetcher
+from .preview import JobEstimate
 
 
 class LabelsGroup(Group):
@@ -59,7 +62,10 @@ class LabelsGroup(Group):
         add("labels", tr("Layer"), self.box.control, self.new_button, self.osm.button)
         self.rows.add(None, self.osm)
         self.collection = CollectionRows(form, self.rows, self.box, area)
-        add("field", tr("Class field"), field)
+        self.class_adder = ClassAdder(plugin, form, self.table, self)
+        self.drawing = DrawingRow(plugin, self.table, self)
+        self.class_adder.added.connect(self.drawing.start)
+        add("field", tr("Class field"), field, self.class_adder.button, self.drawing.start_button)
         self._hint = PlainLabel()
         self.rows.add(None, self._hint)
         tip = tr("The labels at the later date. If unset, the first layer must mark the changes.")
@@ -71,8 +77,11 @@ class LabelsGroup(Group):
         add("point_box", tr("Box around points"), size_control(unit="px"))
         tip = tr("A field with each feature's width in metres.")
         add("width_field", tr("Or widths from"), width_field, tip=tip)
+        self.drawing.add_to(self.rows)
         self.class_group = Group(tr("Classes"))  # it is tall, so it comes after the questions
         add = partial(form.add, self.class_group.rows)
+        tip = tr("The name of the layer's one class.")
+        add("class_name", tr("Class name"), controls.text(tr("Not named")), tip=tip)
         add("classes", None, self.table.control)
         add("from_classes", tr("Changes from"), controls.multi_choice({}, tr("Any class")))
         add("to_classes", tr("Changes to"), controls.multi_choice({}, tr("Any class")))
@@ -92,6 +101,11 @@ class LabelsGroup(Group):
         if self.box.collection or isinstance(self.box.layer, QgsRasterLayer):
             return "raster" if self._has_parameter("CLASSES") else "continuous"
         return None if self.box.layer is None else "vector"
+
+    @property
+    def _layer_fields(self) -> list[tuple[Any, str | None]]:
+        fields = map(self._form.value_if_shown, ("field", "field_after"))
+        return list(zip(self.layers, fields, strict=False))
 
     def colours_by_name(self) -> dict[str, Colour]:
         return self.table.colours_by_name() if self._form.is_shown("classes") else {}
@@ -122,7 +136,11 @@ class LabelsGroup(Group):
         self._hint.setText(hint := self._hint_text(algorithm.name()))
         self._hint.setVisible(bool(hint))
         self._populate_transitions()
-        self.class_group.setVisible(form.is_shown("classes") or form.is_shown("from_classes"))
+        class_rows = ("class_name", "classes", "from_classes")
+        self.class_group.setVisible(any(map(form.is_shown, class_rows)))
+        can_add = form.is_shown("classes") or form.is_shown("class_name")
+        self.class_adder.button.setVisible(can_add)
+        self.drawing.refresh(self._layer_fields, form["class_name"], has_classes=has_classes)
 
     def count_values(self) -> None:
         """Count the label values for the class table, in the background."""
@@ -130,10 +148,8 @@ class LabelsGroup(Group):
         self._count_worker.cancel()
         self.count_error.set_message()
         if self.box.collection:
-            return  # the preview finds its year, and then calls `show_collection_counts`
-        fields = [form.value_if_shown("field"), form.value_if_shown("field_after")]
-        layer_fields = list(zip(self.layers, fields, strict=False))
-        self._colours = {}
+            return  # the preview finds its year, and then calls `show_estimate`
+        layer_fields, self._colours = self._layer_fields, {}
         for layer, field in reversed(layer_fields):  # so that the first layer's colours win
             self._colours |= legend_colours(layer, field)
         if not form.is_shown("classes"):
@@ -152,11 +168,13 @@ class LabelsGroup(Group):
         work = partial(count_all, functions, output, host, is_vector=self.kind == "vector")
         self._count_worker.submit(work, self._show_value_counts, self._show_count_error)
 
-    def show_collection_counts(self, layer_counts: Sequence[ValueCounts]) -> None:
-        """Fill the class table with the classes that a STAC collection has in the area."""
-        if self.box.collection and layer_counts:
-            self._colours = parse_colours(layer_counts[0].colours)
-            self._show_value_counts(sum_counts(layer_counts))
+    def show_estimate(self, estimate: JobEstimate | None) -> None:
+        """Show the counts in the area and the IDs, and the classes of a STAC collection."""
+        if estimate and estimate.value_counts and self.box.collection:
+            self._colours = parse_colours(estimate.value_counts[0].colours)
+            self._show_value_counts(sum_counts(estimate.value_counts))
+        counts, ids = (estimate.area_counts, estimate.class_ids) if estimate else (None, {})
+        self.table.show_preview(counts, ids)
 
     def fill_job(self, job: AlgorithmJob) -> None:
         form = self._form
@@ -187,6 +205,15 @@ class LabelsGroup(Group):
             job.set("labels.classes", classes)
             if self.kind == "raster":
                 job.set("labels.unmapped", form["raster.unmapped"])
+        self._set_class_details(job)
+
+    def _set_class_details(self, job: AlgorithmJob) -> None:
+        """Set the only class's name, the chosen IDs, the priority and the changes to mark."""
+        form = self._form
+        if class_name := form.value_if_shown("class_name"):
+            job.set("labels.class_name", class_name)
+        if form.is_shown("classes") and self._has_ids and (new_ids := self.table.new_ids()):
+            job.set("labels.renumber", new_ids)
         can_order = form.is_shown("classes") and self._has_parameter("PRIORITY")
         if can_order and (order := self.table.priority()):
             job.set("labels.priority", order)
@@ -214,7 +241,13 @@ class LabelsGroup(Group):
         if changed in ("labels", "field"):
             self._table_edits[self._table_key] = form["classes"]
             form["classes"] = self._table_edits.get(table_key)
+        if changed == "labels":
+            form["class_name"] = None
         self._table_key = table_key
+        has_more_layers = self._has_parameter("MORE_LABELS") and form["more_labels"]
+        is_one_class = self.kind == "vector" and not (field or has_more_layers)
+        form.show("class_name", is_one_class and self._has_ids)
+        self.table.set_numbered(self._has_ids)
         form.show("classes", self._has_parameter("CLASSES") and (self.kind == "raster" or field))
         self.table.set_orderable(self._has_parameter("PRIORITY") and self.kind == "vector")
 
@@ -240,6 +273,11 @@ class LabelsGroup(Group):
         is_single_class = lacks_field and self._has_parameter("CLASSES")
         return tr("Without a field, all features are one class.") if is_single_class else ""
 
+    @property
+    def _has_ids(self) -> bool:
+        """Whether the targets hold the labels' class IDs. A change mask does not."""
+        return self._has_parameter("CLASSES") and not TASKS[self._algorithm.name()].detects_change
+
     def _has_parameter(self, parameter: str) -> bool:
         return self._algorithm.parameterDefinition(parameter) is not None
 
@@ -251,7 +289,7 @@ class LabelsGroup(Group):
         if isinstance(layer, QgsVectorLayer):
             if layer.isEditable() and not layer.featureCount():
                 message = tr("Draw the labels on the map: click the corners, then right-click.")
-                raise IncompleteFormError(message)
+                job.ask_to_draw(message, "labels")
             if self._form["only_selected"]:
                 source = QgsProcessingFeatureSourceDefinition(source, True)
             job.parameters[f"LABELS{suffix}"] = source
@@ -297,5 +335,10 @@ class LabelsGroup(Group):
         crs = imagery.crs() if imagery is not None and imagery.crs().isValid() else self._plugin.crs
         dialog = NewLabelsDialog(self._plugin, crs, self)
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        dialog.accepted.connect(lambda: self.box.set_layer(dialog.layer))
+        dialog.accepted.connect(lambda: self._start_drawing(dialog.layer, dialog.class_names))
         dialog.open()
+
+    def _start_drawing(self, layer: Any, class_names: list[str]) -> None:
+        self.box.set_layer(layer)
+        self.table.add_classes({name: name for name in class_names})
+        self.drawing.start()

@@ -183,6 +183,8 @@ class _RecipeLoader:
         form["point_box"] = getattr(self._recipe.options, "point_box_size", None)
         classes, priority = getattr(block, "classes", None) or {}, getattr(block, "priority", ())
         self._tab.labels.table.load_classes(classes, priority, is_raster=is_raster)
+        self._tab.labels.table.load_ids(getattr(block, "renumber", None) or {})
+        form["class_name"] = getattr(block, "class_name", None)
         unsupported = {key: getattr(block, key, None) for key in ("names", "class_ids")}
         if (
             is_raster

@@ -17,35 +17,31 @@ from qgis.core import (
     QgsFeature,
     QgsFillSymbol,
     QgsGeometry,
-    QgsRendererCategory,
-    QgsSymbol,
     QgsVectorLayer,
 )
 from qgis.gui import QgsFileWidget
-from qgis.PyQt.QtGui import QColor
 from qgis.PyQt.QtWidgets import QDialog, QDialogButtonBox, QPlainTextEdit, QWidget
 
 from ...core.errors import InputError
-from ...core.labels.classes import MAX_CLASSES, normalise
-from ...core.review.colours import class_colour
+from ...core.labels.classes import MAX_CLASSES, case_key, normalise
 from ...processing_provider.parameters.portable import write_features
-from ...processing_provider.versions import POLYGON
+from ...processing_provider.versions import save_default_style
 from ..context import ROLE_PROPERTY, PluginContext
 from ..widgets import controls
 from ..widgets.basic import MessageLabel, set_column_layout, tr
 from ..widgets.form import Rows
+from .label_layer import CLASS_FIELD, class_category
 from .layer_defaults import BLOCKS_ROLE
-
-CLASS_FIELD = "class"
 
 
 class NewLabelsDialog(QDialog):
-    """Creates a label layer. Once accepted, `layer` is on the map and in edit mode."""
+    """Creates a label layer. Once accepted, `layer` is on the map."""
 
     def __init__(self, plugin: PluginContext, crs: Any, parent: QWidget) -> None:
         super().__init__(parent)
         self._plugin, self._crs = plugin, crs
         self.layer: Any = None
+        self.class_names: list[str] = []
         self.setWindowTitle(tr("New Label Layer"))
         self.names = QPlainTextEdit()
         self.names.setPlaceholderText(tr("One class per line, such as\nbuilding\nroad"))
@@ -72,7 +68,8 @@ class NewLabelsDialog(QDialog):
 
     def accept(self) -> None:
         lines = self.names.toPlainText().replace(",", "\n").splitlines()
-        names = list(dict.fromkeys(filter(None, map(normalise, lines))))
+        by_key = {case_key(name): name for name in filter(None, map(normalise, lines))}
+        self.class_names = names = list(by_key.values())
         path = self._plugin.home / Path(self.file.filePath().strip() or "labels").expanduser()
         try:
             if not 0 < len(names) < MAX_CLASSES:
@@ -85,9 +82,6 @@ class NewLabelsDialog(QDialog):
             return
         configure_class_field(self.layer, names)
         add_styled_layer(self._plugin, self.layer)
-        self.layer.startEditing()
-        self._plugin.iface.setActiveLayer(self.layer)
-        self._plugin.iface.actionAddFeature().trigger()
         super().accept()
 
 
@@ -123,22 +117,13 @@ def _new_layer(path: Path, definition: str, crs: Any) -> Any:
 
 def add_styled_layer(plugin: PluginContext, layer: Any) -> None:
     """Save a layer's style in its GeoPackage, and add the layer to the map."""
-    layer.saveStyleToDatabase(layer.name(), "", True, "")  # for use in other projects
+    save_default_style(layer)  # for use in other projects
     plugin.add_on_top(layer)
 
 
 def configure_class_field(layer: Any, names: Sequence[str]) -> None:
     """Style a layer by class, and give its class field a drop-down list of the names."""
-    categories = []
-    for position, name in enumerate(names):
-        symbol: Any = QgsSymbol.defaultSymbol(layer.geometryType())
-        colour = QColor(*class_colour(position))
-        if layer.geometryType() == POLYGON:  # the imagery must show through
-            symbol.symbolLayer(0).setStrokeColor(colour)
-            symbol.symbolLayer(0).setStrokeWidth(0.5)
-            colour.setAlpha(70)
-        symbol.setColor(colour)
-        categories.append(QgsRendererCategory(name, symbol, name))
+    categories = [class_category(layer, name, name, n) for n, name in enumerate(names)]
     layer.setRenderer(QgsCategorizedSymbolRenderer(CLASS_FIELD, categories))
 
     index = layer.fields().indexOf(CLASS_FIELD)

@@ -14,8 +14,9 @@ from ...core.dataset.manifest import (
     is_marked_legacy,
     is_marked_unfinished,
 )
-from ...core.errors import RecipeError
-from ...core.recipe import UPDATE, read_recipe
+from ...core.errors import RecipeError, join_names
+from ...core.jobs import renumbered_classes
+from ...core.recipe import UPDATE, Recipe, read_recipe
 from ...processing_provider.host import DockFeedback, QgisHost
 from ..confirmation import Confirmation
 from ..context import PluginContext
@@ -72,9 +73,22 @@ class OutputRows(Rows):
         self.update_hint.set_message(hint if self.can_update else "", HINT)
 
     def confirmation_for(self, job: AlgorithmJob) -> Confirmation | None:
-        """Return the confirmation needed if other inputs, or Patchmill 0.1, made the dataset."""
+        """Return the confirmation that an update of the folder's dataset needs, if any."""
         if not self.can_update:
             return None
+        other = self._other_inputs_confirmation(job)
+        has_new_ids = "renumber" in (job.settings.get("labels") or {})
+        if not (names := has_new_ids and renumbered_classes(_recipe_of(job))):
+            return other
+        cause = tr("{} has other IDs for {}.").format(self.folder, join_names(names))
+        loss = tr(
+            "An update writes the new IDs into the targets. Names, splits and review decisions "
+            "stay, but a model that was trained on the old IDs no longer matches the dataset."
+        )
+        return Confirmation(f"{other.cause} {cause}" if other else cause, loss, UPDATE)
+
+    def _other_inputs_confirmation(self, job: AlgorithmJob) -> Confirmation | None:
+        """Return the confirmation needed if other inputs, or Patchmill 0.1, made the dataset."""
         if changed := self._changed_sources(job):
             causes = {
                 ("imagery",): tr("{} holds a dataset made from other imagery."),
@@ -112,7 +126,7 @@ class OutputRows(Rows):
         except RecipeError:  # another tool's dataset, or a recipe that needs variables
             is_other_imagery = past_inputs and past_inputs[0] != self.inputs.imagery
             return ["imagery"] if is_other_imagery else []
-        recipe = job.recipe_reader(QgisHost(DockFeedback()))()
+        recipe = _recipe_of(job)
         if previous.has_sites != recipe.has_sites:
             return []
         if previous.task != recipe.task or bool(previous.label_blocks) != bool(recipe.label_blocks):
@@ -120,3 +134,7 @@ class OutputRows(Rows):
         is_same_label_layer = past_inputs and past_inputs[2:] == [self.inputs.labels]
         changed = changed_sources(previous, recipe)
         return [part for part in changed if not (part == "labels" and is_same_label_layer)]
+
+
+def _recipe_of(job: AlgorithmJob) -> Recipe:
+    return job.recipe_reader(QgisHost(DockFeedback()))()

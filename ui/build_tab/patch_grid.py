@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import shapely
 from qgis.core import QgsGeometry
-from qgis.PyQt.QtCore import QObject, pyqtSignal
+from qgis.PyQt.QtCore import QObject, Qt, pyqtSignal
 from qgis.PyQt.QtGui import QColor
 
 from ...core.dataset.footprints import CORNERS
@@ -23,7 +23,7 @@ from .preview import JobEstimate, PatchLayout
 
 MAX_DRAWN_PATCHES = 2500  # with more in view, larger squares that group them are drawn instead
 BLOCKS_ACROSS = 30  # the most such squares in a row or column
-GRID_COLOUR = (255, 235, 59)
+GRID_COLOUR, DROPPED_COLOUR = (255, 235, 59), (255, 255, 255, 130)
 
 
 class _Squares(NamedTuple):
@@ -36,7 +36,10 @@ class _Squares(NamedTuple):
 
 
 class PatchGrid(QObject):
-    """Draws the patches in view. One is filled, to show the size where patches overlap."""
+    """Draws the patches in view. Those that the filters drop are only dotted.
+
+    Where patches overlap, one is filled to show their size.
+    """
 
     redrawn = pyqtSignal()
 
@@ -44,6 +47,8 @@ class PatchGrid(QObject):
         super().__init__(parent)
         self._plugin = plugin
         self._estimate: JobEstimate | None = None
+        self.dropped = plugin.rubber_band(QColor(*DROPPED_COLOUR), width=1)
+        self.dropped.setLineStyle(Qt.PenStyle.DotLine)
         self.outlines = plugin.rubber_band(QColor(*GRID_COLOUR), width=1)
         self.highlight = plugin.rubber_band(QColor(*GRID_COLOUR), fill=60)
         self.is_aggregated = False
@@ -56,9 +61,11 @@ class PatchGrid(QObject):
         self._draw()
 
     def _draw(self) -> None:
-        self.outlines.reset(POLYGON)
-        self.highlight.reset(POLYGON)
-        sites = self._visible_patches(self._estimate) if self._estimate else []
+        for band in (self.outlines, self.highlight, self.dropped):
+            band.reset(POLYGON)
+        sites, dropped = self._visible_patches(kept=True), self._visible_patches(kept=False)
+        if 0 < sum(len(site.rows) for site in dropped) <= MAX_DRAWN_PATCHES:
+            self._set_squares(self.dropped, dropped)
         self.is_aggregated = sum(len(site.rows) for site in sites) > MAX_DRAWN_PATCHES
         if self.is_aggregated:
             across = max(BLOCKS_ACROSS // math.isqrt(len(sites)), 1)
@@ -66,15 +73,20 @@ class PatchGrid(QObject):
         elif sites:
             grid, rows, cols, size = sites[0]
             centre = [(abs(rows - rows.mean()) + abs(cols - cols.mean())).argmin()]
-            self._set_squares(self.highlight, [_Squares(grid, rows[centre], cols[centre], size)])
+            if self._estimate and (self._estimate.grid_step or 0) < size:
+                sample = _Squares(grid, rows[centre], cols[centre], size)
+                self._set_squares(self.highlight, [sample])
             self._set_squares(self.outlines, sites)
         self.redrawn.emit()
 
-    def _visible_patches(self, estimate: JobEstimate) -> list[_Squares]:
-        """Return the patches in view, for each site that has some."""
+    def _visible_patches(self, *, kept: bool) -> list[_Squares]:
+        """Return the kept or the dropped patches in view, for each site that has some."""
+        if (estimate := self._estimate) is None:
+            return []
         view_in = cache(lambda crs: self._plugin.view_extent(crs_from_string(crs)))
         size = estimate.patch_size
-        sites = (_in_view(item, size, view_in(item.grid.crs)) for item in estimate.layouts)
+        layouts = (_select(layout, kept=kept) for layout in estimate.layouts)
+        sites = (_in_view(item, size, view_in(item.grid.crs)) for item in layouts)
         return [site for site in sites if len(site.rows)]
 
     def _set_squares(self, band: Any, sites: Iterable[_Squares]) -> None:
@@ -87,6 +99,13 @@ class PatchGrid(QObject):
             shape = to_qgs_geometry(shapely.multipolygons(shapely.polygons(np.concatenate(arrays))))
             parts.append(plugin.transformed(shape, crs_from_string(crs), plugin.crs))
         band.setToGeometry(QgsGeometry.collectGeometry(parts), None)
+
+
+def _select(layout: PatchLayout, *, kept: bool) -> PatchLayout:
+    """Return the kept or the dropped patches. Until that is known, all count as kept."""
+    if layout.is_kept is None:
+        return layout if kept else PatchLayout(layout.grid, layout.positions[:0])
+    return PatchLayout(layout.grid, layout.positions[layout.is_kept == kept])
 
 
 def _in_view(layout: PatchLayout, size: int, view: Any) -> _Squares:

@@ -1,18 +1,22 @@
 """A live estimate of what the form's job will produce.
 
 The estimate has two stages: a quick layout of the patch positions, and then a trial that reads the
-labels and cuts a few patches. A job with sites has only the trial.
+labels, cuts a few patches and, if that is quick, filters them all. A job with sites has only the
+trial.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
+from ...core.cut.changes import fits_update
 from ...core.cut.estimate import (
     PreviewGrid,
     describe_tiles,
@@ -23,12 +27,18 @@ from ...core.cut.estimate import (
     preview_positions,
     tile_counts,
 )
+from ...core.cut.fingerprints import new_manifest
 from ...core.cut.folder import require_usable
+from ...core.cut.kept import find_kept
+from ...core.cut.label_use import count_in_area, place_labels
 from ...core.cut.plan import DatasetPlan, make_plan
-from ...core.dataset.manifest import MANIFEST_NAME
+from ...core.cut.planning import can_update, plan_update
+from ...core.dataset.manifest import MANIFEST_NAME, Manifest
 from ...core.errors import PatchmillError, error_subject
-from ...core.grid import Array, Grid
+from ...core.grid import Array, Bools, Grid
 from ...core.host import Host
+from ...core.jobs import with_existing_classes
+from ...core.labels.coverage import labels_in_no_patch
 from ...core.labels.value_counts import ValueCounts
 from ...core.recipe import Recipe
 from ...core.sites.estimate import estimate_sites_output
@@ -40,6 +50,7 @@ from ..widgets.basic import tr
 
 TRIAL_DELAY_MS = 350  # after the last change
 DEFAULT_COMPRESSION_RATIO = 0.8  # bytes on disk for each byte of imagery
+MAX_PATCHES_WITH_LABELS = 100_000  # with more, the labels that are in none are not looked for
 
 
 class PatchLayout(NamedTuple):
@@ -47,6 +58,7 @@ class PatchLayout(NamedTuple):
 
     grid: Grid
     positions: Array  # each patch's top-left (row, col)
+    is_kept: Bools | None = None  # which of them pass the filters, if that is known
 
 
 @dataclass(frozen=True)
@@ -58,12 +70,17 @@ class JobEstimate:
     layouts: list[PatchLayout]  # empty until the trial, if they depend on the labels
     patch_count: int | None
     disk_bytes: float | None
+    grid_step: int | None = None  # in pixels; None unless the patches form a regular grid
     zoom: int | None = None
     tile_notes: list[str] = field(default_factory=list)
     image_format: str | None = None  # this and the fields below are set by the trial
     label_notes: list[str] = field(default_factory=list)
     value_counts: list[ValueCounts] = field(default_factory=list)  # of labels from a catalogue
     warnings: list[str] = field(default_factory=list)
+    is_exact: bool = False  # whether `patch_count` is
+    area_counts: ValueCounts | None = None
+    class_ids: dict[str, int] = field(default_factory=dict)  # by name
+    unused_labels: list[tuple[str, Any]] = field(default_factory=list)  # each a CRS and a shape
     has_sites: bool = False
     largest_side: float = 0  # of a patch in any site, in metres
 
@@ -86,10 +103,12 @@ class Preview(QObject):
         self.estimate: JobEstimate | None = None
         self.error: PatchmillError | None = None
         self.has_sites = False
+        self.is_pending = False  # whether a trial is to come, so `estimate` may be an earlier job's
         self._layout_worker = plugin.create_worker()
         self._trial_worker = plugin.create_worker()
         self._trial_timer = plugin.timer(self, TRIAL_DELAY_MS, self._start_trial)
         self._layout: LayoutResult | None = None
+        self._undrawn: PatchmillError | None = None
         self._cached_grid: tuple[Any, PreviewGrid] | None = None
         self._measured_size: tuple[Any, float] = None, 0  # (`_compression_key`, bytes/pixel)
         plugin.on_close(self.stop)  # cancels both workers first, since they share a cancel flag
@@ -108,7 +127,8 @@ class Preview(QObject):
         self.stop()
         host = self._layout_worker.new_host()
         try:
-            reader = make_job().recipe_reader(host)
+            job = make_job()
+            self._undrawn, reader = job.undrawn, job.recipe_reader(host)
         except PatchmillError as error:
             self._on_layout_error(error)
             return
@@ -133,6 +153,7 @@ class Preview(QObject):
             layouts=[] if positions is None else [PatchLayout(imagery_grid.grid, positions)],
             patch_count=None if positions is None else len(positions),
             disk_bytes=None if positions is None else len(positions) * size**2 * bytes_per_pixel,
+            grid_step=_grid_step(recipe),
             zoom=imagery_grid.tiles[0][0] if imagery_grid.tiles else None,
             tile_notes=describe_tiles(
                 imagery_grid.tiles, imagery_grid.grid, recipe.sampler, positions
@@ -150,7 +171,10 @@ class Preview(QObject):
         return self._cached_grid[1]
 
     def _on_layout(self, layout: LayoutResult) -> None:
-        self._layout, self.estimate, self.error = layout, layout.estimate, None
+        # Otherwise the kept patches would blink with each label that is drawn.
+        if not (self.estimate and self._layout and _has_same_positions(self._layout, layout)):
+            self.estimate = layout.estimate
+        self._layout, self.error, self.is_pending = layout, self._undrawn, True
         self.has_sites = layout.recipe.has_sites
         self._trial_timer.start()
         self.changed.emit()
@@ -171,15 +195,14 @@ class Preview(QObject):
             # An existing dataset keeps its coordinate operations, so do not ask about them.
             recipe = replace(recipe, transform=Transform(project_crs=host.project_transforms().crs))
         if estimate is None:
-            return _estimate_sites(recipe, host)
-        plan = make_plan(recipe, host)
+            return _estimate_sites(with_existing_classes(recipe), host)
+        plan = _plan_as_run(recipe, host)
         patch_count, disk_bytes = estimate_output(plan, host)
         if patch_count:
             bytes_per_pixel = disk_bytes / patch_count / estimate.patch_size**2
             self._measured_size = _compression_key(recipe), bytes_per_pixel
-        return replace(
+        estimate = replace(
             estimate,
-            layouts=[PatchLayout(plan.grid, plan.positions)],
             patch_count=patch_count,
             disk_bytes=disk_bytes,
             image_format=plan.writer.image_format,
@@ -187,18 +210,70 @@ class Preview(QObject):
             value_counts=_value_counts([plan]),
             warnings=[*plan.report.warnings, *disk_space_warnings(recipe.folder, disk_bytes)],
         )
+        return _with_patches_and_labels(estimate, [plan], host)
 
     def _on_trial(self, estimate: JobEstimate) -> None:
-        self.estimate = estimate
+        self.estimate, self.is_pending = estimate, False
         self.changed.emit()
 
     def _on_layout_error(self, error: PatchmillError) -> None:
         self.estimate, self.error, self.has_sites = None, error, False
+        self.is_pending = False
         self.changed.emit()
 
     def _on_trial_error(self, error: PatchmillError) -> None:
-        self.error = error
+        self.estimate = self._layout.estimate if self._layout else None
+        self.error, self.is_pending = self._undrawn or error, False
         self.changed.emit()
+
+
+def _has_same_positions(old: LayoutResult, new: LayoutResult) -> bool:
+    if not (old.estimate and new.estimate):
+        keys = ("imagery", "sites", "region", "grid", "sampler")
+        return all(getattr(old.recipe, key) == getattr(new.recipe, key) for key in keys)
+    pairs = zip(old.estimate.layouts, new.estimate.layouts, strict=False)
+    return old.recipe.sampler == new.recipe.sampler and all(
+        a.grid == b.grid and np.array_equal(a.positions, b.positions) for a, b in pairs
+    )
+
+
+def _plan_as_run(recipe: Recipe, host: Host) -> DatasetPlan:
+    """Plan a job with the patch grid and class IDs of the dataset that it would update, if any."""
+    with suppress(PatchmillError):  # Run explains why the dataset cannot be updated
+        old = Manifest.load_if_exists(recipe.folder)
+        if old and can_update(old):
+            plan = plan_update(recipe, old, host)
+            if fits_update(old, new_manifest(plan, old.folder), plan):
+                return plan
+    host.stop_if_cancelled()
+    return make_plan(recipe, host)
+
+
+def _with_patches_and_labels(
+    estimate: JobEstimate, plans: list[DatasetPlan], host: Host
+) -> JobEstimate:
+    """Add which patches are kept, and what becomes of the labels."""
+    kept = find_kept(plans, host)
+    masks = [item.is_kept for item in kept] if kept else [None] * len(plans)
+    pairs = list(zip(plans, masks, strict=True))
+    if kept and kept[0].is_exact:
+        count = sum(int(item.is_kept.sum()) for item in kept)
+        size = (estimate.disk_bytes or 0) * count / (estimate.patch_count or 1)
+        estimate = replace(estimate, patch_count=count, disk_bytes=size, is_exact=True)
+    is_small = sum(len(plan.positions) for plan in plans) <= MAX_PATCHES_WITH_LABELS
+    placed = (item for plan, is_kept in pairs for item in place_labels(plan, is_kept))
+    tables = [labels.table.class_map for labels in plans[0].labels.values()]
+    return replace(
+        estimate,
+        layouts=[PatchLayout(plan.grid, plan.positions, is_kept) for plan, is_kept in pairs],
+        area_counts=count_in_area(plans, host),
+        class_ids=next(iter(tables), {}),
+        unused_labels=labels_in_no_patch(placed) if kept or is_small else [],
+    )
+
+
+def _grid_step(recipe: Recipe) -> int | None:
+    return recipe.sampler.step if recipe.sampler.mode == "grid" else None
 
 
 def _estimate_sites(recipe: Recipe, host: Host) -> JobEstimate:
@@ -208,10 +283,11 @@ def _estimate_sites(recipe: Recipe, host: Host) -> JobEstimate:
     sides = [patch_metres(plan.grid, size) for plan in plans]
     tiles = [tile for plan in plans for tile in tile_counts(plan.imagery)]
     tile_note = tr("At most {} tiles").format(f"{sum(count for _, count in tiles):,}")
-    return JobEstimate(
+    estimate = JobEstimate(
         patch_size=size,
         patch_metres=min(sides),
-        layouts=[PatchLayout(plan.grid, plan.positions) for plan in plans],
+        layouts=[],
+        grid_step=_grid_step(recipe),
         patch_count=patch_count,
         disk_bytes=disk_bytes,
         zoom=tiles[0][0] if tiles else None,
@@ -223,6 +299,7 @@ def _estimate_sites(recipe: Recipe, host: Host) -> JobEstimate:
         has_sites=True,
         largest_side=max(map(max, sides)),
     )
+    return _with_patches_and_labels(estimate, plans, host)
 
 
 def _value_counts(plans: list[DatasetPlan]) -> list[ValueCounts]:

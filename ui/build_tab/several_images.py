@@ -51,7 +51,7 @@ class SeveralImagesRows:
         title = several if len(others) > 1 else tr("With the similar image on the map")
         form.widget("similar_images").setText(title)
         layers = [layer, *others] if form.value_if_shown("similar_images") else []
-        self._is_group = len(group_layers) > 1 and all(map(_is_file, group_layers))
+        self._is_group = len(group_layers) > 1 and all(map(is_file, group_layers))
         if self._is_group and form["files_as"] != AS_MOSAIC:
             is_sites = form["files_as"] == AS_SITES or lie_apart(list(map(_grid, group_layers)))
             layers = list(group_layers) if is_sites else []
@@ -78,12 +78,8 @@ class SeveralImagesRows:
 
 def similar_layers(layer: Any, plugin: PluginContext) -> list[Any]:
     """Return the other raster files with bands like a layer's, the topmost one of each place."""
-
-    def bands(item: Any) -> Any:
-        return item.bandCount(), item.dataProvider().dataType(1), item.renderer().type()
-
-    candidates = (item for item in plugin.input_layers() if item is not layer and _is_file(item))
-    alike = [item for item in candidates if bands(item) == bands(layer)] if _is_file(layer) else []
+    candidates = (item for item in plugin.input_layers() if item is not layer and is_file(item))
+    alike = [item for item in candidates if is_like(item, layer)] if is_file(layer) else []
     wgs84, boxes, layers = crs_from_string(crs.WGS84), list[Any](), []
     for item in [layer, *alike] if alike else ():
         box = plugin.transformed(
@@ -95,7 +91,16 @@ def similar_layers(layer: Any, plugin: PluginContext) -> list[Any]:
     return layers[1:]
 
 
-def _is_file(layer: Any) -> bool:
+def is_like(layer: Any, other: Any) -> bool:
+    """Return whether two raster files have the same number and type of bands."""
+
+    def bands(item: Any) -> Any:
+        return item.bandCount(), item.dataProvider().dataType(1), item.renderer().type()
+
+    return bool(bands(layer) == bands(other))
+
+
+def is_file(layer: Any) -> bool:
     """Return whether a layer is a readable raster file with a CRS."""
     is_raster = isinstance(layer, QgsRasterLayer) and layer.providerType() == "gdal"
     return bool(is_raster and layer.isValid() and layer.crs().isValid() and layer.renderer())

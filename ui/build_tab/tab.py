@@ -123,7 +123,10 @@ class BuildTab(JobForm):
         for label, (text, level) in messages.items():
             label.set_message(text, level)
         self.grid.show(estimate if self._is_active else None)
-        self.labels.show_collection_counts(estimate.value_counts if estimate else [])
+        self.completeness.estimate = estimate
+        self.unused_labels.set_labels(estimate.unused_labels if estimate else [])
+        if not self.preview.is_pending:
+            self.labels.show_estimate(estimate)
 
     def _show_summary(self) -> None:
         preview = self.preview

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
-from qgis.core import QgsEditorWidgetSetup, QgsVectorLayer, QgsWkbTypes
+from qgis.core import QgsEditorWidgetSetup, QgsWkbTypes
 
 from ...core.errors import InputError
 from ...core.grid import Array
@@ -17,7 +17,7 @@ from ...core.vector.drafts import BLOCK, DRAFT, FIELD, MARKS, mark_fields
 from ...processing_provider.bridge.features import drawing_order, marked_features, to_python_value
 from ...processing_provider.versions import LINE, POINT
 from ..widgets.basic import tr
-from .editor import Capability, LayerEditor
+from .editor import Capability, LayerEditor, text_field
 
 FRAME_WIDTH = 0.001  # as a share of the block's side
 MIN_SHARE = 0.01  # of a draft, that lies in a block that it belongs to
@@ -122,7 +122,7 @@ class DraftLayer(LayerEditor):
             field = fields.at(index)
             is_short = 0 < field.length() < max(map(len, MARKS))
             values = set(map(to_python_value, self.layer.uniqueValues(index, len(MARKS) + 3)))
-            is_text = field.type() == _text_field(FIELD).type()
+            is_text = field.type() == text_field(FIELD, FIELD_LENGTH).type()
             if is_text and not is_short and values <= {None, "", *MARKS}:
                 return int(index)
         return None
@@ -133,16 +133,10 @@ class DraftLayer(LayerEditor):
 
     def _add_mark_field(self) -> int:
         name = self._free_name()
-        self.check(self.layer.addAttribute(_text_field(name)))
+        self.check(self.layer.addAttribute(text_field(name, FIELD_LENGTH)))
         index: int = self.layer.fields().indexOf(name)
         self.layer.setEditorWidgetSetup(index, QgsEditorWidgetSetup("Hidden", {}))
         return index
-
-
-def _text_field(name: str) -> Any:
-    """Return a text field. QgsField's own constructor differs between QGIS versions."""
-    template = QgsVectorLayer(f"None?field={name}:string({FIELD_LENGTH})", "", "memory")
-    return template.fields().at(0)
 
 
 def _frame(outline: shapely.Geometry) -> shapely.Geometry:

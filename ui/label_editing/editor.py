@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 import shapely
-from qgis.core import QgsFeatureRequest, QgsVectorDataProvider, QgsVectorLayerUtils
+from qgis.core import QgsFeatureRequest, QgsVectorDataProvider, QgsVectorLayer, QgsVectorLayerUtils
 
 from ...core.errors import InputError
 from ...core.grid import Array
@@ -43,12 +43,15 @@ class LayerEditor:
             )
             raise InputError(text.format(self.layer.name()))
 
+    def start_editing(self) -> None:
+        self.require_editable()
+        self.check(self.layer.isEditable() or self.layer.startEditing())
+
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
         """Make the edits inside the block one step for Undo, or none if the block raises."""
         layer = self.layer
-        self.require_editable()
-        self.check(layer.isEditable() or layer.startEditing())
+        self.start_editing()
         layer.beginEditCommand(title)
         try:
             yield
@@ -101,3 +104,9 @@ class LayerEditor:
         if shape.isEmpty():
             raise InputError(tr("This place lies outside the CRS of {}.").format(self.layer.name()))
         return shape
+
+
+def text_field(name: str, length: int) -> Any:
+    """Return a text field. QgsField's own constructor differs between QGIS versions."""
+    template = QgsVectorLayer(f"None?field={name}:string({length})", "", "memory")
+    return template.fields().at(0)

@@ -39,6 +39,7 @@ from ..widgets.basic import (
     tr,
 )
 from ..widgets.form import Form, Rows
+from ..widgets.unused_labels import UnusedLabels
 from .audit_page import AuditPage
 from .browser import PatchBrowser
 from .chart import SplitChart
@@ -128,6 +129,7 @@ class ReviewTab(QWidget):
         self.mend.set_table(None)
         self.sites.set_table(None)
         self.map_layers.clear()
+        self.unused_labels.find_in([])
         self.picker.set("")
         self._dataset_view.hide()
         self._welcome.show()
@@ -225,7 +227,8 @@ class ReviewTab(QWidget):
         self.pages.addTab(self.mend, tr("Mend"))
         self.export = ExportPage(plugin)
         self.pages.addTab(scroll_area(self.export), tr("Export"))
-        self._dataset_view = column(self.update_banner, toolbar, self.pages)
+        self.unused_labels = UnusedLabels(plugin)
+        self._dataset_view = column(self.unused_labels, self.update_banner, toolbar, self.pages)
         parts = self.picker.widget, self.message, self._welcome, self._dataset_view
         layout = set_column_layout(self, *parts)
         layout.setStretch(2, 1)
@@ -313,6 +316,7 @@ class ReviewTab(QWidget):
         self._show_counts()
         self.opened.emit()
         if result:
+            self.unused_labels.find_in([site.manifest for site in table.sites])
             self.pages.setCurrentIndex(0)
             self.browser.gallery.setFocus()
 

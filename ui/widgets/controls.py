@@ -105,7 +105,13 @@ def check_state(is_checked: bool) -> Qt.CheckState:
 def checkbox(title: str, default: bool = False) -> Control:
     box = QCheckBox(title)
     box.setChecked(default)
-    return Control(box, box.isChecked, lambda value: box.setChecked(bool(value)), box.toggled)
+    return toggle(box)
+
+
+def toggle(button: Any) -> Control:
+    """Make a button checkable, and return it as a control."""
+    button.setCheckable(True)
+    return Control(button, button.isChecked, lambda on: button.setChecked(bool(on)), button.toggled)
 
 
 def number(

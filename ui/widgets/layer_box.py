@@ -192,7 +192,7 @@ def _collection_title(name: str) -> str:
 class LayerWatcher:
     """Calls a function when a watched layer's data, CRS or style changes."""
 
-    SIGNALS = (
+    SIGNALS: tuple[str, ...] = (
         *("crsChanged", "dataSourceChanged", "rendererChanged", "styleChanged", "dataChanged"),
         # Only vector layers have these.
         *("layerModified", "updatedFields", "afterRollBack", "afterCommitChanges"),

@@ -78,6 +78,9 @@ def test_only_class_is_named_and_renamed_under_one_id(codes, task):
     for name in ("roof", "5"):
         make(codes, update=True, labels={"path": "codes.gpkg", "class_name": name}, **keys)
         assert (manifest(folder)["target"]["class_map"], targets(folder)) == ({name: 1}, before)
+    write_vectors(codes / "kinds.gpkg", [box(2, 2, 30, 30), box(34, 2, 62, 30)], kind=["5", "1"])
+    make(codes, update=True, labels={"path": "kinds.gpkg", "label_field": "kind"}, **keys)
+    assert manifest(folder)["target"]["class_map"] == {"5": 1, "1": 2}
 
 
 @pytest.mark.parametrize(

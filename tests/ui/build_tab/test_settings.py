@@ -36,9 +36,9 @@ NOT_GENERATED = {
     "file": "name chunk_rows resampling stretch path bands categorical mosaic_transform quality",
     "archive": "name chunk_rows resampling stretch path site bands date",
     "web": "name chunk_rows resampling stretch max_connections",
-    "vector": "shift path layer label_field files osm classes class_ids names priority buffer "
-    "annotated_area",
-    "raster": "collection year path classes class_ids names resampling annotated_area",
+    "vector": "class_name shift path layer label_field files osm classes class_ids renumber names "
+    "priority buffer annotated_area",
+    "raster": "collection year path classes class_ids renumber names resampling annotated_area",
     "continuous": "collection year path annotated_area",
     "writer": "staging_dir image_format stack_sources",
     "detection": "point_box_size",

@@ -194,7 +194,7 @@ def test_new_label_layer_with_drawn_blocks_ignores_pixels_outside(analyst, here)
     feature["class"] = "road"
     layer.addFeature(feature)
     analyst.set(analyst.build.form, sampler__patch_size=32)
-    assert analyst.build.labels.table.values == ["road"]
+    assert analyst.build.labels.table.values == ["road", "toit d'été"]
     analyst.answer("blocks")
     assert analyst.build.completeness.message.message.startswith("Draw a block")
     analyst.click(analyst.build.completeness.rectangle_tool.toggle_button)
@@ -210,7 +210,7 @@ def test_new_label_layer_with_drawn_blocks_ignores_pixels_outside(analyst, here)
     for item in (dataset[0], dataset[1]):
         transform = rasterio.Affine(*item["transform"])
         expected = rasterio.features.rasterize(
-            [*shapes, (box(4, 4, 14, 12), 1)], (32, 32), 255, transform=transform
+            [*shapes, (box(4, 4, 14, 12), 2)], (32, 32), 255, transform=transform
         )
         np.testing.assert_array_equal(item["target"], expected)
 
