@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from qgis.core import QgsApplication, QgsProject, QgsSettings
@@ -12,6 +13,7 @@ from qgis.PyQt.QtWidgets import QMenu
 from ..core.install.doctor import missing_packages
 from ..processing_provider.bridge.open_layers import LayerCloser
 from ..processing_provider.provider import ICON, NAME, Provider
+from ..processing_provider.styling.review import REVIEW_REQUESTS
 from ..ui.dock import PROJECT_KEY, Dock
 from ..ui.widgets.basic import single_shot_timer, tr
 
@@ -53,6 +55,8 @@ class DesktopIntegration:
         timer = single_shot_timer(menu, 0, self._restore_dock)
         self._on_project_read = lambda _: timer.start()
         self._project.readProject.connect(self._on_project_read)
+        # Queued, since Processing still uses the layer of footprints when it asks.
+        REVIEW_REQUESTS.made.connect(self._review, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
         if QgsSettings().value(DOCK_OPEN_KEY, False, bool):
             self.show_dock()
 
@@ -70,6 +74,7 @@ class DesktopIntegration:
     def remove(self) -> None:
         QgsSettings().setValue(DOCK_OPEN_KEY, self.action.isChecked())
         self._project.readProject.disconnect(self._on_project_read)
+        REVIEW_REQUESTS.made.disconnect(self._review)
         if self.dock is not None:
             self.dock.openedStateChanged.disconnect(self.action.setChecked)
             self._iface.removeDockWidget(self.dock)
@@ -85,6 +90,12 @@ class DesktopIntegration:
         """Open the dock for a project that used it, since only the dock fills the review layers."""
         if self.dock is None and self._project.readEntry(*PROJECT_KEY)[0]:
             self.show_dock()
+
+    def _review(self, folder: Path, footprints_id: str) -> None:
+        """Open a result of the Toolbox in Review, whose layers replace its plain footprints."""
+        self._project.removeMapLayer(footprints_id)
+        self.show_dock()
+        cast("Dock", self.dock).tabs.open_in_review([folder])
 
     def _open_algorithm(self, algorithm_id: str, _checked: bool = False) -> None:
         from qgis import processing

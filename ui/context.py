@@ -33,7 +33,7 @@ from .worker import SerialWorker
 
 ROLE_PROPERTY = "patchmill/role"  # marks the layers and groups that the dock creates
 RESULT_ROLE = "result"  # of the layers that the Predict tab adds
-DISPLAY_ONLY_ROLES = ("review", "search", "trial")  # such layers are never offered as inputs
+DISPLAY_ONLY_ROLES = ("review", "search", "trial", "folder")  # never offered as inputs
 
 
 class PluginContext:

@@ -77,7 +77,7 @@ class Tabs(QTabWidget):
         self.predict.review_requested.connect(self._review_scores)
         self.build.footer.runner.starting.connect(self.review.finish_saving)
         self.review.baseline_requested.connect(self._run_baseline)
-        self.build.built.connect(self._open_in_review)
+        self.build.built.connect(self.open_in_review)
         self.scenes.archive_chosen.connect(self._use_archive)
         self.currentChanged.connect(self._on_tab_changed)
         plugin.connect(plugin.project.writeProject, self._save)
@@ -113,7 +113,7 @@ class Tabs(QTabWidget):
         self.build.set_keys_active(self.isVisible())
         set_tab_order(current)
 
-    def _open_in_review(self, arguments: Any) -> None:
+    def open_in_review(self, arguments: Any) -> None:
         self.review.open(*arguments)
         self._plugin.project.setDirty(True)
         self.setCurrentWidget(self.review)

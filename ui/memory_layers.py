@@ -14,6 +14,7 @@ from ..processing_provider.versions import FAST_INSERT
 from .context import ROLE_PROPERTY
 
 BATCH_SIZE = 2000
+BLANK_RASTER = '<VRTDataset rasterXSize="1" rasterYSize="1"><VRTRasterBand/></VRTDataset>'
 
 
 def memory_layer(
@@ -37,9 +38,10 @@ def mark_display_only(layer: Any, role: str) -> Any:
 
 def temporary_raster(path: Path) -> Any:
     """Return an unstyled layer of a raster in the temporary folder, for display only."""
-    options = QgsRasterLayer.LayerOptions(False)  # no default style: it reads every pixel
+    layer = QgsRasterLayer(BLANK_RASTER)  # given the file at once, it would read it for a stretch
     # Given the plain path, QGIS would warn on closing the project that its contents will be lost.
-    return QgsRasterLayer(f"vrt://{path}", "", "gdal", options)
+    layer.setDataSource(f"vrt://{path}", "", "gdal")
+    return layer
 
 
 def add_features(provider: Any, rows: Iterable[tuple[bytes, list[Any]]], host: Host) -> None:

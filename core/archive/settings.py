@@ -10,7 +10,7 @@ from typing import Any
 
 from ..catalog.indices import INDEX_BANDS, input_bands
 from ..catalog.providers.options import ProviderOptions
-from ..catalog.registry import PROVIDERS
+from ..catalog.registry import PROVIDER_TITLES, PROVIDERS
 from ..catalog.sensors import BANDS, Sensor
 from ..errors import RecipeError, did_you_mean, join_names
 from ..host import VectorRef
@@ -315,7 +315,7 @@ class Request:
 
     version: int = required(integer(1, 1), "The version of the request format.")
     provider: str = setting(
-        ProviderName(*PROVIDERS),
+        ProviderName(*PROVIDERS, titles=PROVIDER_TITLES),
         "The service to fetch the scenes from.",
         next(iter(PROVIDERS)),
         title="Provider",

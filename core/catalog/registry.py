@@ -21,6 +21,15 @@ PROVIDERS = {
     "stac": "base.GenericStac",
     "local": "local.Local",
 }
+PROVIDER_TITLES = {  # in lists to choose from
+    "planetary_computer": "Planetary Computer",
+    "aws_earth_search": "Earth Search",
+    "usgs_ard": "USGS",
+    "cdse": "Copernicus Data Space",
+    "gee": "Google Earth Engine",
+    "stac": "Another STAC catalogue",
+    "local": "Downloaded products",
+}
 
 
 def provider_class(name: str) -> type[Provider]:

@@ -11,6 +11,7 @@ from ..settings.kinds import FRACTION, Boolean, Choice, ListOf, LocalPath, Numbe
 MAX_PATCH_SIZE = 16_384
 PAD_WITH_IMAGERY = "imagery"
 FORMAT_ALIASES = {"jpeg": "jpg", "tiff": "tif", "geotiff": "tif"}
+FORMAT_TITLES = {"png": "PNG", "jpg": "JPEG (lossy)", "tif": "GeoTIFF", "npy": "NumPy"}
 MODES = {"grid": "A regular grid", "random": "At random", "features": "Around each feature"}
 EDGE_STRATEGIES = {
     "pad": "Pad the patch",
@@ -138,14 +139,14 @@ class Writer:
 
     staging_dir: Path = required(LocalPath(), "The dataset's folder.")
     image_format: str | None = setting(
-        Choice("png", "jpg", "npy", "tif", aliases=FORMAT_ALIASES),
+        Choice("png", "jpg", "npy", "tif", aliases=FORMAT_ALIASES, titles=FORMAT_TITLES),
         "The file format of the images. The default is png for 8-bit imagery with 1 or 3 bands, "
         "and otherwise tif.",
         title="Image format",
         advanced=False,
     )
     mask_format: str | None = setting(
-        Choice("png", "npy", "tif", aliases=FORMAT_ALIASES),
+        Choice("png", "npy", "tif", aliases=FORMAT_ALIASES, titles=FORMAT_TITLES),
         "The file format of the masks. The default is png, or tif for regression.",
         title="Mask format",
     )

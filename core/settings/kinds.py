@@ -160,7 +160,7 @@ class Text(Kind):
 
 
 class Choice(Kind):
-    """One of several words. The dock shows an option by its entry in `titles`, if it has one."""
+    """One of several words. `titles` has what forms show for those that need explaining."""
 
     def __init__(
         self,
@@ -179,6 +179,9 @@ class Choice(Kind):
 
     def describe(self) -> str:
         return f"one of {join_names(self.options)}"
+
+    def title(self, option: str) -> str:
+        return self.titles.get(option) or option.replace("_", " ").capitalize()
 
 
 class LocalPath(Kind):

@@ -58,7 +58,9 @@ class AuditDataset(DatasetTool):
             rows = zip(audit.layer_rows(), audit.shapes(), strict=True)
             fields = [f"{name}:{FIELD_TYPES[kind]}" for name, kind in LAYER_FIELDS.items()]
             return {
-                "OUTPUT": PolygonLayer(fields, audit.crs, rows, findings_renderer),
+                "OUTPUT": PolygonLayer(
+                    fields, audit.crs, rows, findings_renderer, f"{folder.name} findings"
+                ),
                 "ERROR_COUNT": audit.errors,
                 "WARNING_COUNT": audit.warnings,
                 "COUNTS": {kind.key: count for kind, count in audit.counts.items()},

@@ -6,8 +6,6 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,9 +16,9 @@ from qgis.core import (
     QgsProcessingAlgorithm,
     QgsProcessingContext,
     QgsProcessingFeedback,
+    QgsProcessingMultiStepFeedback,
     QgsProcessingOutputDefinition,
     QgsProcessingOutputNumber,
-    QgsRasterLayer,
     QgsVectorLayer,
 )
 from qgis.PyQt.QtGui import QIcon
@@ -39,10 +37,11 @@ from ...core.install.doctor import require_packages
 from ...core.parallel.signals import cancel_on_signals, exit_on_signals
 from ...core.remedies import FrontEnd, text_for
 from ..bridge.features import crs_from_string, to_qgs_geometry
+from ..bridge.profile import TEMPORARY_WARNING, is_temporary
 from ..host import DockFeedback, QgisHost
-from ..parameters.base import Inputs, ParameterValues, SettingParameter, as_list
-from ..parameters.layers import is_unloaded_path
+from ..parameters.base import Inputs, ParameterValues, SettingParameter
 from ..styling.footprints import show_footprints, style_on_loading
+from ..styling.review import can_review, review_on_completion
 from ..styling.sites import show_failed_sites
 from ..versions import ProcessingError
 
@@ -64,6 +63,7 @@ class PolygonLayer(NamedTuple):
     crs: str | None
     rows: Iterable[tuple[list[Any], Any]]  # attributes, and a shapely geometry or None
     make_renderer: Callable[[], QgsFeatureRenderer]
+    name: str = ""  # of the layer, if it is a temporary one
 
 
 class Algorithm(QgsProcessingAlgorithm):
@@ -84,6 +84,9 @@ class Algorithm(QgsProcessingAlgorithm):
         """Read the layers on the main thread, and return the work to run in the background."""
         raise NotImplementedError
 
+    def check_values(self, params: ParameterValues) -> None:
+        """Raise for values that do not fit together, so that a dialog says so before the run."""
+
     def show_results(self, results: Results, context: QgsProcessingContext) -> None:
         """Add layers to the map, after a run that neither the dock nor qgis_process started."""
         if footprints := results.get("FOOTPRINTS"):
@@ -100,7 +103,9 @@ class Algorithm(QgsProcessingAlgorithm):
                 raise RecipeError(f"{self.id()} has no parameter '{name}'.{hint}")
         for parameter in self.setting_parameters:
             parameter.check(parameters.get(parameter.name))
-        return ParameterValues(self, parameters, context)
+        params = ParameterValues(self, parameters, context)
+        self.check_values(params)
+        return params
 
     def name(self) -> str:
         return self.key
@@ -144,20 +149,11 @@ class Algorithm(QgsProcessingAlgorithm):
                 self.parameter_values(parameters, context)
             except PatchmillError as error:
                 return False, text_for(error, self.front_end)
-            # Hide plain paths from QGIS's own check, which would load them as layers.
-            placeholders: dict[str, Any] = {
-                item.name(): QgsRasterLayer() if item.type() == "raster" else None
-                for item in self.parameterDefinitions()
-                if item.type() in ("raster", "source", "layer")
-                and is_unloaded_path(
-                    parameters.get(item.name()), context, is_raster=item.type() == "raster"
-                )
-            }
-            if rasters := parameters.get("IMAGERY_LAYERS"):
-                is_path = partial(is_unloaded_path, context=context, is_raster=True)
-                placeholders["IMAGERY_LAYERS"] = [*filterfalse(is_path, as_list(rasters))] or None
-            is_valid, message = super().checkParameterValues(parameters | placeholders, context)
+            is_valid, message = super().checkParameterValues(parameters, context)
         return is_valid, mask_passwords(message or "")
+
+    def validateInputCrs(self, parameters: Any, context: QgsProcessingContext) -> bool:
+        return True  # inputs can be in any CRS, and QGIS's check would load every path as a layer
 
     def prepareAlgorithm(
         self, parameters: Any, context: QgsProcessingContext, feedback: Any
@@ -201,13 +197,25 @@ class Algorithm(QgsProcessingAlgorithm):
             raise ProcessingError(text) from None
         except MemoryError:
             raise ProcessingError("Out of memory. Use smaller patches or fewer bands.") from None
+        self._warn_if_temporary(results, feedback)
         self._results = results
         return results
 
     def postProcessAlgorithm(self, context: QgsProcessingContext, feedback: Any) -> Any:
-        if self._results and not (is_headless() or isinstance(feedback, DockFeedback)):
-            self.show_results(self._results, context)
+        results = self._results
+        if not results or is_headless() or isinstance(feedback, DockFeedback):
+            return {}
+        is_one_of_many = isinstance(feedback, QgsProcessingMultiStepFeedback)  # a batch or a model
+        if results.get("FOOTPRINTS") and not is_one_of_many and can_review(Path(results["OUTPUT"])):
+            review_on_completion(Path(results["OUTPUT"]), Path(results["FOOTPRINTS"]), context)
+        else:
+            self.show_results(results, context)
         return {}
+
+    def _warn_if_temporary(self, results: Results, feedback: Any) -> None:
+        output, path = self.parameterDefinition("OUTPUT"), Path(results.get("OUTPUT") or "")
+        if output and output.type() == "folderDestination" and is_temporary(path):
+            feedback.pushWarning(TEMPORARY_WARNING.format(path.name))
 
     def _write_sink(
         self, layer: PolygonLayer, parameters: Any, context: QgsProcessingContext
@@ -231,7 +239,7 @@ class Algorithm(QgsProcessingAlgorithm):
             features.append(feature)
         if not sink.addFeatures(features):
             raise DatasetError("OUTPUT cannot be written.")
-        style_on_loading(name, layer.make_renderer(), context)
+        style_on_loading(name, layer.make_renderer(), context, layer.name)
         return {"OUTPUT": name}
 
 

@@ -37,6 +37,7 @@ from .results import (
 REVIEW_PARAMETERS = ("REJECT", "RESTORE", "MOVE")
 # Whether each choice of SPLITS assigns whole sites to splits.
 SPLITS_BY_SITE = {AUTO: None, "keep": False, "sites": True}
+SPLITS_TITLES = {AUTO: "As they are", "keep": "Each site's own", "sites": "By whole sites"}
 # The title and help of each parameter.
 SITE_SPLIT_PARAMETERS = {
     "TEST_RATIO": ("Test share", "The share of all patches. A new collection uses 0.2."),
@@ -250,7 +251,7 @@ class Merge(Algorithm):
         return [
             define.folder("FOLDER", "Folder with the datasets", folder_help, optional=True),
             define.text("DATASETS", "Dataset folders, one per line", datasets_help, multiLine=True),
-            define.choice("SPLITS", "Splits", SPLITS_BY_SITE, splits_help),
+            define.choice("SPLITS", "Splits", SPLITS_TITLES, splits_help),
             *(
                 advanced(define.text(name, label, hint + note))
                 for name, (label, hint) in SITE_SPLIT_PARAMETERS.items()
@@ -266,7 +267,7 @@ class Merge(Algorithm):
         folders += [params.path("FOLDER")] if params.has("FOLDER") else []
         by_site, remove = SPLITS_BY_SITE[params.choice("SPLITS")], params.items("REMOVE")
         options = {n.lower(): params.text(n) for n in SITE_SPLIT_PARAMETERS if params.has(n)}
-        out = params.output_path()
+        out = params.output_path("collection")
 
         def work() -> Results:
             from ...core.merge.run import merge

@@ -36,13 +36,14 @@ class ExportDataset(DatasetTool):
     )
 
     def tool_inputs(self) -> Inputs:
-        titles = " ".join(f"{entry.name}: {entry.title}." for entry in FORMATS.values())
+        titles = {name: entry.title for name, entry in FORMATS.items()}
+        format_help = " ".join(f"{name}: {title}." for name, title in titles.items())
         folder_help = (
             "A new folder, or an earlier export. For terratorch it can be a YAML file, by default "
             "terratorch.yaml in the dataset."
         )
         return [
-            define.choice("FORMAT", "Format", FORMATS, titles),
+            define.choice("FORMAT", "Format", titles, format_help),
             *option_parameters(),
             define.output_folder("Folder", folder_help, optional=True),
         ]

@@ -9,17 +9,18 @@ from qgis.core import (
 )
 
 from ...core.errors import error_subject
-from ...core.recipe import IF_EXISTS, Recipe, read_recipe
+from ...core.recipe import FORCED_UPDATE, OVERWRITE, RESUME, UPDATE, Recipe, read_recipe
 from ...core.remedies import FrontEnd
 from ...core.report import count_left_out
 from ...core.settings.blocks import values_of
 from ...core.sources.settings import Region
 from ...core.tasks.base import Task
-from ..bridge.project import TRANSFORM_MODES
+from ..bridge.project import ASK, DIRECT, FOLLOW_PROJECT
 from ..host import QgisHost
 from ..parameters import define
 from ..parameters.base import Inputs, ParameterValues, SettingParameter
 from ..parameters.define import Parameter, advanced
+from ..parameters.required import check_required
 from ..parameters.task_inputs import task_inputs
 from .base import Algorithm, Results, Work, number_outputs
 from .results import (
@@ -32,7 +33,18 @@ from .results import (
 )
 
 SKIPPED_OUTPUTS = {f"SKIPPED_{name.upper()}": name for name in ("features", "objects", "patches")}
-RESULT_HELP = "The footprints are added to the map, coloured by split. A stopped run resumes."
+RESULT_HELP = "The dataset opens in the panel's Review tab. A stopped run resumes."
+IF_EXISTS_TITLES = {
+    RESUME: "Resume the same job",
+    UPDATE: "Update it",
+    OVERWRITE: "Replace it",
+    FORCED_UPDATE: "Update it, even if most patches are removed",
+}
+TRANSFORM_TITLES = {
+    FOLLOW_PROJECT: "As on the map",
+    DIRECT: "Direct",
+    ASK: "Stop if the two differ",
+}
 
 
 def report_input(*, by_default: bool) -> Parameter:
@@ -66,7 +78,9 @@ class DatasetAlgorithm(Algorithm):
         )
         empty_help = "Do not fail if the labels lie outside the imagery, or no patch is made."
         return [
-            define.choice("IF_EXISTS", "If the folder holds a dataset", IF_EXISTS, exists_help),
+            define.choice(
+                "IF_EXISTS", "If the folder holds a dataset", IF_EXISTS_TITLES, exists_help
+            ),
             advanced(define.flag("ALLOW_EMPTY", "Accept an empty result", empty_help)),
             define.scheduler(),
             report_input(by_default=False),
@@ -143,7 +157,7 @@ def task_algorithm(task: type[Task]) -> type[DatasetAlgorithm]:
             transform = define.choice(
                 "TRANSFORM",
                 "Coordinate transformation of labels and areas",
-                TRANSFORM_MODES,
+                TRANSFORM_TITLES,
                 "'project' transforms them as the map does. 'direct' transforms straight to the "
                 "imagery's CRS. 'ask' stops if the two differ by over a pixel. A dataset keeps "
                 "the transformation of its first run.",
@@ -153,10 +167,13 @@ def task_algorithm(task: type[Task]) -> type[DatasetAlgorithm]:
                 *task_inputs(task),
                 *super().inputs(),
                 SettingParameter("CLIP_TO_AOI", Region, "clip"),
-                advanced(transform),
+                advanced(define.preset_in_dialogs(transform, ASK)),
                 define.other_settings("recipe", "{sampler: {pad_mode: reflect}}"),
                 define.output_folder("Dataset folder", folder_help),
             ]
+
+        def check_values(self, params: ParameterValues) -> None:
+            check_required(params)
 
         def recipe(self, params: ParameterValues, host: QgisHost) -> Callable[[], Recipe]:
             from ..parameters.task_recipe import task_recipe

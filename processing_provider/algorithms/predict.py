@@ -7,17 +7,23 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qgis.core import QgsProcessingContext, QgsProcessingParameterFile, QgsProcessingUtils
+from qgis.core import QgsProcessingContext, QgsProcessingParameterFile
 
 from ...core.baseline.settings import BASELINE
 from ...core.errors import PatchmillError, RecipeError, error_subject, join_names
 from ...core.prediction.settings import FEATURES_SUFFIX, PredictOptions
 from ...core.settings.blocks import settings_of, values_of
+from ..bridge.profile import is_temporary
 from ..host import QgisHost
 from ..parameters import define
 from ..parameters.base import Inputs, Keys, ParameterValues, block_parameters
 from ..parameters.define import advanced
-from ..parameters.layers import extent_parameter, imagery_input, raster_parameter, vector_path
+from ..parameters.layers import (
+    extent_parameter,
+    raster_list_parameter,
+    raster_parameter,
+    vector_path,
+)
 from ..styling.predictions import ResultStyle, require_not_edited, show_result
 from ..versions import RASTERS
 from .base import Algorithm, Results, Work, number_outputs
@@ -72,7 +78,6 @@ class Predict(Algorithm):
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
         folder, model, chosen = params.path("DATASET"), _model(params), params.output_path()
-        is_temporary = chosen.is_relative_to(QgsProcessingUtils.tempFolder())
         overwrite, options = params.flag("OVERWRITE"), _changed_options(params)
         require_not_edited(chosen, params.context)
         host.capture_project(params.context)
@@ -89,7 +94,7 @@ class Predict(Algorithm):
             from ...core.prediction.training import Training
 
             training = Training.open(folder, host)
-            needs_features = is_temporary and training.task.has_objects
+            needs_features = is_temporary(chosen) and training.task.has_objects
             out = chosen.with_suffix(FEATURES_SUFFIX) if needs_features else chosen
             if area and area.get("crs", "") is None:
                 area["crs"] = training.manifest.grid and training.manifest.grid.crs
@@ -128,7 +133,7 @@ def _changed_options(params: ParameterValues) -> Keys:
 def _imagery(params: ParameterValues) -> list[Any]:
     """Return each chosen source, as a path or as recipe keys."""
     name = params.at_most_one("IMAGERY", "IMAGERY_PATH")
-    more = [imagery_input(layer, params).keys for layer in params.layers("MORE_IMAGERY")]
+    more = [item.keys for item in raster_list_parameter(params, "MORE_IMAGERY", is_imagery=True)]
     if name is None and (more or params.flag("AS_SHOWN")):
         raise RecipeError(f"{'MORE_IMAGERY' if more else 'AS_SHOWN'} needs IMAGERY.")
     if name == "IMAGERY":

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from qgis.core import (
     QgsProcessingContext,
     QgsProcessingParameterFile,
-    QgsProcessingParameterMapLayer,
     QgsProcessingParameterNumber,
     QgsRasterLayer,
 )
@@ -24,7 +23,8 @@ from ..host import QgisHost
 from ..parameters import define
 from ..parameters.base import Inputs, ParameterValues
 from ..parameters.define import advanced
-from ..parameters.layers import is_unloaded_path, layer_path, raster_input
+from ..parameters.layers import layer_path, raster_input
+from ..parameters.paths import MapLayerParameter, is_unloaded_path
 from ..styling.predictions import ResultStyle, require_not_edited, show_mistakes, show_result
 from ..versions import POLYGONS, RASTERS
 from .base import Algorithm, Results, Work, number_outputs
@@ -84,7 +84,7 @@ def _min_score_input(hint: str) -> define.Parameter:
 def source_inputs(baseline_help: str) -> Inputs:
     """Define the parameters that choose some predictions, or the baseline."""
     types = [RASTERS, POLYGONS]
-    layer = QgsProcessingParameterMapLayer("PREDICTIONS", "Predictions", None, True, types)
+    layer = MapLayerParameter("PREDICTIONS", "Predictions", None, True, types)
     hint = "A raster, polygons, or annotations that 'Import annotations' reads."
     return [
         define.with_help(layer, hint),

@@ -1,10 +1,18 @@
-"""Patchmill's folders in the QGIS profile."""
+"""Patchmill's folders in the QGIS profile, and QGIS's temporary folder."""
 
 import sys
 import sysconfig
 from pathlib import Path
 
-from qgis.core import QgsApplication
+from qgis.core import QgsApplication, QgsProcessingUtils
+
+TEMPORARY_WARNING = (
+    "{} is in a temporary folder, and will be deleted when QGIS closes. Copy it to keep it."
+)
+
+
+def is_temporary(path: Path) -> bool:
+    return path.is_relative_to(QgsProcessingUtils.tempFolder())
 
 
 def profile_folder() -> Path:

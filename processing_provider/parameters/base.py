@@ -14,6 +14,7 @@ from ...core.errors import RecipeError, did_you_mean, join_names
 from ...core.settings.blocks import Setting, settings_of
 from ...core.settings.kinds import Boolean, Choice, KeyPath, Kind, ListOf, Number
 from ...core.settings.yaml_text import parse_yaml
+from ..bridge.profile import is_temporary
 from . import define
 
 Keys = dict[str, Any]  # a block of a recipe or a request
@@ -42,14 +43,18 @@ class SettingParameter:
         return self.setting.title or self.key.replace("_", " ").capitalize()
 
     @property
-    def choices(self) -> list[str]:
-        kind = self.setting.kind
-        if isinstance(kind, Boolean) and self.setting.default is None:
-            return ["true", "false", AUTO]  # a checkbox could not be left unset
-        options = kind.options if isinstance(kind, Choice) else ()
-        has_auto = options and (self.keeps_dataset_value or self.setting.default is None)
-        extra = AUTO if has_auto else self.extra_choice
-        return [*options, extra] if extra else list(options)
+    def choices(self) -> dict[str, str]:
+        """The title of each option, if the parameter is an enum."""
+        kind, is_optional = self.setting.kind, self.setting.default is None
+        if isinstance(kind, Boolean) and is_optional:  # a checkbox could not be left unset
+            return {"true": "Yes", "false": "No", AUTO: "Automatic"}
+        if not isinstance(kind, Choice):
+            return {}
+        titles = {option: kind.title(option) for option in kind.options}
+        if self.keeps_dataset_value or is_optional:
+            return titles | {AUTO: "As it is" if self.keeps_dataset_value else "Default"}
+        extra = self.extra_choice
+        return titles | {extra: extra.capitalize()} if extra else titles
 
     def definition(self) -> define.Parameter:
         setting, kind, default = self.setting, self.setting.kind, self.default
@@ -148,9 +153,11 @@ class ParameterValues:
         text = self.read("FileOutput", name) if self.has(name) else None
         return Path(text).expanduser().absolute() if text else None
 
-    def output_path(self) -> Path:
-        """Return the path of a required OUTPUT, which may be a temporary one."""
-        return Path(self.read("FileOutput", "OUTPUT")).expanduser().absolute()
+    def output_path(self, temporary_name: str = "") -> Path:
+        """Return the path of a required OUTPUT. A temporary one can get a more telling name."""
+        path = Path(self.read("FileOutput", "OUTPUT")).expanduser().absolute()
+        is_unnamed = path.name == "OUTPUT" and is_temporary(path) and not path.exists()
+        return path.with_name(temporary_name) if temporary_name and is_unnamed else path
 
     def layers(self, name: str) -> list[Any]:
         return self.read("LayerList", name) if self.has(name) else []

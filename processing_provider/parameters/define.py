@@ -1,6 +1,6 @@
 """Shorthands that define a Processing parameter together with its help."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 from qgis.core import (
@@ -9,19 +9,19 @@ from qgis.core import (
     QgsProcessingParameterEnum,
     QgsProcessingParameterExtent,
     QgsProcessingParameterFeatureSink,
-    QgsProcessingParameterFeatureSource,
     QgsProcessingParameterField,
     QgsProcessingParameterFile,
     QgsProcessingParameterFileDestination,
     QgsProcessingParameterFolderDestination,
     QgsProcessingParameterMultipleLayers,
-    QgsProcessingParameterRasterLayer,
     QgsProcessingParameterString,
 )
 
-from ..versions import ADVANCED, ANY_GEOMETRY, POLYGONS
+from ..versions import ADVANCED, ANY_GEOMETRY, POLYGONS, RASTERS
+from .paths import FeaturesParameter, RasterParameter, RastersParameter
 
 Parameter = QgsProcessingParameterDefinition
+WIDGETS_MODULE = __name__.replace("parameters.define", "dialog_widgets")
 
 
 def with_help(parameter: Parameter, hint: str) -> Parameter:
@@ -42,19 +42,35 @@ def flag(name: str, label: str, hint: str = "", *, default: bool = False) -> Par
     return with_help(QgsProcessingParameterBoolean(name, label, default), hint)
 
 
-def choice(name: str, label: str, options: Iterable[str], hint: str) -> Parameter:
-    """Define an enum that takes its options by name. The first is the default."""
-    names = list(options)
-    enum = QgsProcessingParameterEnum(name, label, names, False, names[0], usesStaticStrings=True)
-    return with_help(enum, hint)
+def choice(
+    name: str, label: str, titles: Mapping[str, str], hint: str, *, optional: bool = False
+) -> Parameter:
+    """Define an enum that takes the keys of `titles`. The first is the default, unless optional."""
+    keys = list(titles)
+    default = None if optional else keys[0]
+    enum = QgsProcessingParameterEnum(name, label, keys, False, default, optional, True)
+    return with_widget(with_help(enum, hint), "ChoiceWrapper", **titles)
+
+
+def with_widget(parameter: Parameter, class_name: str, /, **options: str) -> Parameter:
+    """Have dialogs show a parameter with a class of dialog_widgets, which takes the options."""
+    wrapper = {"class": f"{WIDGETS_MODULE}.{class_name}", **options}
+    parameter.setMetadata({"widget_wrapper": wrapper})
+    return parameter
+
+
+def preset_in_dialogs(parameter: Parameter, value: str) -> Parameter:
+    """Start dialogs with a safer value than the default, which scripts rely on."""
+    parameter.setGuiDefaultValueOverride(value)
+    return parameter
 
 
 def raster(name: str, label: str, hint: str) -> Parameter:
-    return with_help(QgsProcessingParameterRasterLayer(name, label, optional=True), hint)
+    return with_help(RasterParameter(name, label, optional=True), hint)
 
 
 def features(name: str, label: str, hint: str, kind: Any = ANY_GEOMETRY) -> Parameter:
-    return with_help(QgsProcessingParameterFeatureSource(name, label, [kind], optional=True), hint)
+    return with_help(FeaturesParameter(name, label, [kind], optional=True), hint)
 
 
 def polygons(name: str, label: str, hint: str) -> Parameter:
@@ -62,7 +78,8 @@ def polygons(name: str, label: str, hint: str) -> Parameter:
 
 
 def layers(name: str, label: str, kind: Any, hint: str) -> Parameter:
-    return with_help(QgsProcessingParameterMultipleLayers(name, label, kind, optional=True), hint)
+    make = RastersParameter if kind == RASTERS else QgsProcessingParameterMultipleLayers
+    return with_help(make(name, label, kind, optional=True), hint)
 
 
 def field(name: str, label: str, layer: str, hint: str) -> Parameter:
@@ -81,6 +98,7 @@ def extent(hint: str = "The extent is in degrees, unless it includes a CRS.") ->
 
 
 def output_folder(label: str, hint: str = "", *, optional: bool = False) -> Parameter:
+    label += " (a temporary one is deleted when QGIS closes)"
     parameter = QgsProcessingParameterFolderDestination("OUTPUT", label, optional=optional)
     return with_help(parameter, hint)
 

@@ -33,7 +33,6 @@ from .base import AUTO, Keys, ParameterValues, as_list
 from .layers import (
     RENDERED,
     RasterInput,
-    imagery_input,
     raster_list_parameter,
     raster_parameter,
     vector_parameter,
@@ -57,7 +56,7 @@ def imagery_keys(params: ParameterValues, task: str) -> list[Keys]:
     if names := TASKS[task].source_names:  # change detection has a before and an after
         rasters.append(_imagery_after(params, rasters[0]))
     rasters = [_with_masking(raster, params) for raster in rasters]
-    rasters += [imagery_input(layer, params) for layer in params.layers("MORE_IMAGERY")]
+    rasters += raster_list_parameter(params, "MORE_IMAGERY", is_imagery=True)
     sources = [raster.keys for raster in rasters]
     if bands := params.items("BANDS"):
         sources = _with_bands(sources, bands)

@@ -9,13 +9,13 @@ from ..bridge.value_maps import merge_value_maps
 from ..host import QgisHost
 from .base import Keys, ParameterValues
 from .layers import (
-    is_unloaded_path,
     layer_path,
     layer_title,
     raster_parameter,
     vector_parameter,
     vector_path,
 )
+from .paths import is_unloaded_path
 from .task_inputs import NO_COLLECTION
 
 WIDTH_PARAMETERS = ("LINE_WIDTH", "POINT_DIAMETER", "WIDTH_FIELD")
@@ -40,6 +40,11 @@ def label_block(params: ParameterValues, host: QgisHost, task: str, suffix: str)
         keys = _common_keys(params, host, class_names(params))
         return keys | _vector_labels(params, host, input_name, suffix)
     return _raster_labels(params, host, input_name, task, _common_keys(params, host, {}))
+
+
+def _are_samples(params: ParameterValues) -> bool:
+    is_answer = params.has("LABELS_COMPLETE") and params.choice("LABELS_COMPLETE") == UNDER_FEATURES
+    return is_answer or params.flag("ONLY_UNDER_FEATURES")
 
 
 def _common_keys(params: ParameterValues, host: QgisHost, names: dict[str, str]) -> Keys:
@@ -72,6 +77,7 @@ def _collection_labels(
 def _check_no_vector_parameters(params: ParameterValues) -> None:
     conflicting = [name for name in VECTOR_ONLY_PARAMETERS if params.has(name)]
     conflicting += [name for name in ("ONLY_UNDER_FEATURES", "ALL_TOUCHED") if params.flag(name)]
+    conflicting += ["LABELS_COMPLETE=features"] if _are_samples(params) else []
     has_vector_labels = params.has("LABELS") or params.has("LABELS_AFTER")
     if conflicting and not has_vector_labels:
         raise RecipeError(f"{conflicting[0]} is for features, but the labels are a raster.")
@@ -117,7 +123,7 @@ def _vector_labels(params: ParameterValues, host: QgisHost, name: str, suffix: s
     keys = params.recipe_keys(VectorLabels)
     if suffix and params.has("SHIFT_AFTER"):
         keys["shift"] = params.items("SHIFT_AFTER")
-    if params.flag("ONLY_UNDER_FEATURES"):
+    if _are_samples(params):
         if params.has("ANNOTATED_AREA"):
             raise RecipeError("Give either ANNOTATED_AREA or ONLY_UNDER_FEATURES, not both.")
         keys["annotated_area"] = UNDER_FEATURES

@@ -1,6 +1,5 @@
 """Converts layer parameters into the paths and keys of a recipe."""
 
-import os
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any
 
 from qgis.core import (
     QgsPalettedRasterRenderer,
-    QgsProcessingContext,
     QgsProcessingFeatureSourceDefinition,
     QgsProcessingUtils,
     QgsRasterLayer,
@@ -31,6 +29,7 @@ from ..bridge.web_layers import MBTILES, XYZ, mbtiles_path, safe_name, service_t
 from ..host import QgisHost
 from ..rendering.layers import layer_reference
 from .base import Keys, ParameterValues, as_list
+from .paths import is_unloaded_path
 
 RENDERED = "rendered"
 
@@ -125,22 +124,6 @@ class RasterInput:
     crs: str | None = None  # of its layer, if it is on the map
 
 
-def is_unloaded_path(value: Any, context: QgsProcessingContext, *, is_raster: bool = False) -> bool:
-    """Return whether a value is a file or folder that is not on the map.
-
-    Patchmill opens such paths without QGIS, which would scan a whole raster and save its
-    statistics beside it, or silently take the first of several tables. QGIS 3.22 cannot
-    open a signed /vsicurl/ raster or a NetCDF variable at all.
-    """
-    path, _, table = value.partition(LAYER_SEPARATOR) if isinstance(value, str) else ("", "", "")
-    is_gdal_name = is_raster and path.lower().startswith(("/vsicurl/", "netcdf:"))
-    if "|" in table or not (is_gdal_name or os.path.exists(path)):  # noqa: PTH110 (never raises)
-        return False
-    # Without --json, qgis_process has loaded the file by now, though not into the project.
-    layer, project = QgsProcessingUtils.mapLayerFromString(value, context, False), context.project()
-    return layer is None or project is None or project.mapLayer(layer.id()) is None
-
-
 def raster_parameter(
     params: ParameterValues, name: str, *, is_imagery: bool = False
 ) -> RasterInput:
@@ -154,14 +137,16 @@ def raster_parameter(
     return imagery_input(layer, params) if is_imagery else raster_input(layer)
 
 
-def raster_list_parameter(params: ParameterValues, name: str) -> list[RasterInput]:
+def raster_list_parameter(
+    params: ParameterValues, name: str, *, is_imagery: bool = False
+) -> list[RasterInput]:
     """Return the rasters of a list of layers or paths. QGIS would drop those it cannot open."""
-    rasters = []
-    for value in as_list(params.raw[name]):
-        if is_unloaded_path(value, params.context, is_raster=True):
+    rasters, is_rendered = [], is_imagery and params.flag("AS_SHOWN")
+    for value in as_list(params.raw[name]) if params.has(name) else ():
+        if is_unloaded_path(value, params.context, is_raster=True) and not is_rendered:
             rasters.append(_path_input(value))
         elif layers := replace(params, raw={name: [value]}).layers(name):
-            rasters += map(raster_input, layers)
+            rasters += [imagery_input(x, params) if is_imagery else raster_input(x) for x in layers]
         else:
             raise InputError(f"{name}: {value} cannot be opened as a raster.")
     return rasters

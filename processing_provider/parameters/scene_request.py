@@ -57,9 +57,10 @@ def search_inputs() -> Inputs:
     quality_help = "For the sensor custom, such as {asset: qa, encoding: bitmask, cloud: [3, 4]}."
     date_help = "A day, a month or a year. START and END are then optional limits."
     end_help = "If this is given, SITE_DATE_FIELD holds the first day."
+    sensors = {name: sensor.title for name, sensor in SENSORS.items()}
     return [
         SettingParameter("PROVIDER", Request, "provider"),
-        define.choice("SENSOR", "Sensor", (AUTO, *SENSORS), hint),
+        define.choice("SENSOR", "Sensor", {AUTO: "Automatic", **sensors}, hint),
         define.polygons("AOI", "Area", "Polygons in any CRS. Scattered ones are fetched as sites."),
         define.extent(),
         *site_inputs(),
@@ -92,12 +93,15 @@ def fetch_inputs() -> Inputs:
         "auto masks clouds only in composites. Single scenes are stored with a quality band, "
         "which masks their clouds when patches are cut."
     )
-    mask = define.choice("MASK_CLOUDS", "Store cloud as NoData", (AUTO, "yes", "no"), mask_help)
+    masks = {AUTO: "Only in composites", "yes": "Yes", "no": "No"}
+    mask = define.choice("MASK_CLOUDS", "Store cloud as NoData", masks, mask_help)
     login = QgsProcessingParameterAuthConfig("AUTH", "Login", optional=True)
     login.setHelp("Basic authentication, for a provider that needs a login.")
     return [
         SettingParameter("CLEAREST", Filters, "clearest"),
-        define.choice("MODE", "Store", ("scene", "composite"), mode_help),
+        define.choice(
+            "MODE", "Store", {"scene": "Each scene", "composite": "Composites"}, mode_help
+        ),
         SettingParameter("WINDOW", Time, "window"),
         SettingParameter("BANDS", Output, "bands", default=DEFAULT_BANDS),
         define.polygons("SCENES", "Only these scenes", scenes_help),

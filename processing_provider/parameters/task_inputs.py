@@ -4,7 +4,7 @@ from qgis.core import QgsProcessingParameterCrs, QgsProcessingParameterMatrix
 
 from ...core.catalog.layers.registry import STAC_LAYERS, label_layers
 from ...core.dataset.settings import Sampler, Writer
-from ...core.labels.settings import Buffer, RasterLabels, VectorLabels
+from ...core.labels.settings import UNDER_FEATURES, Buffer, RasterLabels, VectorLabels
 from ...core.settings.blocks import settings_of
 from ...core.sources.archive.settings import ArchiveImagery
 from ...core.sources.base import Imagery, MaskedImagery
@@ -22,6 +22,8 @@ from .sites import site_inputs
 
 NO_SPLIT = NO_COLLECTION = "none"
 AS_MOSAIC, AS_SITES = "mosaic", "sites"  # choices of FILES_AS
+# The choices of LABELS_COMPLETE. Only dialogs start with the first, which stops a run.
+UNANSWERED, EVERYWHERE, IN_BLOCKS = "ask", "everywhere", "blocks"
 ANY_LAYER_HELP = "Any vector layer, in any CRS. Its filter and unsaved edits apply."
 CLASS_FIELD_HELP = "Without it, all features are one class."
 CLASS_RASTER_HELP = "Class values on any grid and CRS. Names come from the legend or the file."
@@ -34,9 +36,9 @@ def task_inputs(task: type[Task]) -> Inputs:
         *_imagery_inputs("Imagery before" if task.detects_change else "Imagery"),
         *(_imagery_after() if task.detects_change else _more_imagery(task)),
         *(_change_label_inputs(task) if task.detects_change else _label_inputs(task)),
+        *_unlabelled_area_inputs(task),
         *block_parameters(task.options_class),
         *_label_options(task),
-        *_unlabelled_area_inputs(task),
         *_mask_options(task),
         define.polygons("AOI", "Area", area_help),
         define.extent("Without a CRS, it is read in the imagery's CRS, or in degrees for tiles."),
@@ -56,8 +58,11 @@ def _imagery_inputs(label: str) -> Inputs:
         "With 'sites', each file is cut on its own grid, and the output is a collection. "
         "'auto' chooses that if the files lie apart or differ in CRS."
     )
+    uses = {AS_MOSAIC: "One mosaic", AS_SITES: "A site each", AUTO: "Sites, if they lie apart"}
+    files_as = define.choice("FILES_AS", "Use several files as", uses, files_help)
+    layer_help = "A raster file of any kind, or a web layer. This or an alternative is required."
     return [
-        define.raster("IMAGERY", label, "A raster file of any kind, or a web layer."),
+        define.with_widget(define.raster("IMAGERY", label, layer_help), "ImageryWrapper"),
         define.text(
             "IMAGERY_PATH",
             "Or a downloaded product, a scene archive, a folder or glob, or a URL",
@@ -66,7 +71,7 @@ def _imagery_inputs(label: str) -> Inputs:
             "raster, or is a tile template with {z}, {x} and {y}.",
         ),
         define.layers("IMAGERY_LAYERS", "Or several rasters", RASTERS, layers_help),
-        define.choice("FILES_AS", "Use several files as", (AS_MOSAIC, AS_SITES, AUTO), files_help),
+        advanced(define.preset_in_dialogs(files_as, AUTO)),
         advanced(define.text("IMAGERY_GROUP", "Or a group of layers", group_help)),
         advanced(_imagery_type()),
         advanced(define.flag("AS_SHOWN", "As shown on the map", render_help)),
@@ -84,7 +89,8 @@ def _imagery_type() -> Parameter:
     for name, source_type in types.items():
         keys = [key for key in settings_of(source_type.settings) if key not in settings_of(Imagery)]
         hint += f" {name} ({source_type.title}) takes {', '.join(keys)}."
-    return define.choice("IMAGERY_TYPE", "Or another type of imagery", [AUTO, *types], hint)
+    titles = {AUTO: "None"} | {name: source_type.title for name, source_type in types.items()}
+    return define.choice("IMAGERY_TYPE", "Or another type of imagery", titles, hint)
 
 
 def _imagery_after() -> Inputs:
@@ -100,7 +106,8 @@ def _imagery_after() -> Inputs:
 
 
 def _more_imagery(task: type[Task]) -> Inputs:
-    modes = ("mosaic", "separate", "stacked") if task.separate_sources else ("mosaic", "stacked")
+    separate = {"separate": "Separate files"} if task.separate_sources else {}
+    modes = {"mosaic": "One mosaic", **separate, "stacked": "One stack of bands"}
     modes_help = "Make one mosaic (earlier layers on top), one file per layer, or one band stack."
     stac_help = f"Any of {', '.join(STAC_LAYERS)}. They are stacked, unless COMBINE is separate."
     layers_help = "These layers are warped to the grid of the first imagery if necessary."
@@ -140,7 +147,8 @@ def _label_collection(task: type[Task]) -> Parameter:
     layers = label_layers(*task.label_types)
     label = "Or land cover from a catalogue" if task.has_classes else "Or heights from a catalogue"
     hint = " ".join(f"{name} is {layer.title}." for name, layer in layers.items())
-    return define.choice("LABEL_COLLECTION", label, [NO_COLLECTION, *layers], hint)
+    titles = {NO_COLLECTION: "None"} | {name: layer.title for name, layer in layers.items()}
+    return define.choice("LABEL_COLLECTION", label, titles, hint)
 
 
 def _change_label_inputs(task: type[Task]) -> Inputs:
@@ -191,21 +199,38 @@ def _unlabelled_area_inputs(task: type[Task]) -> Inputs:
 
     def area(outside_help: str) -> Parameter:
         hint = f"Fully labelled polygons. {outside_help} If empty, all imagery counts as labelled."
-        return define.polygons("ANNOTATED_AREA", "Where the labels are complete", hint)
+        return define.polygons("ANNOTATED_AREA", "Blocks that are fully labelled", hint)
 
     default = "ignore" if task.can_ignore_pixels else "auto"
     unmapped = SettingParameter("UNMAPPED", VectorLabels, "unmapped", default=default)
     if not task.can_ignore_pixels:
-        return [area("Outside them the image is blanked."), unmapped]
+        return [_completeness(samples=False), area("Outside them the image is blanked."), unmapped]
     if not task.has_classes:
         return [area("Outside them the target is NaN."), unmapped]
     label = "Labels are samples: ignore all other pixels"
     return [
+        _completeness(samples=True),
         area("Outside them pixels are ignored, not background."),
-        define.flag("ONLY_UNDER_FEATURES", label, "Only the pixels under a feature are known."),
+        advanced(define.flag("ONLY_UNDER_FEATURES", label, "As LABELS_COMPLETE=features.")),
         unmapped,
         SettingParameter("ALL_TOUCHED", VectorLabels, "all_touched"),
     ]
+
+
+def _completeness(*, samples: bool) -> Parameter:
+    titles = {
+        UNANSWERED: "Choose one, if the labels are features…",
+        EVERYWHERE: "Everywhere in the area",
+        IN_BLOCKS: "Only inside the blocks below",
+        **({UNDER_FEATURES: "Only under the features (samples)"} if samples else {}),
+    }
+    hint = (
+        "Where they are complete, an object without a label is learned as background. If a script "
+        "leaves this out, they are complete in ANNOTATED_AREA, or else everywhere."
+    )
+    label = "Where are the labels complete?"
+    question = define.choice("LABELS_COMPLETE", label, titles, hint, optional=True)
+    return define.preset_in_dialogs(question, UNANSWERED)
 
 
 def _mask_options(task: type[Task]) -> Inputs:

@@ -1,5 +1,6 @@
 """Builds a recipe from the parameters of a task algorithm."""
 
+import re
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from ...core.dataset.settings import Sampler, Writer
 from ...core.errors import RecipeError, error_subject
+from ...core.net.urls import REMOTE
 from ...core.recipe import Recipe, parse_recipe
 from ...core.sources.settings import Region, TargetGrid
 from ...core.splits.settings import SplitSettings
@@ -20,6 +22,7 @@ from .base import AUTO, Keys, ParameterValues, as_list, deep_merge
 from .imagery_keys import adapt_to_source, choose_zooms, imagery_keys, with_collections
 from .label_keys import label_block
 from .layers import extent_parameter, vector_path
+from .required import NO_IMAGERY
 from .sites import site_keys
 from .task_inputs import AS_SITES, NO_SPLIT
 
@@ -31,13 +34,13 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
 
     Relative paths are resolved against the working directory.
     """
-    overrides, folder = _checked_overrides(params, task), params.output_path()
+    overrides = _checked_overrides(params, task)
     split = split_keys(params, host)
     host.capture_project(params.context, params.choice("TRANSFORM"))
     keys: Keys = {
         "task": task,
         "sampler": params.recipe_keys(Sampler),
-        "writer": params.recipe_keys(Writer) | {"staging_dir": str(folder)},
+        "writer": params.recipe_keys(Writer),
         "split": None if split.get("strategy") == NO_SPLIT else split,
         task: params.recipe_keys(TASKS[task].options_class),
     }
@@ -58,7 +61,9 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
         sources = [deep_merge(source, override) for source in sources]
         del overrides["imagery"]
     if "imagery" not in overrides and not sources:
-        raise RecipeError("Choose the imagery: IMAGERY, or IMAGERY_PATH for a folder or product.")
+        raise RecipeError(NO_IMAGERY)
+    folder = params.output_path(_dataset_name(sources, task))
+    keys["writer"]["staging_dir"] = str(folder)
     if params.has("MORE_COLLECTIONS"):
         sources = with_collections(sources, params)
         keys["writer"]["stack_sources"] = params.text("COMBINE") != "separate"
@@ -84,6 +89,13 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
     finish = partial(_finish_recipe, keys, sources, overrides, folder, host)
     is_automatic = params.choice("FILES_AS") == AUTO
     return (lambda: _with_sites_if_apart(finish(), host)) if is_automatic else finish
+
+
+def _dataset_name(sources: list[Keys], task: str) -> str:
+    """Return a name such as ortho_segmentation, after the first imagery if that is a local one."""
+    path = str(as_list(sources[0].get("path", ""))[0]) if sources else ""
+    words = [] if REMOTE.search(path) else re.findall(r"[\w-]+", Path(path).stem)
+    return "_".join([*words, task])
 
 
 def _sites(params: ParameterValues, host: QgisHost) -> Keys | str | None:

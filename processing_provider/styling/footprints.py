@@ -18,6 +18,7 @@ from qgis.core import (
     QgsSingleSymbolRenderer,
     QgsVectorLayer,
 )
+from qgis.PyQt import sip
 from qgis.PyQt.QtGui import QColor
 
 from ...core.review.colours import SPLIT_COLOURS
@@ -136,10 +137,19 @@ class _Styler(QgsProcessingLayerPostProcessorInterface):
         layer.setRenderer(self._renderer.clone())
 
 
-def style_on_loading(name: str | None, renderer: Any, context: QgsProcessingContext) -> None:
-    """Style a sink's layer, if it is to be added to the project."""
+def style_on_loading(
+    name: str | None, renderer: Any, context: QgsProcessingContext, title: str
+) -> None:
+    """Style and name a sink's layer, if it is to be added to the project."""
     if context.willLoadLayerOnCompletion(name):
-        context.layerToLoadOnCompletionDetails(name).setPostProcessor(_Styler(renderer))
+        details = context.layerToLoadOnCompletionDetails(name)
+        details.name = title or details.name
+        set_post_processor(name, _Styler(renderer), context)
+
+
+def set_post_processor(layer_id: str | None, processor: Any, context: Any) -> None:
+    context.layerToLoadOnCompletionDetails(layer_id).setPostProcessor(processor)
+    sip.transferto(processor, context)  # otherwise Python frees its methods before they are called
 
 
 def load_on_completion(layer: QgsMapLayer, context: QgsProcessingContext, order: int = 0) -> None:

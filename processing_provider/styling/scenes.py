@@ -100,6 +100,15 @@ def show_scenes(scenes: Sequence[SceneLayer], context: QgsProcessingContext) -> 
             load_on_completion(layer, context, order)
 
 
+def linear_stretch(data_type: Any, low: float, high: float) -> QgsContrastEnhancement:
+    enhancement = QgsContrastEnhancement(data_type)
+    enhancement.setMinimumValue(low)
+    enhancement.setMaximumValue(high)
+    algorithms = QgsContrastEnhancement.ContrastEnhancementAlgorithm
+    enhancement.setContrastEnhancementAlgorithm(algorithms.StretchToMinimumMaximum)
+    return enhancement
+
+
 def _set_renderer(layer: Any, scene: SceneLayer) -> None:
     provider, band_names = layer.dataProvider(), scene.bands
 
@@ -108,12 +117,7 @@ def _set_renderer(layer: Any, scene: SceneLayer) -> None:
         low, high = _fixed_range(scene, name) or provider.cumulativeCut(
             band, 0.02, 0.98, sampleSize=SAMPLE_PIXELS
         )
-        enhancement = QgsContrastEnhancement(provider.dataType(band))
-        enhancement.setMinimumValue(low)
-        enhancement.setMaximumValue(high)
-        algorithms = QgsContrastEnhancement.ContrastEnhancementAlgorithm
-        enhancement.setContrastEnhancementAlgorithm(algorithms.StretchToMinimumMaximum)
-        return enhancement
+        return linear_stretch(provider.dataType(band), low, high)
 
     if len(band_names) < 3 or scene.role == "index":
         grey_renderer = QgsSingleBandGrayRenderer(provider, 1)

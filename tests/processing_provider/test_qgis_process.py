@@ -1,6 +1,7 @@
 """The real qgis_process."""
 
 import html
+import shutil
 import signal
 import subprocess
 
@@ -135,3 +136,11 @@ def test_without_json_a_file_is_still_read_as_a_recipe_reads_it(here):
     assert "several layers" in plain("two.gpkg", code=1)
     write_vectors(here / "one.gpkg", [box(5, 5, 25, 25)])
     assert "PATCH_COUNT:\t1" in plain("one.gpkg")
+
+
+def test_plain_paths_get_no_statistics_file_beside_them(here):
+    (folder := here / "inputs").mkdir()
+    first, second = (shutil.copy(here / "six.tif", folder / name) for name in ("a.tif", "b.tif"))
+    inputs = {"IMAGERY": first, "MORE_IMAGERY": second, "COMBINE": "stacked"}
+    assert qgis_process(here, "segmentation", **JOB | inputs)["PATCH_COUNT"]
+    assert sorted(path.name for path in folder.iterdir()) == ["a.tif", "b.tif"]

@@ -1,6 +1,7 @@
 """A simulated user who drives the dock with mouse and keyboard, in a test window or in QGIS."""
 
 import time
+from contextlib import contextmanager
 
 from qgis.core import (
     QgsContrastEnhancement,
@@ -33,6 +34,22 @@ def until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         pause(5)
+
+
+@contextmanager
+def message_boxes():
+    """Dismiss the message boxes that open inside the block, and yield the list of their texts."""
+    texts, timer = [], QTimer()
+
+    def dismiss():
+        if box := QApplication.activeModalWidget():
+            texts.append(box.text())
+            box.reject()
+
+    timer.timeout.connect(dismiss)
+    timer.start(20)
+    yield texts
+    timer.stop()
 
 
 class Analyst:

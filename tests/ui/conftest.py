@@ -47,7 +47,7 @@ def analyst(qgis_processing, here, monkeypatch):
     gc.collect()
     assert not errors, "".join(errors)
     assert leaked_items == 0
-    assert not roles & {"review", "search", "trial"}
+    assert not roles & {"review", "search", "trial", "folder"}
     with suppress(AssertionError):
         until(lambda: not plugin_threads() - threads, 5)
     frames = sys._current_frames()

@@ -14,6 +14,7 @@ from qgis.PyQt.QtWidgets import QFileDialog, QToolButton
 
 from ...core.archive.store import ITEMS_NAME, is_archive
 from ...core.catalog.sensors import MIXED_ORBITS
+from ...core.dataset.settings import FORMAT_TITLES
 from ...core.errors import PatchmillError, error_subject
 from ...core.formats.encoders import PICTURE_FORMATS
 from ...core.raster.band_contents import alpha_is_mask
@@ -36,6 +37,7 @@ from ..widgets.basic import HINT, tool_button, tr
 from ..widgets.form import Form, Group, Rows
 from ..widgets.layer_box import LayerBox, valid_layer_id
 from ..widgets.messages import Banner
+from .folder_layers import FolderLayers
 from .layer_defaults import guess_imagery_layer, rendered_bands, rendered_stretch
 from .several_images import SeveralImagesRows
 from .source_types import SourceTypeRows
@@ -75,17 +77,13 @@ class ImageryGroup(Group):
         self.output_rows = rows = Rows()  # these have defaults, so they come after the questions
         form.add(rows, "bands", tr("Bands"), _lazy_choice())
         form.add(rows, "band_list", tr("In this order"), controls.text("4, 3, 2"))
-        self._format_titles = {
-            "auto": tr("Automatic"),
-            "png": "PNG",
-            "jpg": tr("JPEG (lossy)"),
-            "tif": "GeoTIFF",
-            "npy": "NumPy",
-        }
+        titles = {"auto": "Automatic", **FORMAT_TITLES}
+        self._format_titles = {key: tr(title) for key, title in titles.items()}
         form.add(rows, "format", tr("Save as"), controls.choice(self._format_titles))
         form.add(rows, "stretch", tr("Values"), _lazy_choice())
         self.message = Banner()
         self.archive: ArchiveInfo | None = None
+        self._folder_layers = FolderLayers(plugin)
 
     @property
     def layer(self) -> Any:
@@ -199,6 +197,8 @@ class ImageryGroup(Group):
                 has_two_images=has_two_images,
                 reset_selection=changed in ("imagery", "task"),
             )
+        folders = self.folder, self.after_box.folder if form.is_shown("imagery_after") else None
+        self._folder_layers.show([] if archive else [Path(path) for path in folders if path])
         is_plain_file = is_file and not (archive or has_two_images)
         self.several.refresh_layers(layer if is_plain_file else None, self._group_layers, changed)
         is_rendered_group = bool(self.group and not self.several.layers)

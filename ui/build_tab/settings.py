@@ -246,7 +246,7 @@ def _new_control(name: str, setting: Setting, default: Any) -> controls.Control:
         return controls.checkbox(tr(setting.title))
     if isinstance(kind, Choice):
         titles: dict[str | None, str] = {None: tr("Default")} if default is None else {}
-        titles |= {option: tr(kind.titles.get(option, option)) for option in kind.options}
+        titles |= {option: tr(kind.title(option)) for option in kind.options}
         if name == "split.strategy":
             titles[NO_SPLIT] = tr("None")
         return controls.choice(titles)

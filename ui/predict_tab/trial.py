@@ -14,6 +14,7 @@ from qgis.core import (
     QgsRectangle,
 )
 
+from ...processing_provider.bridge.profile import is_temporary
 from ..context import PluginContext
 from ..jobs import IncompleteFormError
 from ..memory_layers import mark_display_only, temporary_raster
@@ -47,7 +48,7 @@ def output_path(suffix: str) -> Path:
 
 
 def is_output(path: Path) -> bool:
-    return path.stem == NAME and path.is_relative_to(QgsProcessingUtils.tempFolder())
+    return path.stem == NAME and is_temporary(path)
 
 
 def add_layers(plugin: PluginContext, layers: Sequence[Any]) -> None:

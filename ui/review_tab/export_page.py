@@ -34,7 +34,7 @@ class ExportPage(QWidget):
             if isinstance(setting.kind, LocalPath):
                 control = controls.file(tr(option.label))
             elif option.choices:
-                control = controls.choice({choice: tr(choice) for choice in option.choices})
+                control = controls.choice({key: tr(text) for key, text in option.choices.items()})
             else:
                 control = controls.text(str(setting.default or ""))
             self.form.add(rows, option.key, tr(option.label), control, tip=tr(setting.help))

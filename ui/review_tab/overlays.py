@@ -25,13 +25,18 @@ from ...core.review.table import PatchTable
 from ...core.review.thumbnails import Thumbnails
 from ...processing_provider.bridge.features import crs_from_string
 from ..context import PluginContext, is_display_only
-from ..memory_layers import add_features, mark_display_only, memory_layer, temporary_raster
+from ..memory_layers import (
+    BLANK_RASTER,
+    add_features,
+    mark_display_only,
+    memory_layer,
+    temporary_raster,
+)
 from ..widgets.basic import tr
 from .footprints import REVIEW_ROLE
 from .renderers import mask_renderer, shapes_renderer
 
 SHAPE_FIELDS = ("class_id:integer", "class:string", "patch:string")
-BLANK_RASTER = '<VRTDataset rasterXSize="1" rasterYSize="1"><VRTRasterBand/></VRTDataset>'
 MASK_OPACITY = 0.6
 IMAGES_PROPERTY = "patchmill/images"  # marks the legend entries of ImageLayers
 

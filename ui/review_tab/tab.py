@@ -19,6 +19,7 @@ from ...core.review.stamps import dataset_stamp
 from ...core.review.table import PatchTable
 from ...core.review.thumbnails import Thumbnails
 from ...core.sites.summary import NO_PATCHES
+from ...processing_provider.bridge.profile import TEMPORARY_WARNING, is_temporary
 from ..area import AreaBox
 from ..build_tab.tab import BuildTab
 from ..context import PluginContext
@@ -27,7 +28,6 @@ from ..widgets import controls
 from ..widgets.basic import (
     HINT,
     WARNING,
-    MessageLabel,
     PlainLabel,
     button,
     column,
@@ -40,6 +40,7 @@ from ..widgets.basic import (
 )
 from ..widgets.form import Form, Rows
 from ..widgets.unused_labels import UnusedLabels
+from ..widgets.messages import Banner
 from .audit_page import AuditPage
 from .browser import PatchBrowser
 from .chart import SplitChart
@@ -177,7 +178,7 @@ class ReviewTab(QWidget):
     def _create_widgets(self, area: AreaBox) -> None:
         plugin, form, toolbar = self._plugin, self.form, Rows()
         self.picker = controls.folder(tr("The folder of a dataset or a collection"))
-        self.message = MessageLabel()
+        self.message = Banner()
         self.picker.widget.lineEdit().setPlaceholderText(
             tr("The folder of a dataset or a collection")
         )
@@ -297,7 +298,7 @@ class ReviewTab(QWidget):
             self.form["bands"] = ", ".join(map(str, thumbnails.bands))
         self._bands_edit.setVisible(len(thumbnails.band_names) not in (1, 3))
         self.summary.setText(_dataset_summary(table, result))
-        self._result_message = _run_summary(result, table) if result else _failure_summary(table)
+        self._result_message = _run_summary(result, table) if result else _dataset_warnings(table)
         self.message.set_message(*self._result_message)
         self.audit.set_dataset(table.folder)
         self.export.set_dataset(table)
@@ -424,10 +425,13 @@ def _dataset_summary(table: PatchTable, result: JobResult | None) -> str:
     return "\n".join([*facts, "", *lines])
 
 
-def _failure_summary(table: PatchTable) -> tuple[list[str], str]:
-    """Return a line on the sites that got no patches, if there are any, and a message level."""
+def _dataset_warnings(table: PatchTable) -> tuple[list[str], str]:
+    """Return lines on sites without patches and on a temporary folder, and a message level."""
     text = tr("Sites without patches: {}. They are listed under Sites.")
-    return [text.format(f"{len(table.failed_sites):,}")] if table.failed_sites else [], WARNING
+    lines = [text.format(f"{len(table.failed_sites):,}")] if table.failed_sites else []
+    if is_temporary(table.folder):
+        lines.append(tr(TEMPORARY_WARNING).format(table.folder.name))
+    return lines, WARNING
 
 
 def _run_summary(result: JobResult, table: PatchTable) -> tuple[list[str], str]:
@@ -444,6 +448,6 @@ def _run_summary(result: JobResult, table: PatchTable) -> tuple[list[str], str]:
         if key.startswith("features") or not update_summary
     ]
     warnings = (text for text in result.log.warnings if f" {NO_PATCHES}:" not in text)
-    notes = [*_failure_summary(table)[0], *warnings, *skipped]
+    notes = [*_dataset_warnings(table)[0], *warnings, *skipped]
     more = [tr("… and more under Summary.")] if len(notes) > MAX_SUMMARY_LINES else []
     return [headline, *notes[:MAX_SUMMARY_LINES], *more], WARNING if result.log.warnings else HINT

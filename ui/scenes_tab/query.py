@@ -10,8 +10,7 @@ from qgis.PyQt.QtCore import QDate
 from qgis.PyQt.QtWidgets import QComboBox
 
 from ...core.catalog.indices import INDEX_BANDS, input_bands
-from ...core.catalog.providers.base import GenericStac
-from ...core.catalog.registry import provider_class, provider_classes
+from ...core.catalog.registry import PROVIDER_TITLES, provider_class
 from ...core.catalog.sensors import DEFAULT_BANDS, MIXED_ORBITS, SENSORS, Sensor
 from ...core.errors import InputError, RecipeError, error_subject
 from ...core.settings.yaml_text import parse_yaml
@@ -36,10 +35,7 @@ class QueryForm:
         self.rows = Rows()
         self.more_group = Group(tr("More"), collapsed=True)
         add, today = partial(form.add, self.rows), QDate.currentDate()
-        providers = {
-            name: tr("Another STAC catalogue") if provider is GenericStac else provider.title
-            for name, provider in provider_classes().items()
-        }
+        providers = {name: tr(title) for name, title in PROVIDER_TITLES.items()}
         add("provider", tr("Provider"), controls.choice(providers))
         tip = tr("A folder of Sentinel-2, Landsat or HLS downloads. They may be zips or tars.")
         add("products", tr("Products in"), controls.folder(tr("Downloaded products")), tip=tip)

@@ -240,12 +240,32 @@ def test_algorithm_matches_equivalent_recipe(algorithm, here, name):
         ({"TARGET_CRS": "EPSG:326366"}, "is not a known CRS"),
         ({"SETTINGS": {"sampler": {"strid": 3}}}, "Did you mean 'stride'"),
         ({"LABELS": "roads.geojson"}, "a width with LINE_WIDTH"),
+        ({"LABELS_COMPLETE": "ask"}, "Say where the labels are complete"),
+        ({"LABELS_COMPLETE": "blocks"}, "Choose the blocks"),
+        ({"LABELS_COMPLETE": "everywhere", "ANNOTATED_AREA": "areas.geojson"}, "Blocks are chosen"),
+        ({"LABELS_COMPLETE": "everywhere", "ONLY_UNDER_FEATURES": True}, "not both"),
         ({"CLASSES": "house"}, "CLASSES takes pairs"),
     ],
 )
 def test_bad_parameters_raise_a_message(algorithm, parameters, message):
     with pytest.raises(QgsProcessingException, match=message):
         algorithm("segmentation", **LAYERS | parameters)
+
+
+@pytest.mark.parametrize(
+    ("answer", "keys", "without_answer"),
+    [
+        ("everywhere", {}, {}),
+        ("blocks", {"ANNOTATED_AREA": "areas.geojson"}, {}),
+        ("features", {}, {"ONLY_UNDER_FEATURES": True}),
+    ],
+)
+def test_each_answer_on_completeness_equals_its_own_parameter(
+    algorithm, here, answer, keys, without_answer
+):
+    algorithm("segmentation", **LAYERS, **keys, LABELS_COMPLETE=answer)
+    algorithm("segmentation", **LAYERS, **keys, **without_answer, OUTPUT=str(here / "other"))
+    assert all_bytes(here / "out") == all_bytes(here / "other")
 
 
 def test_allow_empty_returns_skipped_counts(algorithm):

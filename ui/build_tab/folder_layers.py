@@ -1,0 +1,126 @@
+"""Shows a chosen folder of tiles on the map, as one virtual raster for each CRS."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import numpy as np
+import rasterio
+from osgeo import gdal
+from qgis.core import QgsGeometry, QgsMultiBandColorRenderer, QgsProcessingUtils
+
+from ...core.errors import PatchmillError
+from ...core.host import Host
+from ...core.review.thumbnails import PERCENTILES, default_bands
+from ...core.sources.geotiff.images import find_product_images, list_images
+from ...processing_provider.styling.scenes import linear_stretch
+from ..context import PluginContext
+from ..memory_layers import mark_display_only, temporary_raster
+
+ROLE = "folder"
+SAMPLED_TILES, SAMPLED_SIZE = 8, 64  # for the stretch
+ALPHA_BAND = 4
+
+
+class Mosaic(NamedTuple):
+    """A virtual raster of red, green, blue and alpha."""
+
+    name: str
+    path: Path
+    limits: list[list[float]]  # each colour's stretch; none for 8 bits
+
+
+class FolderLayers:
+    """The layers are only for display: the job reads the folder, with all its bands."""
+
+    def __init__(self, plugin: PluginContext) -> None:
+        self._plugin, self._worker = plugin, plugin.create_worker()
+        self._folders: Sequence[Path] = []
+        plugin.on_close(self._clear)
+
+    def show(self, folders: Sequence[Path]) -> None:
+        """Show these folders, in place of the earlier ones."""
+        if folders == self._folders:
+            return
+        self._folders = folders  # first, since removing a layer makes the form call this again
+        self._clear()
+        for folder in folders:
+            target = Path(QgsProcessingUtils.tempFolder()) / "mosaics" / uuid4().hex
+            work = partial(write_mosaics, folder, target, self._worker.new_host())
+            self._worker.submit(work, self._add, lambda _: None)  # the preview reports an error
+
+    def _clear(self) -> None:
+        self._worker.cancel()
+        with self._plugin.keeping_dirty_state():
+            self._plugin.remove_layers(ROLE)
+
+    def _add(self, mosaics: list[Mosaic]) -> None:
+        plugin = self._plugin
+        layers = [layer for layer in map(_mosaic_layer, mosaics) if layer.isValid()]
+        with plugin.keeping_dirty_state():
+            for layer in layers:
+                plugin.project.addMapLayer(layer, False)
+                root = plugin.project.layerTreeRoot()
+                root.insertLayer(plugin.imagery_insert_index(), layer).setExpanded(False)
+        is_in_view = (plugin.view_extent(item.crs()).intersects(item.extent()) for item in layers)
+        if layers and not any(is_in_view):
+            plugin.zoom_to(QgsGeometry.fromRect(layers[0].extent()), layers[0].crs(), 1.05)
+
+
+def write_mosaics(folder: Path, target: Path, host: Host) -> list[Mosaic]:
+    """Write the mosaics of a folder's tiles into `target`. Products and band files have none."""
+    if find_product_images(str(folder), target):
+        return []
+    alike = defaultdict[Any, list[str]](list)
+    for image in list_images(str(folder), target):
+        host.stop_if_cancelled()
+        with suppress(rasterio.RasterioIOError), rasterio.open(image.path) as tile:
+            if tile.crs:
+                alike[tile.crs.to_wkt(), tile.dtypes].append(image.path)
+    target.mkdir(parents=True)
+    names = [f"{folder.name} {n}" for n in range(1, len(alike) + 1)]
+    return [
+        _write_mosaic(name if len(alike) > 1 else folder.name, paths, target / f"{number}.vrt")
+        for number, (name, paths) in enumerate(zip(names, alike.values(), strict=True))
+    ]
+
+
+def _write_mosaic(name: str, paths: list[str], path: Path) -> Mosaic:
+    with rasterio.open(paths[0]) as first:
+        bands = (default_bands([text or "" for text in first.descriptions]) * 3)[:3]
+        is_8_bit = first.dtypes[0] == "uint8"
+    try:
+        gdal.BuildVRT(str(path), paths, bandList=bands, addAlpha=True, resolution="highest")
+    except RuntimeError as error:  # as for rotated tiles
+        raise PatchmillError(str(error)) from error
+    return Mosaic(name, path, [] if is_8_bit else _sampled_limits(paths, bands))
+
+
+def _sampled_limits(paths: list[str], bands: list[int]) -> list[list[float]]:
+    samples = []
+    for path in paths[:: max(len(paths) // SAMPLED_TILES, 1)]:
+        with rasterio.open(path) as tile:
+            samples.append(tile.read(bands, out_shape=(3, SAMPLED_SIZE, SAMPLED_SIZE), masked=True))
+    values = (band.compressed() for band in np.ma.masked_invalid(np.ma.concatenate(samples, 1)))
+    return [np.percentile(band, PERCENTILES).tolist() if len(band) else [0, 1] for band in values]
+
+
+def _mosaic_layer(mosaic: Mosaic) -> Any:
+    layer = mark_display_only(temporary_raster(mosaic.path), ROLE)
+    layer.setName(mosaic.name)
+    provider = layer.dataProvider()
+    renderer = QgsMultiBandColorRenderer(provider, 1, 2, 3)
+    renderer.setAlphaBand(ALPHA_BAND)
+    if mosaic.limits:
+        red, green, blue = (linear_stretch(provider.dataType(1), *pair) for pair in mosaic.limits)
+        renderer.setRedContrastEnhancement(red)
+        renderer.setGreenContrastEnhancement(green)
+        renderer.setBlueContrastEnhancement(blue)
+    layer.setRenderer(renderer)
+    return layer
