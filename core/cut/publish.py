@@ -46,44 +46,18 @@ def publish(
     report: Report,
     *,
     footprints: bool,
+    label_files: bool = True,
 ) -> Split | None:
     """Write the label files, lists, tables and footprints. Return the split as reviewed.
 
     Existing footprints are rewritten even without `footprints`. The caller holds the folder's lock,
     saves the manifest, and then calls `refresh_summaries`.
     """
-    task = task_class(manifest.task)
-    objects = task.load_objects(manifest)
-    invalidate_checksums(manifest, _checksummed(manifest, task.label_patterns), if_intact=())
-    _replace_files(manifest, task.label_patterns, task.label_files(manifest, objects), host)
-    return _publish_split(
-        manifest, objects, unreviewed, decisions, host, report, footprints=footprints
-    )
-
-
-def republish(
-    manifest: Manifest, unreviewed: Split | None, decisions: Decisions, host: Host, report: Report
-) -> Split | None:
-    """Publish a finished dataset's new split or decisions. Another tool's manifest is not saved."""
-    objects = task_class(manifest.task).load_objects(manifest)
-    split = _publish_split(manifest, objects, unreviewed, decisions, host, report, footprints=False)
-    if manifest.extension:
-        manifest.save()
-    return split
-
-
-def _publish_split(
-    manifest: Manifest,
-    objects: Objects,
-    unreviewed: Split | None,
-    decisions: Decisions,
-    host: Host,
-    report: Report,
-    *,
-    footprints: bool,
-) -> Split | None:
-    """Write the files that depend on the split and the decisions. Return the split as reviewed."""
     task, rejected = task_class(manifest.task), decisions.rejected
+    objects = task.load_objects(manifest)
+    if label_files:
+        invalidate_checksums(manifest, _checksummed(manifest, task.label_patterns), if_intact=())
+        _replace_files(manifest, task.label_patterns, task.label_files(manifest, objects), host)
     split = unreviewed and apply_decisions(unreviewed, decisions)
     left_out = _left_out(manifest, objects, split, decisions)
     split = split.without(left_out) if split and left_out else split
@@ -146,6 +120,21 @@ def _left_out(
     if not (split and decisions.moved and manifest.patch_size):
         return set()
     return left_out_by_moves(build_split_inputs(manifest, objects), split, decisions.moved)
+
+
+def republish(
+    manifest: Manifest, unreviewed: Split | None, decisions: Decisions, host: Host, report: Report
+) -> Split | None:
+    """Publish a finished dataset's new split or decisions, which change no patch's label file.
+
+    Another tool's manifest is left as it is.
+    """
+    split = publish(
+        manifest, unreviewed, decisions, host, report, footprints=False, label_files=False
+    )
+    if manifest.extension:
+        manifest.save()
+    return split
 
 
 def read_unreviewed_split(
