@@ -54,37 +54,44 @@ class FeatureExtractor:
 
     def of_cells(self, image: Array) -> Cells:
         """Return the cells of an image, without those within `REACH` of its edges."""
-        valid = np.asarray(np.isfinite(image).any(axis=0))
-        bands = self._scale(image)
-        colours = np.einsum("cb,bhw->chw", self.components, bands)
-        weights = self._cell_means(valid[None].astype(np.float32))
-        edges = self._cell_means(_edges(np.where(valid, colours, np.nan)))
-        colours = self._cell_means(colours)
-        squares = colours**2 / np.maximum(weights, TINY)
-        # Each is a sum over the pixels that have imagery, and `weights` is their share.
-        sums = crop(np.concatenate([weights, colours, squares, edges]), 1)
-        inner = crop(weights, REACH)
-        own_bands = crop(self._cell_means(bands), REACH) / np.maximum(inner, TINY)
-        groups = [(0, own_bands), *_surroundings(sums, len(colours))]
-        return Cells(
-            np.concatenate([values for _, values in groups]),
-            np.concatenate([[reach] * len(values) for reach, values in groups]),
-            crop(colours, REACH) / np.maximum(inner, TINY),
-            inner[0] > 0,
-        )
+        return self._from_sums(self._sums(image))
+
+    def of_patch(self, image: Array) -> Array:
+        """Return the features of a whole image: how those of its cells are distributed."""
+        rest = [(0, 0), *((0, -side % self.cell) for side in image.shape[1:])]
+        sums = self._sums(np.pad(image, rest, constant_values=np.nan))
+        features, _, _, valid = self._from_sums(np.pad(sums, [(0, 0), *[(REACH, REACH)] * 2]))
+        values = features[:, valid] if valid.any() else np.zeros((len(features), 1), np.float32)
+        return np.concatenate([values.mean(axis=1), values.std(axis=1)])
 
     @property
     def reaches(self) -> Array:
         side = (2 * REACH + 1) * self.cell
         return self.of_cells(np.zeros((len(self.centre), side, side), np.float32)).reaches
 
-    def of_patch(self, image: Array) -> Array:
-        """Return the features of a whole image: how those of its cells are distributed."""
-        margin = REACH * self.cell
-        padding = [(0, 0), *((margin, margin + -side % self.cell) for side in image.shape[1:])]
-        features, _, _, valid = self.of_cells(np.pad(image, padding, constant_values=np.nan))
-        values = features[:, valid] if valid.any() else np.zeros((len(features), 1), np.float32)
-        return np.concatenate([values.mean(axis=1), values.std(axis=1)])
+    def _sums(self, image: Array) -> Array:
+        """Return each cell's share of imagery, and its colours, their squares, edges and bands.
+
+        Missing pixels count as 0, so dividing by the first gives the means of the others.
+        """
+        valid, bands = np.isfinite(image).any(axis=0, keepdims=True), self._scale(image)
+        colours = np.einsum("cb,bhw->chw", self.components, bands)
+        edges = _edges(np.where(valid, colours, np.nan))
+        parts = valid.astype(np.float32), colours, edges, bands
+        shares, colours, edges, bands = map(self._cell_means, parts)
+        squares = colours**2 / np.maximum(shares, TINY)
+        return np.concatenate([shares, colours, squares, edges, bands])
+
+    def _from_sums(self, sums: Array) -> Cells:
+        count, band_count = self.components.shape
+        own = crop(sums, REACH) / np.maximum(crop(sums[:1], REACH), TINY)
+        groups = [(0, own[-band_count:]), *_surroundings(crop(sums[:-band_count], 1), count)]
+        return Cells(
+            np.concatenate([values for _, values in groups]),
+            np.concatenate([[reach] * len(values) for reach, values in groups]),
+            own[1 : 1 + count],
+            own[0] > 0,
+        )
 
     def _scale(self, image: Array) -> Array:
         """Return the bands around 0, which also stands for a missing value."""

@@ -34,7 +34,8 @@ from .scoring import CellScorer, score_patches
 FOLDS = 4
 MIN_BLOCKS, MIN_BLOCK_CELLS, MAX_BLOCK_CELLS = 32, 8, 128
 GAP_SHARE = 1 / 16  # of a block's side: no pixel this near to a fold trains its model
-SITE_SPACING = 1 << 28  # pixels between sites that share no ground
+# Blocks between sites that share no ground. It is odd, so that their first folds differ.
+SITE_SPACING = 2**20 + 1
 PATCHES_PER_BLOCK_SIDE = 3
 
 
@@ -56,7 +57,7 @@ def out_of_fold(
     mosaics, shifts = open_mosaics(collection, ALL_PATCHES), shifts or {}
     extractor = fit_extractor(mosaics, host)
     sample = draw_sample(mosaics, extractor, host, shifts)
-    folds = Folds(mosaics, extractor.cell, host)
+    folds = Folds(mosaics, extractor.cell)
     if mosaics.task.has_patch_labels:
         yield from _classify_patches(mosaics, extractor, sample, folds, host)
         return
@@ -90,11 +91,10 @@ def out_of_fold(
 class Folds:
     """The fold of each place. Sites that overlap are measured in the first one's pixels."""
 
-    def __init__(self, mosaics: Mosaics, cell: int, host: Host) -> None:
+    def __init__(self, mosaics: Mosaics, cell: int) -> None:
         from scipy.sparse import coo_matrix, csgraph
 
         self._mosaics, self._sites = mosaics, mosaics.collection.sites
-        host.stop_if_cancelled()
         pairs = np.array(list(mosaics.collection.overlaps.by_pair), int).reshape(-1, 2)
         links = coo_matrix((np.ones(len(pairs)), tuple(pairs.T)), (len(self._sites),) * 2)
         self._groups = csgraph.connected_components(links, directed=False)[1]
@@ -119,10 +119,7 @@ class Folds:
                 grid, common = grid_of(self._sites[site]), grid_of(self._sites[first])
                 world = crs.project(grid.to_world(places[rows]), grid.crs, common.crs)
                 located[rows] = common.to_pixels(world)
-            # One block more for each, so that small sites start with different folds.
-            located[rows, 0] += (
-                group * (SITE_SPACING // (FOLDS * self.side) * FOLDS + 1) * self.side
-            )
+            located[rows, 0] += float(group) * SITE_SPACING * self.side
         return located
 
     def at(self, located: Floats) -> Array:

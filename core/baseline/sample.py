@@ -29,11 +29,11 @@ Shifts = Mapping[str, tuple[int, int]]  # the rows and columns to move labels by
 
 CELL_SIDES, MAX_CELL_METRES, MIN_PATCH_CELLS = (4, 2), 0.6, 32
 TILE_CELLS, MIN_TILE_SIDE = 128, 256
-MAX_PIXELS, MAX_PATCHES = 160_000, 3000  # examples
+MAX_PIXELS, MAX_PATCHES = 160_000, 2000  # examples
 MAX_BAND_VALUES = 20_000_000  # in all examples, which limits those of very many bands
 ENOUGH_PLACES = 300  # for each class, to trust a feature fully
 MAX_CELLS = 4_000_000  # for which features are computed, margins included
-MAX_CLASSIFIED_CELLS = 64  # along a side of a patch
+MAX_CLASSIFIED_CELLS = 32  # along a side of a patch
 SCALING_PATCHES, SCALING_PIXELS = 32, 2000
 
 
