@@ -94,12 +94,8 @@ class Mender:
                     del copied[index]
                 editor.add_geometries([(target.parts, copied | values)])
 
-    def _labels_near(self, shape: shapely.Geometry) -> list[tuple[Any, shapely.Geometry]]:
-        pairs = zip(*self._editor.near(shape), strict=True)
-        return [pair for pair in pairs if not any(v in MARKS for v in pair[0].attributes())]
-
     def _is_labelled(self, shape: shapely.Geometry) -> bool:
-        shapes = geometry.object_array([other for _, other in self._labels_near(shape)])
+        _, shapes = self._editor.near(shape)  # with drafts, which would become duplicates
         if self.layer.geometryType() == POINT:
             return bool(shapely.intersects(shapes, shape).any())
         covered = shapely.union_all(shapely.intersection(shapely.make_valid(shapes), shape))
@@ -108,8 +104,9 @@ class Mender:
     def _find(self, fault: LabelFault) -> _Target | None:
         """Return the feature of the fault's class that fits its outline best, if any fits."""
         best, best_rank = None, (False, False, 0.0)
-        for feature, shape in self._labels_near(fault.shape):
-            if not self._values.is_of_class(feature, fault.present_class):
+        for feature, shape in zip(*self._editor.near(fault.shape), strict=True):
+            is_draft = any(value in MARKS for value in feature.attributes())
+            if is_draft or not self._values.is_of_class(feature, fault.present_class):
                 continue
             is_meant, fit = _fit(shapely.get_parts(shape), fault.shape)
             has_id = feature.id() == fault.feature_id
