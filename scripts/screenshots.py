@@ -39,7 +39,7 @@ def capture_build(analyst: Any) -> None:
     analyst.answer("features")
     tab.scroller.verticalScrollBar().setValue(0)
     save(analyst, "build", analyst.iface.mainWindow())
-    save(analyst, "class-table", tab.labels)
+    save(analyst, "class-table", tab.labels.class_group)
 
     menu, dialog = tab.footer.menu, tab.labels.osm.dialog
     size = menu.sizeHint()

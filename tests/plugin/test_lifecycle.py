@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pyproj
 from qgis.core import QgsApplication, QgsCoordinateReferenceSystem, QgsCoordinateTransform
-from qgis.PyQt.QtCore import Qt, QTimer
-from qgis.PyQt.QtWidgets import QApplication, QComboBox, QDialog
+from qgis.PyQt.QtCore import Qt
+from qgis.PyQt.QtWidgets import QDialog
 
 from support.analyst import RIGHT, pause, until
 from support.desktop import in_desktop
@@ -32,17 +32,13 @@ def label_run_and_reload(analyst, folder):
     dialog.names.setPlainText("roof\npond")
     dialog.accept()
 
-    def choose_pond():
-        (form,) = (w for w in QApplication.topLevelWidgets() if w.inherits("QgsAttributeDialog"))
-        box = next(box for box in form.findChildren(QComboBox) if box.isVisible())
-        box.setCurrentText("pond")
-        form.accept()
-
+    analyst.iface.mainWindow().activateWindow()
+    until(analyst.canvas.hasFocus, 20)
+    analyst.press(Qt.Key.Key_2)
     for col, row in ((10, 10), (60, 10), (60, 50), (10, 50)):
         analyst.click_map(WEST + col, NORTH - row)
-    QTimer.singleShot(1000, choose_pond)
     analyst.click_map(WEST + 10, NORTH - 50, RIGHT)
-    until(lambda: analyst.build.labels.table.values == ["pond"], 20)
+    assert [f["class"] for f in analyst.build.labels.box.layer.getFeatures()] == ["pond"]
     analyst.set(analyst.build.form, sampler__patch_size=64)
     analyst.answer("everywhere")
     analyst.run()
@@ -140,7 +136,7 @@ def without_packages(folder):
 def test_labels_are_drawn_cut_and_reviewed_and_the_plugin_reloads(here):
     result = in_desktop(__file__, "label_run_and_reload", here)
     assert result["rejected"] == 2
-    assert abs(sum(amounts["1"] for amounts in result["pond"].values()) - 50 * 40) < 100
+    assert abs(sum(amounts["2"] for amounts in result["pond"].values()) - 50 * 40) < 100
     assert result["strays"] == 0
 
 

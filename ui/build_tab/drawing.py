@@ -14,7 +14,7 @@ from ...core.errors import InputError
 from ...core.labels.classes import UNNAMED_CLASS
 from ...processing_provider.bridge.value_maps import value_map_entries
 from ..context import PluginContext
-from ..label_editing.editor import LayerEditor
+from ..layer_editor import LayerEditor
 from ..widgets import controls
 from ..widgets.basic import row, tool_button, tr
 from ..widgets.form import Rows

@@ -22,7 +22,7 @@ from ...core.errors import InputError
 from ...core.review.colours import class_colour
 from ...processing_provider.bridge.value_maps import value_map_entries
 from ...processing_provider.versions import FORM_HIDDEN, FORM_SUPPRESSIONS, POLYGON
-from ..label_editing.editor import LayerEditor, text_field
+from ..layer_editor import LayerEditor, text_field
 from ..widgets.basic import tr
 from .layer_defaults import legend_colours
 

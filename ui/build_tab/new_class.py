@@ -11,7 +11,7 @@ from ...core.errors import InputError
 from ...core.labels.classes import MAX_CLASSES, UNNAMED_CLASS, case_key, normalise
 from ...processing_provider.bridge.value_maps import value_map_entries
 from ..context import PluginContext
-from ..label_editing.editor import LayerEditor
+from ..layer_editor import LayerEditor
 from ..widgets.basic import tool_button, tr
 from ..widgets.form import Form
 from .class_table import ClassTable

@@ -16,8 +16,8 @@ from ...core.vector import geometry
 from ...core.vector.drafts import BLOCK, DRAFT, FIELD, MARKS, mark_fields
 from ...processing_provider.bridge.features import drawing_order, marked_features, to_python_value
 from ...processing_provider.versions import LINE, POINT
+from ..layer_editor import Capability, LayerEditor, text_field
 from ..widgets.basic import tr
-from .editor import Capability, LayerEditor, text_field
 
 FRAME_WIDTH = 0.001  # as a share of the block's side
 MIN_SHARE = 0.01  # of a draft, that lies in a block that it belongs to

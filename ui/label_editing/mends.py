@@ -17,9 +17,9 @@ from ...core.errors import InputError
 from ...core.vector import geometry
 from ...core.vector.drafts import MARKS
 from ...processing_provider.versions import LINE, POINT
+from ..layer_editor import LayerEditor
 from ..widgets.basic import tr
 from .class_values import ClassValues
-from .editor import LayerEditor
 
 SAME_IOU = 0.95  # of a feature with its outline in the dataset, if it was not reshaped
 RESHAPED_IOU = 0.3  # enough for a feature that also still has its ID

@@ -24,8 +24,8 @@ from ..build_tab.tab import BuildTab
 from ..context import PluginContext
 from ..label_editing.class_values import ClassValues
 from ..label_editing.dataset_labels import DatasetLabels
-from ..label_editing.editor import LayerEditor
 from ..label_editing.mends import Mender
+from ..layer_editor import LayerEditor
 from ..widgets.basic import (
     HINT,
     MessageLabel,

@@ -10,13 +10,13 @@ from typing import Any
 import shapely
 from qgis.core import QgsFeatureRequest, QgsVectorDataProvider, QgsVectorLayer, QgsVectorLayerUtils
 
-from ...core.errors import InputError
-from ...core.grid import Array
-from ...core.vector import geometry
-from ...processing_provider.bridge.features import to_qgs_geometry, to_shapely
-from ..context import PluginContext
-from ..widgets.basic import tr
-from ..widgets.layer_box import valid_layer_id
+from ..core.errors import InputError
+from ..core.grid import Array
+from ..core.vector import geometry
+from ..processing_provider.bridge.features import to_qgs_geometry, to_shapely
+from .context import PluginContext
+from .widgets.basic import tr
+from .widgets.layer_box import valid_layer_id
 
 Capability: Any = QgsVectorDataProvider.Capability
 EDITS = Capability.AddFeatures, Capability.DeleteFeatures, Capability.ChangeAttributeValues
