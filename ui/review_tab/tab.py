@@ -39,8 +39,8 @@ from ..widgets.basic import (
     tr,
 )
 from ..widgets.form import Form, Rows
-from ..widgets.unused_labels import UnusedLabels
 from ..widgets.messages import Banner
+from ..widgets.unused_labels import UnusedLabels
 from .audit_page import AuditPage
 from .browser import PatchBrowser
 from .chart import SplitChart
