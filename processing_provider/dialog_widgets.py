@@ -44,7 +44,8 @@ class _Wrapper(QgsAbstractProcessingParameterWidgetWrapper):
     @property
     def _combo(self) -> Any:
         # QGIS hands the widget back as a plain QWidget if PyQt does not know its class.
-        return sip.cast(self.wrappedWidget(), self.combo_class)
+        widget: Any = self.wrappedWidget()
+        return sip.cast(widget, self.combo_class)
 
     def createLabel(self) -> Any:
         if (label := super().createLabel()) is not None:

@@ -4,7 +4,7 @@ import warnings
 from itertools import product
 
 import numpy as np
-from qgis.core import QgsMapRendererSequentialJob
+from qgis.core import QgsExpressionContext, QgsExpressionContextUtils, QgsMapRendererSequentialJob
 from qgis.PyQt.QtGui import QColor
 
 from patchmill.core.review.colours import SPLIT_COLOURS, class_colour
@@ -16,6 +16,8 @@ from support.inputs import box, write_vectors
 def colour_at_centre(analyst, layer):
     settings = analyst.canvas.mapSettings()
     settings.setLayers([layer])
+    scope = QgsExpressionContextUtils.mapSettingsScope(settings)  # the canvas adds it as it draws
+    settings.setExpressionContext(QgsExpressionContext([scope]))
     job = QgsMapRendererSequentialJob(settings)
     job.start()
     job.waitForFinished()
