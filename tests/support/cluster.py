@@ -5,6 +5,9 @@ import subprocess
 import sys
 import time
 
+import pytest
+
+from .processes import ON_WINDOWS
 from .server import free_port
 
 ON_LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
@@ -14,6 +17,8 @@ class Cluster:
     """Each worker has a home folder of its own, and no login."""
 
     def __init__(self, folder):
+        if ON_WINDOWS:
+            pytest.skip("Dask's workers never register under Wine")
         self._folder, self._port = folder, free_port()
         self.address, self.log = f"tcp://127.0.0.1:{self._port}", folder / "cluster.log"
         self._started, self.workers = 0, []

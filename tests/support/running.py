@@ -72,7 +72,7 @@ def patchmill(*arguments, **options):
 
 
 def mapcv(*arguments, **options):
-    return run("mapcv", *arguments, **options)
+    return run("mapcv", *arguments, encoding="utf-8", **options)
 
 
 def read_json(path):
