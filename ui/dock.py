@@ -15,7 +15,6 @@ from ..processing_provider.provider import NAME
 from .context import PluginContext
 from .installing import MissingPackagesPanel
 from .widgets.basic import (
-    icon,
     set_tab_order,
     tr,
 )
@@ -70,10 +69,11 @@ class Tabs(QTabWidget):
             "predict": self.predict,
         }
         self.setDocumentMode(True)
-        self.addTab(self.build, icon("grid"), tr("Build"))
-        self.addTab(self.scenes, icon("mIconRaster"), tr("Scenes"))
-        self.addTab(self.review, icon("mActionShowAllLayers"), tr("Review"))
-        self.addTab(self.predict, icon("processingModel"), tr("Predict"))
+        # With icons, the four tabs would not fit a narrow dock in QGIS's dark themes.
+        self.addTab(self.build, tr("Build"))
+        self.addTab(self.scenes, tr("Scenes"))
+        self.addTab(self.review, tr("Review"))
+        self.addTab(self.predict, tr("Predict"))
         self.predict.review_requested.connect(self._review_scores)
         self.build.footer.runner.starting.connect(self.review.finish_saving)
         self.review.baseline_requested.connect(self._run_baseline)

@@ -24,8 +24,8 @@ SAMPLED_PATCHES, SAMPLED_SIZE = 12, 64
 PERCENTILES = (2, 98)
 TRUE_COLOUR = ("red", "green", "blue")
 CLASS_ALPHA, VALUE_ALPHA = 0.35, 0.6
-# Ignored pixels get thin white stripes, which leave the image readable.
-STRIPE_ALPHA, STRIPE_SPACING = 0.4, 14
+# Ignored pixels get thin stripes of white beside black, which leave the image readable.
+STRIPE_ALPHA, STRIPE_SPACING = 0.35, 16
 GAP = 2  # pixels between the before and after panels
 
 
@@ -119,11 +119,12 @@ class Thumbnails:
                 palette[class_id], alphas[class_id] = colour, CLASS_ALPHA
             mask = mask.astype(np.uint8)
             opacity = np.where(_edges(mask) & (alphas[mask] > 0), 1, alphas[mask])
-            if (ignore_index := self._table.manifest.ignore_index) is not None:
-                palette[ignore_index] = 255
-                stripes = np.indices(mask.shape).sum(axis=0) % STRIPE_SPACING == 0
-                opacity = np.where(mask == ignore_index, STRIPE_ALPHA * stripes, opacity)
             colours = palette[mask]
+            if (ignore_index := self._table.manifest.ignore_index) is not None:
+                phase = np.indices(mask.shape).sum(axis=0) % STRIPE_SPACING
+                is_ignored = mask == ignore_index
+                colours[is_ignored] = np.where(phase[is_ignored, None] == 0, 255, 0)
+                opacity = np.where(is_ignored, STRIPE_ALPHA * (phase < 2), opacity)
         return np.asarray(image + (colours - image) * opacity[..., None], np.uint8)
 
     def _draw_shapes(self, image: Array, overlay: Overlay, scale: float) -> Array:
