@@ -56,7 +56,7 @@ class DesktopIntegration:
         self._on_project_read = lambda _: timer.start()
         self._project.readProject.connect(self._on_project_read)
         # Queued, since Processing still uses the layer of footprints when it asks.
-        REVIEW_REQUESTS.made.connect(self._review, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
+        REVIEW_REQUESTS.made.connect(self._review, Qt.ConnectionType.QueuedConnection)
         if QgsSettings().value(DOCK_OPEN_KEY, False, bool):
             self.show_dock()
 

@@ -106,8 +106,9 @@ def _sampled_limits(paths: list[str], bands: list[int]) -> list[list[float]]:
     samples = []
     for path in paths[:: max(len(paths) // SAMPLED_TILES, 1)]:
         with rasterio.open(path) as tile:
-            samples.append(tile.read(bands, out_shape=(3, SAMPLED_SIZE, SAMPLED_SIZE), masked=True))
-    values = (band.compressed() for band in np.ma.masked_invalid(np.ma.concatenate(samples, 1)))
+            sample = tile.read(bands, out_shape=(3, SAMPLED_SIZE, SAMPLED_SIZE), masked=True)
+        samples.append(sample.astype(float).filled(np.nan))
+    values = (band[np.isfinite(band)] for band in np.concatenate(samples, 1))
     return [np.percentile(band, PERCENTILES).tolist() if len(band) else [0, 1] for band in values]
 
 
