@@ -32,7 +32,8 @@ def fit_estimator(
     sample: Sample, mosaics: Mosaics, extractor: FeatureExtractor, progress: Progress, host: Host
 ) -> Estimator:
     """Train on class IDs, on rows with a column for each class or, without classes, on values."""
-    classes, influence = list(mosaics.classes), np.ones(sample.features.shape[1], np.float32)
+    classes = list(mosaics.classes)
+    influence: Array = np.ones(sample.features.shape[1], np.float32)
     if not mosaics.task.has_patch_labels:
         influence = sample.influence(extractor, len(np.unique(sample.targets)) if classes else 1)
     fit = partial(fit_network, sample.features, influence=influence, progress=progress, host=host)

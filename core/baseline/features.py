@@ -74,7 +74,8 @@ class FeatureExtractor:
 
         Missing pixels count as 0, so dividing by the first gives the means of the others.
         """
-        valid, bands = np.isfinite(image).any(axis=0, keepdims=True), self._scale(image)
+        valid = np.asarray(np.isfinite(image).any(axis=0, keepdims=True))
+        bands = self._scale(image)
         colours = np.einsum("cb,bhw->chw", self.components, bands)
         edges = _edges(np.where(valid, colours, np.nan))
         parts = valid.astype(np.float32), colours, edges, bands
