@@ -76,6 +76,11 @@ def neighbours(scene: Scene, others: Iterable[Scene]) -> list[Scene]:
     return list(dict.fromkeys([*overlapping[:MAX_NEIGHBOURS], *declared[:MAX_NEIGHBOURS]]))
 
 
+def dark_fraction(values: Array) -> float:
+    """Return the fraction of a band's stored values that are too low to include the offset."""
+    return _fraction((values > 0) & (values < DARK_VALUE), values)
+
+
 def _infer_offset(
     scene: Scene, bands: Sequence[str], others: Iterable[Scene], preview: ReadPreview
 ) -> Decision:
@@ -109,8 +114,7 @@ def _compared_band(scene: Scene) -> str | None:
 def _from_own_pixels(scene: Scene, bands: Sequence[str], preview: ReadPreview) -> Decision | None:
     """Judge by the scene's darkest ground. Desert, snow and cloud have none, and give None."""
     for band in bands:
-        values = _read(preview(scene, band))
-        if (dark := _fraction((values > 0) & (values < DARK_VALUE), values)) >= MIN_FRACTION:
+        if (dark := dark_fraction(_read(preview(scene, band)))) >= MIN_FRACTION:
             return {"by": "pixels", "offset": 0.0, "shareUnder800": dark}
     if "red" not in bands or SCL.name not in scene.assets:
         return None

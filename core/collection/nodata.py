@@ -30,9 +30,12 @@ def nodata_changes(manifests: Sequence[Manifest]) -> list[NoDataBySource]:
         own_values = list(map(source_nodata, manifests, sources))
         if fills_differ(own_values) and sources[0].dtype:
             shared = common_nodata(own_values, sources[0].dtype)
-            for change, own in zip(changes, own_values, strict=True):
-                if fills_differ([own, shared]):
-                    change[sources[0].name] = shared
+            for change, own, manifest in zip(changes, own_values, manifests, strict=True):
+                # Even a site with that NoData pads integers with 0.
+                if shared or fills_differ([own, shared]):
+                    # Where no mask of missing pixels is recorded, only NoData marks them.
+                    needs_nodata = shared is None and not manifest.extension.is_from_run
+                    change[sources[0].name] = 0 if needs_nodata else shared
     return [*changes]
 
 
@@ -60,6 +63,8 @@ def with_other_nodata(
     """Return a source's values in one patch as `dtype`, with `nodata` in place of its own."""
     old, notes = source_nodata(manifest, source), manifest.source_notes(source.name)
     # Beyond the area, 0 in every band is padding, and anything else is imagery.
-    is_imagery = values.any(axis=0) & has_data(values, old).any(axis=0)
-    valid = valid_mask(manifest, entry, values.shape[1:]) | is_imagery
+    is_data = has_data(values, old).any(axis=0)
+    valid = valid_mask(manifest, entry, values.shape[1:]) | (values.any(axis=0) & is_data)
+    if not manifest.extension.is_from_run:  # mapcv records no mask of missing pixels
+        valid &= is_data
     return with_nodata(Pixels(values, valid), old, nodata, dtype, notes)

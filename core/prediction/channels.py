@@ -8,7 +8,6 @@ from functools import reduce
 
 import numpy as np
 
-from ..collection.bands import source_nodata
 from ..collection.nodata import fills_differ
 from ..collection.reader import Dataset
 from ..collection.time_axis import TimeAxis
@@ -40,6 +39,7 @@ class ChannelReader:
     channels: Channels
     band_counts: list[int]  # of each source, as the patches store it
     nodata: list[float | None]  # of each source
+    has_shared_nodata: bool  # then padding is NoData too
     dtype: str  # of the channels, before they are normalised
     layout: InputLayout
     normalize: str
@@ -60,8 +60,8 @@ class ChannelReader:
         model.check_input(layout)
         scaling = _choose_scaling(model, normalize)
         mean, std = _mean_and_std(training, dtype, scaling, model)
-        nodata = [source_nodata(manifest, source) for source in manifest.sources]
-        return cls(channels, counts, nodata, dtype, layout, scaling.normalize, mean, std)
+        nodata, is_shared = training.nodata, training.has_shared_nodata
+        return cls(channels, counts, nodata, is_shared, dtype, layout, scaling.normalize, mean, std)
 
     @property
     def pixel_bytes(self) -> int:
@@ -76,7 +76,8 @@ class ChannelReader:
             sources, pixels, self.band_counts, self.nodata, strict=True
         ):
             stored, own, notes = item.values, source.profile.nodata, source.profile.notes
-            if fills_differ([own, nodata]):  # the model knows only the patches' NoData
+            # The model knows only the patches' NoData.
+            if fills_differ([own, nodata]) or (nodata and self.has_shared_nodata):
                 fill = nodata or (0 if stored.dtype.kind == "f" else None)
                 stored = with_nodata(item, own, fill, stored.dtype.name, notes)
             if self.normalize in (STATS, FLOATS):

@@ -21,17 +21,22 @@ def join_neighbours(scenes: Sequence[Scene], patch_size: int) -> list[Scene]:
     """Return the scenes, with those that touch on one pixel grid as one. The first counts."""
     reach = shapely.box(*np.array([s.grid.crop(s.grid.window.padded(1)).bounds for s in scenes]).T)
     pairs = shapely.STRtree(reach).query(reach).T.tolist()
-    links = [(a, b) for a, b in pairs if a < b and _form_mosaic(scenes[a], scenes[b])]
+    pairs = [(a, b) for a, b in pairs if a < b and _share_lattice(scenes[a], scenes[b])]
+    for a, b in pairs:
+        _require_not_hidden(scenes[a], scenes[b])
+    links = [(a, b) for a, b in pairs if _are_stored_alike(scenes[a], scenes[b])]
     left, right = np.array(links, int).reshape(-1, 2).T
     firsts = connected_components(left, right, len(scenes))
     groups = ([scenes[n] for n in np.flatnonzero(firsts == first)] for first in np.unique(firsts))
     return [_join(group, patch_size) if len(group) > 1 else group[0] for group in groups]
 
 
-def _form_mosaic(first: Scene, second: Scene) -> bool:
+def _share_lattice(first: Scene, second: Scene) -> bool:
     alignment = lattice.alignment(second.grid, first.grid)
-    if not (alignment and alignment.factor == 1):
-        return False
+    return bool(alignment and alignment.factor == 1)
+
+
+def _are_stored_alike(first: Scene, second: Scene) -> bool:
     pairs = zip(first.sources, second.sources, strict=True)
     return all(_storage(one) == _storage(other) for one, other in pairs)
 
@@ -41,18 +46,20 @@ def _storage(source: Source) -> tuple[int, str, str]:
     return len(profile.bands), profile.dtype, str(profile.nodata)  # as text, so that NaN equals NaN
 
 
-def _require_none_hidden(scenes: Sequence[Scene], areas: Sequence[Array]) -> None:
+def _require_not_hidden(first: Scene, second: Scene) -> None:
     """Raise if a site repeats an earlier one's ground in other imagery, as another date does."""
-    shapes = object_array(list(map(shapely.union_all, areas)))
-    for later, earlier in shapely.STRtree(shapes).query(shapes, "intersects").T.tolist():
-        shared_area = shapes[later].intersection(shapes[earlier]).area
-        is_hidden = earlier < later and shared_area > MAX_HIDDEN_SHARE * shapes[later].area
-        if is_hidden and _imagery(scenes[later]) != _imagery(scenes[earlier]):
-            raise RecipeError(
-                f"The sites {scenes[earlier].name} and {scenes[later].name} show the same ground "
-                "in different imagery, so one file cannot hold both. Give one site's image as the "
-                "imagery or, for maps, a folder as the output."
-            )
+    if _imagery(first) == _imagery(second):
+        return
+    above, below = (
+        shapely.union_all(_area_at(_window_on(first.grid, scene), scene))
+        for scene in (first, second)
+    )
+    if above.intersection(below).area > MAX_HIDDEN_SHARE * below.area:
+        raise RecipeError(
+            f"The sites {first.name} and {second.name} show the same ground in different imagery, "
+            "so one file cannot hold both. Give one site's image as the imagery or, for maps, a "
+            "folder as the output."
+        )
 
 
 def _imagery(scene: Scene) -> list[object]:
@@ -65,8 +72,6 @@ def _join(scenes: Sequence[Scene], patch_size: int) -> Scene:
     first = scenes[0]
     grid = first.grid.crop(Window.union(_window_on(first.grid, scene) for scene in scenes))
     windows = [_window_on(grid, scene) for scene in scenes]
-    areas = list(map(_area_at, windows, scenes))
-    _require_none_hidden(scenes, areas)
     # A small site's patches showed the imagery around it, so that fills what no site covers.
     surroundings = [window.padded(patch_size) for window in windows]
     sources: list[Source] = []
@@ -75,7 +80,8 @@ def _join(scenes: Sequence[Scene], patch_size: int) -> Scene:
         own = [tile if s.area is None else _Clipped(tile, s.area) for tile, s in pairs]
         around = [lattice.Cropped(tile, s.grid.window.padded(patch_size)) for tile, s in pairs]
         sources.append(Mosaic([*own, *around], windows + surroundings, grid))
-    return Scene(first.name, grid, sources, np.concatenate(areas), tuple(scenes))
+    area = np.concatenate(list(map(_area_at, windows, scenes)))
+    return Scene(first.name, grid, sources, area, tuple(scenes))
 
 
 class _Clipped(Source):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from ..collection.bands import source_nodata
 from ..collection.collection import Collection
 from ..cut.folder import RECIPE_NAME
 from ..cut.inputs import InputFiles
@@ -46,8 +47,7 @@ class Training:
     @classmethod
     def from_collection(cls, collection: Collection) -> Training:
         classes = dict(sorted(collection.model_classes.items()))
-        manifests = [site.with_shared_nodata for site in collection.sites]
-        return cls(collection.folder, manifests, classes, collection)
+        return cls(collection.folder, collection.manifests, classes, collection)
 
     @classmethod
     def _from_export(cls, folder: Path, host: Host) -> Training:
@@ -69,6 +69,18 @@ class Training:
     def manifest(self) -> Manifest:
         """The first site's manifest. All sites have the same bands and values."""
         return self.manifests[0]
+
+    @property
+    def nodata(self) -> list[float | None]:
+        """The value of each source's missing pixels, as the model saw them."""
+        collection = None if self.export else self.collection
+        manifest = collection.sites[0].with_shared_nodata if collection else self.manifest
+        return [source_nodata(manifest, source) for source in manifest.sources]
+
+    @property
+    def has_shared_nodata(self) -> bool:
+        """Whether the sites' missing pixels and padding were given one value."""
+        return bool(self.collection and any(site.nodata for site in self.collection.sites))
 
     @property
     def task(self) -> type[Task]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from io import BytesIO
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..collection.sites import SitePatch
 from ..dataset.patch_files import valid_mask
 from ..errors import DatasetError
 from ..grid import Array
+from ..raster.nodata import has_data
 from ..tasks.base import Overlay
 from .colours import IGNORED_COLOUR, Colour, class_colour, parse_colours, value_colours
 from .table import PatchTable
@@ -77,7 +79,9 @@ class Thumbnails:
 
     def _read(self, patch: int) -> list[Array]:
         site, entry = self._table.site_and_entry(patch)
-        images = list(SitePatch("", None, site, entry).images().values())[: self.panels]
+        # As stored, since the collection's NoData can be white.
+        stored = SitePatch("", None, replace(site, nodata={}), entry)
+        images = list(stored.images().values())[: self.panels]
         rgb = (self.bands * 3)[:3]  # a single band is shown as grey
         return [image[[min(band, len(image)) - 1 for band in rgb]] for image in images]
 
@@ -86,14 +90,14 @@ class Thumbnails:
         count, samples = len(self._table), []
         for patch in np.unique(np.linspace(0, count - 1, min(count, SAMPLED_PATCHES)).astype(int)):
             with suppress(DatasetError):  # drawing that patch will report the error
-                samples.append([_sample_values(values) for values in self._read(patch)])
+                manifest = self._table.site_and_entry(patch)[0].manifest
+                nodata = (source_nodata(manifest, source) for source in manifest.sources)
+                samples.append(list(map(_sample_values, self._read(patch), nodata)))
         limits, sources = np.tile([0.0, 1.0], (self.panels, 3, 1)), self._table.manifest.sources
         for panel, band in np.ndindex(limits.shape[:2]):
             same_dtype = [n for n in range(self.panels) if sources[n].dtype == sources[panel].dtype]
             parts = [sample[n][band] for sample in samples for n in same_dtype]
             values = np.concatenate([[], *parts])
-            if (nodata := source_nodata(self._table.manifest, sources[panel])) is not None:
-                values = values[values != nodata]
             if len(values):
                 limits[panel, band] = np.percentile(values, PERCENTILES)
         return limits
@@ -167,10 +171,10 @@ def _decimated(values: Array, min_size: int) -> Array:
     return values[:, ::step, ::step]
 
 
-def _sample_values(values: Array) -> list[Array]:
-    """Return a subsample of each band's values, without padding."""
+def _sample_values(values: Array, nodata: float | None) -> list[Array]:
+    """Return a subsample of each band's values, without padding and NoData."""
     subsample = _decimated(values, SAMPLED_SIZE)
-    return [band[subsample.any(axis=0) & np.isfinite(band)] for band in subsample]
+    return [band[subsample.any(axis=0) & has_data(band, nodata)] for band in subsample]
 
 
 def _span(low: Array | float, high: Array | float) -> Array:

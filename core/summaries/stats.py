@@ -88,7 +88,7 @@ class PatchStats:
         required_names = {patch.name for patch in patches}
         by_name = {patch.name: patch for patch in (*others, *patches)}
         sites = {patch.site for patch in by_name.values()}
-        settings = {site: _validity_settings(site.manifest) for site in sites}
+        settings = {site: _validity_settings(site.with_shared_nodata) for site in sites}
         keys = {name: _cache_key(patch, settings[patch.site]) for name, patch in by_name.items()}
         self.rows = {key: self.rows[key] for key in keys.values() if key in self.rows}
 

@@ -95,7 +95,7 @@ def test_scenes_without_a_quality_band_get_it_when_their_request_runs_again(rele
     fetched = fetch()
     assert (fetched.complete, fetched.new, core.open_archive(folder).verify()) == (True, 0, [])
     assert all_bytes(folder / "sentinel2").items() > before.items()
-    clear = make(released, "clear", imagery=imagery, sampler=sampler)
+    clear = make(released, "cloudy", imagery=imagery, sampler=sampler, update=True)
     image = core.open_dataset(clear.folder)[0]["image"]
     assert np.nanmax(image) == pytest.approx(0.03)
 

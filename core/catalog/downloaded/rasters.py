@@ -12,6 +12,7 @@ from rasterio.features import rasterize
 from ...errors import InputError
 from ...formats.tiff import Band
 from ...grid import Array, Grid, Window
+from ...raster.nodata import has_data
 from ...raster.raster_file import RasterFile
 from ...raster.source import Pixels, Profile, Source
 from ...raster.storage import ReadRequest, Storage
@@ -21,6 +22,7 @@ from .product import Product, band_number
 from .sentinel2 import CLOUD_MASK
 
 CLOUD_MASK_METRES = 60
+PREVIEW_SIDE = 256
 
 
 class ProductStorage(Storage):
@@ -45,15 +47,25 @@ def open_stored(file: ProductFile) -> RasterFile:
 
 
 def open_band(file: ProductFile) -> RasterFile:
-    """Open a band of reflectance, which every maker stores in 16 bits."""
+    """Open a band of reflectance, which every maker stores in 16 bits and in a file of its own."""
     raster = open_stored(file)
-    if raster.profile.dtype not in ("uint16", "int16"):
+    dtype, count = raster.profile.dtype, len(raster.profile.bands)
+    if dtype not in ("uint16", "int16") or count > 1:
+        content = f"{count} bands" if count > 1 else dtype
         raise InputError(
-            f"{file.path} holds {raster.profile.dtype}, so it was converted after the download, "
-            "and the product's scale no longer applies. To read the files as they are, set "
+            f"{file.path} holds {content}, so it was converted after the download, and the "
+            "product's scale no longer applies. To read the files as they are, set "
             "imagery.values to stored."
         )
     return raster
+
+
+def read_preview(file: ProductFile) -> Array:
+    """Return a band's stored values in coarse pixels, with 0 for NoData."""
+    with ProductStorage(file).open() as dataset:
+        shape = tuple(min(side, PREVIEW_SIDE) for side in dataset.shape)
+        values = dataset.read(out_shape=(1, *shape))
+        return np.where(has_data(values, dataset.nodata), values, 0)
 
 
 def open_quality(product: Product, bands: Iterable[str], grid: Grid) -> Source | None:

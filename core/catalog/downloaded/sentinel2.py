@@ -158,5 +158,5 @@ def _infer_metadata(granule: str, raster: ProductFile) -> _Metadata:
         has_offset = baseline >= FIRST_BASELINE_WITH_OFFSET
     scaling = Scaling(SENTINEL2.scale, ESA_OFFSET if has_offset else 0.0)
     scalings = {} if has_offset is None else dict.fromkeys(BAND_CODES, scaling)
-    level = 2 if raster.path.stem.endswith("0m") else 1
+    level = 2 if re.search(r"_\d\dm", raster.name) else 1  # only Level 2A names a pixel size
     return _Metadata(product_id, start, level, scalings, properties)

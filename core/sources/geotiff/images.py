@@ -27,6 +27,12 @@ class ProductImage(NamedTuple):
     product: Product
     band_codes: tuple[str, ...] = ()  # band numbers count in these; empty for a whole product
 
+    @property
+    def path(self) -> Path:
+        """A path that names it in a recipe: its one band's file, or else the whole product."""
+        files = {band.file for band in self.product.bands.values()}
+        return files.pop().path if self.band_codes and len(files) == 1 else self.product.path
+
 
 class ImagePath(NamedTuple):
     name: str
@@ -40,7 +46,7 @@ def list_images(pattern: str, output: Path) -> list[ImagePath]:
             ImagePath(Path(url_basename(url)).stem, url) for url in expand_path(pattern, output)
         ]
     if images := find_product_images(pattern, output):
-        names = {str(image.product.path): image.product.id for image in images}
+        names = {str(image.path): image.product.id for image in images}
         return [ImagePath(name, pattern if len(names) == 1 else p) for p, name in names.items()]
     paths = expand_path(pattern, output)
     if len(stacks := stack_band_files(paths)) == 1:

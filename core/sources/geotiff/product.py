@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from ...catalog.downloaded.product import Product
-from ...catalog.downloaded.rasters import open_band, open_quality
+from ...catalog.downloaded.rasters import open_band, open_quality, read_preview
 from ...catalog.indices import input_bands
+from ...catalog.offsets import MIN_FRACTION, dark_fraction
 from ...catalog.scaling import Scaling
 from ...errors import InputError, RecipeError, join_names
 from ...raster.block_cache import SharedBlockCache
@@ -119,10 +120,19 @@ def _open_product(
     require_bands(names, product.bands, product.id)
     if len(set(names)) < len(names):
         raise RecipeError("imagery.bands: the list names one band twice.")
-    scalings = {name: _scaling(product, name, settings) for name in input_bands(names)}
-    rasters: dict[str, Source] = {name: open_band(product.bands[name].file) for name in scalings}
+    rasters = {name: open_band(product.bands[name].file) for name in input_bands(names)}
+    if product.sensor.has_baselines and not product.metadata_file:
+        scalings = dict.fromkeys(rasters, _scaling_without_metadata(product, settings, report))
+    else:
+        scalings = {
+            name: _scaling(product, product.bands[name].scaling, settings) for name in rasters
+        }
     grid = min((raster.profile.grid for raster in rasters.values()), key=lambda g: g.pixel_area)
-    missing = tuple(v for v in (product.sensor.nodata, product.sensor.saturated) if v is not None)
+
+    def missing(raster: Source) -> tuple[float, ...]:
+        # A clipped copy can have a NoData value of its own.
+        values = {product.sensor.nodata, product.sensor.saturated, raster.profile.nodata}
+        return tuple(value for value in values if value is not None)
 
     def on_grid(source: Source) -> Source:
         # A tile of JPEG 2000 is slow to decode, and lies under the reads of several jobs.
@@ -130,7 +140,7 @@ def _open_product(
         return to_grid(SharedBlockCache(source, downloads) if is_slow else source, grid, "nearest")
 
     stored = {
-        name: StoredBand(on_grid(rasters[name]), 0, *scaling, missing)
+        name: StoredBand(on_grid(rasters[name]), 0, *scaling, missing(rasters[name]))
         for name, scaling in scalings.items()
     }
     require_reachable_stretch(settings, stored.values(), product.id)
@@ -161,9 +171,28 @@ def _open_product(
     return scene
 
 
-def _scaling(product: Product, band: str, settings: RasterImagery) -> Scaling:
-    """Return a band's scaling: that of the metadata, unless the recipe overrides it."""
-    known = product.bands[band].scaling
+def _scaling_without_metadata(product: Product, settings: RasterImagery, report: Report) -> Scaling:
+    """Return the scaling of Sentinel-2 bands, as their names or their pixels show it.
+
+    The recipe's offset alone overrides neither, since it may be meant for another date.
+    """
+    band = product.bands.get("red", next(iter(product.bands.values())))
+    known, is_copy = band.scaling, not band.file.name.lower().endswith(".jp2")
+    may_lack_offset = known is None or (is_copy and known.offset)  # a copy can be corrected
+    if may_lack_offset and dark_fraction(read_preview(band.file)) >= MIN_FRACTION:
+        known = Scaling(product.sensor.scale, 0.0)
+    if known is None or settings.scale:
+        return _scaling(product, known, settings)
+    if settings.offset and settings.offset[0] != known.offset:
+        report.warn(
+            f"The name or the pixels of {product.id} show that its offset is {known.offset:g}, so "
+            "that is used. To override it, set imagery.scale as well as offset."
+        )
+    return known
+
+
+def _scaling(product: Product, known: Scaling | None, settings: RasterImagery) -> Scaling:
+    """Return a band's scaling: the known one, unless the recipe overrides it."""
     can_be_stated = settings.offset and (settings.scale or product.sensor.has_baselines)
     if not (known or can_be_stated):
         raise InputError(product.missing_metadata_message("imagery.offset"))

@@ -32,6 +32,7 @@ from ..base import MaskedImagery, Probe
 from .paths import expand_path
 
 if TYPE_CHECKING:
+    from ...raster.source import Profile
     from ...raster.storage import Storage
 
 SCALED, STORED, NONZERO = "scaled", "stored", "nonzero"
@@ -273,6 +274,12 @@ class RasterImagery(MaskedImagery):
                 images = [] if self.values == STORED else find_product_images(pattern, output)
                 files = (str(file.container) for image in images for file in image.product.files)
                 yield from files if images else expand_path(pattern, output)
+
+    def check_pair(self, before: Profile, after: Profile) -> None:
+        from .pairs import require_same_scaling
+
+        if self.values != STORED:
+            require_same_scaling(before, after)
 
     def with_recorded_values(
         self, product_id: str, notes: dict[str, Any], *, is_legacy: bool

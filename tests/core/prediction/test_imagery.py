@@ -303,6 +303,13 @@ def test_two_dates_of_the_same_ground_need_a_file_each(folder):
         assert np.array_equal(read_map(path)[0], expected)
 
 
+def test_two_dates_with_different_nodata_need_a_file_each_too(folder):
+    write_raster(folder / "white.tif", noise(seed=5), nodata=255)
+    both = merged_sites(folder, early={"imagery": "rgb.tif"}, late={"imagery": "white.tif"})
+    with pytest.raises(core.RecipeError, match="early and late show the same ground"):
+        core.predict(both, per_pixel(4), "map.tif")
+
+
 def test_a_grey_site_can_adjoin_a_coloured_one(folder):
     image = noise()
     image[:, :, :100] = image[:1, :, :100]

@@ -9,12 +9,13 @@ import zipfile
 import numpy as np
 import pytest
 import rasterio
+import shapely
 from rasterio.warp import transform_bounds
 
 from patchmill import core
 from patchmill.core.catalog.downloaded.find import find_products
 from patchmill.core.sources.geotiff.images import list_images
-from support.inputs import write_raster
+from support.inputs import write_raster, write_vectors
 from support.products import (
     CRS,
     LEFT,
@@ -160,13 +161,11 @@ def test_subdataset_of_a_zip_keeps_its_band_order(tmp_path, safe):
     assert_close(image(tmp_path, name), sentinel("B04", "B03", "B02", "B08"))
 
 
-def test_old_bands_without_metadata_need_their_offset(tmp_path, safes):
+def test_old_bands_without_metadata_show_their_offset_by_dark_pixels(tmp_path, safes):
     (tmp_path / "bands").mkdir()
     for file in safes["old"].rglob("*.jp2"):
         shutil.copy(file, tmp_path / "bands")
-    with pytest.raises(core.PatchmillError, match="whether 1000 was added"):
-        cut(tmp_path, "bands")
-    assert_close(image(tmp_path, "bands", bands=["nir"], offset=0), sentinel("B08"))
+    assert_close(image(tmp_path, "bands", bands=["nir"]), sentinel("B08"))
 
 
 def test_level_1_is_named_and_masked(tmp_path, safes):
@@ -244,9 +243,66 @@ def test_lone_sentinel_bands_agree_across_baselines(tmp_path, safes):
     with pytest.raises(core.PatchmillError, match=r"lacks its SCL file.*mask_clouds"):
         cut(tmp_path, new)
     assert_close(image(tmp_path, new, mask_clouds=False), expected)
+    assert_close(image(tmp_path, old, mask_clouds=False), expected)  # its dark pixels tell
+    again = shutil.move(new, new.replace(".jp2", " (1).jp2"))
+    with pytest.raises(core.PatchmillError, match="lacks its SCL file"):  # so it is Level 2
+        cut(tmp_path, again)
+
+
+def write_lone_band(folder, day, values, code="B04", **options):
+    return write_band(folder / f"T33TWN_{day}T100031_{code}_10m.tif", values, 10, **options)
+
+
+def test_offset_for_an_older_band_does_not_change_a_newer_one(tmp_path):
+    bright = (ground("B04") + 2000).astype("uint16")
+    for day, added in (("20210705", 0), ("20230705", 1000)):
+        for code in ("B04", "B08"):
+            write_lone_band(tmp_path / "bands", day, bright + added, code)
     with pytest.raises(core.PatchmillError, match="whether 1000 was added"):
-        cut(tmp_path, old, mask_clouds=False)
-    assert_close(image(tmp_path, old, mask_clouds=False, offset=0), expected)
+        cut(tmp_path, "bands/*2021*", mask_clouds=False)
+    imagery = {"path": "bands/*B04*", "mask_clouds": False, "offset": 0}
+    outcome = make(tmp_path, "all", imagery=imagery, sites="files", sampler={"patch_size": SIDE})
+    before, after = core.open_dataset(outcome.folder)
+    assert_close(before["image"], bright[None] / 1e4)
+    assert_close(after["image"], bright[None] / 1e4)
+    assert "offset is -0.1" in str(outcome.warnings)
+    stated = image(tmp_path, "bands/*2023*B04*", mask_clouds=False, scale=1e-4, offset=0)
+    assert_close(stated, bright[None] / 1e4 + 0.1)
+
+
+@pytest.mark.parametrize("added", [1000, 0], ids=["as downloaded", "offset removed"])
+def test_clipped_copy_of_a_band_keeps_its_reflectance_and_nodata(tmp_path, added):
+    values, expected = (ground("B04") + added).astype("int16"), ground("B04")[None] / 1e4
+    values[:10], expected[:, :10] = -9999, np.nan
+    path = write_lone_band(tmp_path, "20230705", values, nodata=-9999)
+    assert_close(image(tmp_path, path, mask_clouds=False), expected)
+
+
+def test_change_pair_of_renamed_bands_needs_their_scaling(tmp_path):
+    values = ground("B04").astype("uint16")
+    old = write_lone_band(tmp_path, "20210705", values, "B04_clip")
+    new = write_lone_band(tmp_path, "20230705", values + 1000, "B04_clip")
+    band = write_lone_band(tmp_path, "20230705", values + 1000)
+    square = shapely.box(LEFT + 50, TOP - 200, LEFT + 200, TOP - 50)
+    labels = {"path": write_vectors(tmp_path / "new.gpkg", [square], CRS, kind=["roof"])}
+
+    def pair(before, after):
+        imagery = [{"name": "before", **before}, {"name": "after", **after}]
+        keys = {"imagery": imagery, "labels": labels, "sampler": {"patch_size": SIDE}}
+        return core.open_dataset(make(tmp_path, task="change", **keys).folder)[0]["images"]
+
+    with pytest.raises(core.RecipeError, match="rose by 1000"):
+        pair({"path": old}, {"path": new})
+    with pytest.raises(core.RecipeError, match="is read as reflectance, but"):
+        pair({"path": old}, {"path": band, "mask_clouds": False})
+    images = pair({"path": old, "scale": 1e-4}, {"path": new, "scale": 1e-4, "offset": -0.1})
+    assert_close(images["before"], images["after"])
+
+
+def test_stack_under_the_name_of_one_band_loses_none(tmp_path):
+    path = write_lone_band(tmp_path, "20230705", np.array([ground("B04")] * 3, "uint16"))
+    with pytest.raises(core.PatchmillError, match=r"holds 3 bands.*values to stored"):
+        cut(tmp_path, path, mask_clouds=False)
 
 
 def test_band_that_was_stretched_to_8_bits_is_not_reflectance(tmp_path):
