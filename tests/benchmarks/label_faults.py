@@ -33,7 +33,7 @@ CASES = {
     "raleigh": Case("landsat_multiband.tif", "landsat96_polygons.shp", 3, 64, "label"),
 }
 COLUMNS = {
-    "iou": "IoU out of fold",
+    "iou": "IoU, with faults",
     "spurious_label": "spurious",
     "missing_label": "missing",
     "wrong_class": "wrong class",
@@ -46,13 +46,14 @@ def compare(names, folder, options):
         print("The label faults are skipped: PATCHMILL_TEST_DATA is not set", file=sys.stderr)
         return
     cases = ["banepa"] * ("faults" in names) + [*CASES][1:] * ("faults-elsewhere" in names)
-    rows = [["Planted faults", *COLUMNS.values(), "seconds", "MB"]]
+    rows = [["Planted faults", "IoU out of fold", *COLUMNS.values(), "seconds", "MB"]]
     for name in cases:
         print(f"Auditing {name}", file=sys.stderr)
         trials = [trial(folder / f"faults/{name}", name, seed) for seed in range(options.rounds)]
         cells = [spread([t[key] for t in trials if key in t]) for key in COLUMNS]
         costs = (statistics.median(t[key] for t in trials) for key in ("seconds", "megabytes"))
-        rows.append([name, *cells, *(f"{cost:.0f}" for cost in costs)])
+        iou = in_subprocess(unplanted_iou, folder / f"faults/{name}", name)
+        rows.append([name, f"{iou:.2f}", *cells, *(f"{cost:.0f}" for cost in costs)])
     if cases:
         print_table(rows)
     if "faults-growth" in names:
@@ -209,7 +210,7 @@ def precisions(folder, name):
 
 
 def out_of_fold_iou(folder):
-    """Return the mean IoU of the classes, without background, against the faulty labels."""
+    """Return the mean IoU of the classes, without background, against the dataset's labels."""
     import numpy as np
 
     from patchmill.core.baseline.folds import out_of_fold
@@ -228,6 +229,12 @@ def out_of_fold_iou(folder):
         united += (predicted | labelled).sum(axis=1)
     is_class = (ids > 0) & (united > 0)
     return (shared[is_class] / united[is_class]).mean()
+
+
+def unplanted_iou(folder, name):
+    shapes, classes, _, crs = read_case(folder := Path(folder), name)
+    cut(folder, source(name, CASES[name].imagery), shapes, crs, CASES[name], classes)
+    return out_of_fold_iou(folder)
 
 
 def score(folder, name):

@@ -16,6 +16,7 @@ from pathlib import Path
 import cliffs
 import fetching
 import interface
+import label_faults
 import many_sites
 import predicting
 import products
@@ -143,7 +144,7 @@ def path_without(folder, packages):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     with_own_inputs = tiling, small_patches, many_sites, fetching, site_fetching, products
-    with_own_inputs += split_scores, shifts
+    with_own_inputs += split_scores, shifts, label_faults
     suites = updating, predicting, cliffs, *with_own_inputs
     every = (*WORKLOADS, *(name for suite in suites for name in suite.WORKLOADS), "dock")
     usual = [name for name in every if name != small_patches.ON_REQUEST]

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...grid import Array, Bools, Floats
 
-MIN_DOUBT = 0.5  # from which a label is suspect
+MIN_SCORE = 0.5  # from which a label is suspect
 MIN_USUAL = 0.1  # a model that gives a class less, where it is labelled, does not know it
 
 
@@ -22,10 +22,6 @@ class Confidence:
         self.is_unknown_to_model: Bools = is_labelled & ~self.is_judged
         self._weights = np.where(is_labelled, 1 / usual.clip(MIN_USUAL), 1).astype(np.float32)
         self._weights[self.is_unknown_to_model] = 0
-
-    def likeliest(self, probabilities: Array) -> Array:
-        """Return the position of the likeliest class, given (classes, height, width)."""
-        return np.asarray((probabilities * self._weights[:, None, None]).argmax(axis=0))
 
     def chances(self, probabilities: Floats) -> Floats:
         """Return the weighted probabilities of classes that do not exclude each other."""

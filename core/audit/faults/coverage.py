@@ -47,7 +47,7 @@ def _extents(layer: LayerShapes) -> dict[tuple[str, str | None], shapely.Polygon
         outlines = np.array([ground.outline(index) for index in indices], object)
         shapes = np.array([item.shape for item in layer.in_site(site, outlines)], object)
         # An object that reaches over from another split does not show that this one was predicted.
-        holders, _ = shapely.STRtree(shapes).query(outlines, "contains_properly")
+        holders, _ = shapely.STRtree(shapely.point_on_surface(shapes)).query(outlines, "contains")
         for split in {ground.patches[indices[position]].split for position in holders}:
             extents[site.name, split] = layer.extent(site)
     return extents

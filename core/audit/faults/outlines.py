@@ -21,8 +21,9 @@ def widths(shapes: Array) -> Array:
 
 def thick_parts(regions: Array, radius: float) -> Array:
     """Return the polygons that remain of regions without their slivers and narrow bridges."""
-    cores, _ = explode(shapely.buffer(shapely.simplify(regions, 0.75), -radius, quad_segs=2))
-    return np.asarray(shapely.buffer(cores, radius, join_style="mitre", mitre_limit=1.5))
+    with np.errstate(invalid="ignore"):  # GEOS sets this flag at some mitres, and handles them
+        cores, _ = explode(shapely.buffer(shapely.simplify(regions, 0.75), -radius, quad_segs=2))
+        return np.asarray(shapely.buffer(cores, radius, join_style="mitre", mitre_limit=1.5))
 
 
 def tidy(region: Any, *, as_rectangle: bool) -> Any:

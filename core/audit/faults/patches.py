@@ -15,7 +15,7 @@ from ...grid import Bools, Floats
 from ...host import Host
 from ...labels.classes import BACKGROUND
 from ...parallel.threads import map_with_progress
-from .confidence import MIN_DOUBT, Confidence
+from .confidence import MIN_SCORE, Confidence
 from .coverage import Coverage
 from .labels import SiteLabels
 from .suspect import Suspect
@@ -67,7 +67,7 @@ class PatchFaults:
             present = self._has_class[indices[:1]].argmax(axis=1)
             means = self._probabilities[indices].mean(axis=0, keepdims=True)
             (doubt,), other = self.confidence.doubt(means, present)
-            if doubt > MIN_DOUBT:
+            if doubt > MIN_SCORE:
                 outline = self._ground.outline(indices[0])
                 shape = outline if feature is None else self.labels[site].shapes[feature]
                 classes = self._class_ids[present].tolist(), self._class_ids[other].tolist()
@@ -80,8 +80,8 @@ class PatchFaults:
             has_class, site = self._has_class[index], self._ground.patches[index].site
             chances = self.confidence.chances(self._probabilities[index])
             doubts = np.abs(has_class - chances) * is_judged
-            if doubts.max() > MIN_DOUBT:
-                classes = self._ids_of(has_class), self._ids_of(has_class ^ (doubts > MIN_DOUBT))
+            if doubts.max() > MIN_SCORE:
+                classes = self._ids_of(has_class), self._ids_of(has_class ^ (doubts > MIN_SCORE))
                 outline = self._ground.outline(index)
                 yield Suspect(site, outline, float(doubts.max()), *classes, None, [index])
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import shapely
@@ -12,26 +13,23 @@ import shapely
 from ...collection.sites import Site
 from ...evaluation.objects import MIN_PATCH_SHARE, MIN_SHARE
 from ...evaluation.predictions import ShapePredictions
+from ...grid import Array, Floats
 from ...importing.values import trace
 from ...labels.classes import BACKGROUND
 from ...raster import features
 from ...vector.geometry import explode, object_array
 from .comparison import Comparison, PatchView
-from .confidence import MIN_DOUBT, Confidence
+from .confidence import MIN_SCORE, Confidence
+from .edges import EdgeModel, measure_contrasts
 from .objects import unlabelled_objects
-from .outlines import are_rectangular, largest_polygon, thick_parts, tidy, widths
+from .outlines import largest_polygon, thick_parts, tidy
+from .ranking import Typical, score_region, score_spurious
 from .suspect import Suspect
 
-WIDTH_WITHOUT_FEATURES = 10  # pixels
-RADIUS = 0.15  # of a typical feature's width: a region's parts that are thinner are misalignment
+MIN_FEATURE_DOUBT = 0.25  # a feature is not suspect with less, however poor its edges
+MIN_PIXEL_DOUBT = 0.55  # of the pixels of a region
+RADIUS = 0.22  # of a typical feature's width: a region's parts that are thinner are misalignment
 MIN_RADIUS = 0.75  # pixels
-
-
-class Typical(NamedTuple):
-    """What the features of a class are like."""
-
-    width: float = WIDTH_WITHOUT_FEATURES  # in pixels
-    is_rectangular: bool = False
 
 
 class PixelFaults:
@@ -41,42 +39,54 @@ class PixelFaults:
         classes, self._features = comparison.measure_labels()
         self.judged_patches = classes.patches
         self.confidence = Confidence(classes.means.diagonal(), classes.pixels > 0)
-        self._typical = {class_id: self._describe(class_id) for class_id in self._class_ids}
+        self._shapes = {site: labels.shapes for site, labels in self.labels.items()}
 
     def suspects(self) -> Iterator[Suspect]:
-        for site in self._features:
-            yield from self._doubted_features(site)
-        predictions = self._comparison.predictions
+        comparison, predictions = self._comparison, self._comparison.predictions
+        contrasts = self._contrasts(self._shapes)
+        edges = {n: EdgeModel.fit(own) for n, own in self._by_class(contrasts).items()}
+        for site in self.labels:
+            yield from self._doubted_features(site, contrasts[site], edges)
         if self._ground.task.has_objects and isinstance(predictions, ShapePredictions):
-            yield from unlabelled_objects(predictions, self._comparison)
+            yield from unlabelled_objects(predictions, comparison)
         else:
-            yield from self._doubted_regions()
+            yield from self._doubted_regions(edges)
 
-    def _describe(self, class_id: int) -> Typical:
-        sites = self.labels.values()
-        shapes = np.concatenate([labels.shapes[labels.class_ids == class_id] for labels in sites])
-        shapes = shapes[shapely.area(shapes) > 0]
-        if not len(shapes):
-            return Typical()
-        return Typical(float(np.median(widths(shapes))), are_rectangular(shapes))
+    @cached_property
+    def _typical(self) -> dict[int, Typical]:
+        return {n: Typical.of(shapes) for n, shapes in self._by_class(self._shapes).items()}
 
-    def _doubted_features(self, site: Site) -> Iterator[Suspect]:
+    def _by_class(self, values: Mapping[Site, Array]) -> dict[int, Array]:
+        """Regroup a value of each feature from sites to classes."""
+        class_ids = np.concatenate([self.labels[site].class_ids for site in values])
+        joined = np.concatenate(list(values.values()))
+        return {class_id: joined[class_ids == class_id] for class_id in self._class_ids}
+
+    def _contrasts(self, shapes: Mapping[Site, Array]) -> dict[Site, Floats]:
+        width = min(self._typical[n].width for n in self._class_ids if n != BACKGROUND)
+        return measure_contrasts(self._ground, shapes, width, self._comparison.host)
+
+    def _doubted_features(
+        self, site: Site, contrasts: Floats, edges: Mapping[int, EdgeModel]
+    ) -> Iterator[Suspect]:
         """Yield the features that the model takes for background, or for another class."""
         labels, totals = self.labels[site], self._features[site]
         enough = np.minimum(
             MIN_SHARE * shapely.area(labels.shapes), MIN_PATCH_SHARE * self._ground.size**2
         )
         rows = np.flatnonzero((labels.class_ids > BACKGROUND) & (totals.pixels >= enough.clip(1)))
-        present = self._comparison.positions(labels.class_ids[rows])
-        doubts, others = self.confidence.doubt(totals.means[rows], present)
+        positions = self._comparison.positions(labels.class_ids[rows])
+        doubts, others = self.confidence.doubt(totals.means[rows], positions)
         for row, doubt, other in zip(rows.tolist(), doubts.tolist(), others, strict=True):
-            if doubt > MIN_DOUBT:
-                classes = [int(labels.class_ids[row])], [self._class_ids[other]]
-                yield Suspect(site, labels.shapes[row], doubt, *classes, row)
+            present, suggested, score = int(labels.class_ids[row]), self._class_ids[other], doubt
+            if suggested == BACKGROUND and doubt > MIN_FEATURE_DOUBT:
+                score = score_spurious(doubt, contrasts[row], edges[present])
+            if score > MIN_SCORE:
+                yield Suspect(site, labels.shapes[row], score, [present], [suggested], row)
 
-    def _doubted_regions(self) -> Iterator[Suspect]:
+    def _doubted_regions(self, edges: Mapping[int, EdgeModel]) -> Iterator[Suspect]:
         """Yield the regions outside all features that the model takes for another class."""
-        candidates = {site: list[Suspect]() for site in self._features}
+        candidates = {site: list[Suspect]() for site in self.labels}
         pieces, judged = self._trace_disagreement()
         for (site, present, suggested), own in pieces.items():
             self._comparison.host.stop_if_cancelled()
@@ -84,14 +94,17 @@ class PixelFaults:
             regions = thick_parts(explode(object_array([shapely.union_all(own)]))[0], radius)
             candidates[site] += [Suspect(site, r, 0, [present], [suggested]) for r in regions]
         shapes = {site: object_array([c.shape for c in own]) for site, own in candidates.items()}
+        contrasts = self._contrasts(shapes)
         for site, totals in self._comparison.measure(shapes).items():
             class_ids = np.array([c.present[0] for c in candidates[site]], int)
             doubts, _ = self.confidence.doubt(totals.means, self._comparison.positions(class_ids))
-            for candidate, doubt in zip(candidates[site], doubts.tolist(), strict=True):
-                width = self._typical[candidate.suggested[0]].width
-                score = doubt * min(candidate.shape.area / width**2 * 2, 1) ** 0.25
-                if score > MIN_DOUBT and (outline := self._outline(candidate, judged[site])).area:
-                    yield candidate._replace(shape=outline, score=score)
+            measured = zip(candidates[site], doubts, contrasts[site], strict=True)
+            for region, doubt, contrast in measured:
+                (suggested,) = region.suggested
+                typical = self._typical[suggested]
+                score = score_region(region.shape, doubt, contrast, edges[suggested], typical)
+                if score > MIN_SCORE and (outline := self._outline(region, judged[site])).area:
+                    yield region._replace(shape=outline, score=score)
 
     def _trace_disagreement(
         self,
@@ -100,12 +113,13 @@ class PixelFaults:
         count, to_site = len(self._class_ids), self._ground.to_site
 
         def trace_patch(index: int, view: PatchView) -> tuple[list[tuple[Any, int]], Any]:
-            likeliest = self.confidence.likeliest(view.probabilities)
-            differs = view.judged & (likeliest != view.labels)
-            differs &= self.confidence.is_judged[view.labels]
+            is_free = view.judged
             if self.labels[self._ground.patches[index].site].has_features:
-                differs &= view.labels == BACKGROUND
-            codes = (view.labels * count + likeliest).astype(np.int32)
+                is_free = is_free & (view.labels == BACKGROUND)
+            present, codes = view.labels[is_free], np.zeros(is_free.shape, np.int32)
+            doubts, others = self.confidence.doubt(view.probabilities[:, is_free].T, present)
+            codes[is_free] = np.where(doubts > MIN_PIXEL_DOUBT, present * count + others, 0)
+            differs = codes > 0
             outlines = features.shapes(codes, differs) if differs.any() else []
             found = [(to_site(index, shapely.geometry.shape(o)), int(n)) for o, n in outlines]
             return found, to_site(index, trace(view.judged))

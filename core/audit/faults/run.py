@@ -14,7 +14,7 @@ from ...evaluation.ground import Ground
 from ...evaluation.inputs import PredictionInput, open_predictions
 from ...evaluation.predictions import Predictions
 from ...host import Host
-from ...labels.classes import BACKGROUND_NAME
+from ...labels.classes import BACKGROUND, BACKGROUND_NAME
 from ...vector.shift import GroundShift
 from ..dismissals import not_dismissed
 from ..label_fault import LabelFault
@@ -30,6 +30,8 @@ SEEN_IN_TRAINING = (
 )
 
 
+# The baseline learns from the labels, so it cannot be right that far more of them are missing.
+MAX_MISSING_SHARE, MIN_MISSING = 0.25, 20
 Finder = PatchFaults | PixelFaults
 
 
@@ -90,10 +92,24 @@ class LabelCheck:
         if names := [self._ground.classes.get(class_id, BACKGROUND_NAME) for class_id in ids]:
             yield f"Classes that the model hardly finds are not checked: {join_names(names)}."
 
+    def _credible(self, finder: Finder) -> list[Suspect]:
+        """Return the suspects, without the long tail of missing labels that a poor baseline has."""
+        suspects = sorted(finder.suspects(), key=lambda suspect: -suspect.score)
+        features = sum(len(labels.features) for labels in finder.labels.values())
+        limit = max(int(MAX_MISSING_SHARE * features), MIN_MISSING)
+        missing = [suspect for suspect in suspects if BACKGROUND in suspect.present]
+        if self._given or not features or len(missing) <= limit:
+            return suspects
+        self.notes.append(
+            f"Only the likeliest {limit:,} of {len(missing):,} suspected missing labels are "
+            "listed. So many usually mean that the baseline fits these labels poorly."
+        )
+        return [s for s in suspects if BACKGROUND not in s.present] + missing[:limit]
+
     def _rank(self, finder: Finder) -> list[tuple[Site, LabelFault]]:
         """Return the faults that were not dismissed. Of two with one score, the larger is first."""
         by_site, ranked, total = defaultdict[Site, list[Suspect]](list), [], 0
-        for suspect in sorted(finder.suspects(), key=lambda suspect: -suspect.shape.area):
+        for suspect in sorted(self._credible(finder), key=lambda suspect: -suspect.shape.area):
             by_site[suspect.site].append(suspect)
         for site, suspects in by_site.items():
             rows = {name: row for row, name in enumerate(site.manifest.names())}

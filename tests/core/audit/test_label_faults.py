@@ -37,6 +37,11 @@ EXPECTED = {
 }
 
 
+@pytest.fixture(autouse=True)
+def small_sample(monkeypatch):
+    monkeypatch.setattr("patchmill.core.baseline.sample.MAX_PIXELS", 6000)
+
+
 def burn(features):
     shapes = [(shape, IDS[kind]) for shape, kind in features]
     return rasterize(shapes, SHAPE, transform=TRANSFORM, dtype="uint8")
@@ -111,6 +116,16 @@ def test_right_labels_have_no_faults(here):
     assert faults(build(here, features=TRUTH), predict(here, "baseline")) == []
 
 
+def test_baseline_lists_only_its_likeliest_missing_labels(here, monkeypatch):
+    monkeypatch.setattr("patchmill.core.audit.faults.run.MIN_MISSING", 2)
+    monkeypatch.setattr("patchmill.core.audit.faults.run.MAX_MISSING_SHARE", 0.01)
+    folder = build(here, features=[item for n, item in enumerate(TRUTH) if n not in (0, 22, 40)])
+    audit = Audit(folder, Host(), predict(here, "baseline"))
+    assert audit.to_json()["counts"]["missing_label"] == 2
+    assert "Only the likeliest 2 of 3" in " ".join(audit.notes())
+    assert len(faults(folder, predict(here))) == 3
+
+
 def test_annotations_on_patches_are_joined(here):
     folder, truth = build(here, "detection"), build(here, "detection", TRUTH, output="truth")
     (coco,) = truth.glob("annotations/instances_*.json")
@@ -126,6 +141,14 @@ def test_probabilities_rank_the_faults(here):
     first, second = faults(folder, PredictionInput(write_raster(here / "p.tif", chances)))
     assert iou(first.shape, houses[1][0]) > 0.8 < iou(second.shape, houses[0][0])
     assert 1 >= first.score > second.score > 0.5
+
+
+def test_label_on_an_edge_ranks_after_one_on_bare_ground(here):
+    """The model overlooks a real house, so it doubts both labels alike."""
+    folder = build(here, features=[*TRUTH, (box(120, 4, 130, 12), "house")])
+    first, second = faults(folder, predict(here, features=TRUTH[1:]))
+    assert (first.feature_id, second.feature_id) == (len(TRUTH) + 1, 1)
+    assert first.score > second.score
 
 
 def test_unknown_rejected_and_unpredicted_ground_is_never_flagged(here):
@@ -251,7 +274,8 @@ def test_every_form_has_the_faults_and_the_caution(here):
     for form in (text, (folder / "audit.html").read_text("utf-8")):
         assert "own.gpkg feature 13 (pond) looks like house. Score: 1.00." in form
         assert "About half" in form
-    result = json.loads(patchmill("audit", folder, "--predictions", path, "--json"))
+    printed = patchmill("audit", folder, "--predictions", path, "--json")
+    result, _ = json.JSONDecoder().raw_decode(printed)  # a slow run also prints its progress
     records = [record for record in result["findings"] if "score" in record]
     assert {
         r["kind"]: (r["feature_id"], r["class"], r["suggested_class"]) for r in records
