@@ -160,6 +160,12 @@ def prepare_evaluate(here, request):
     return {"=building": "=roof"}
 
 
+def prepare_label_faults(here, request):
+    pytest.importorskip("sklearn")
+    prepare_dataset("out")(here, request)
+    core.predict(here / "out", per_pixel(2), here / "roofs.tif")
+
+
 def prepare_import(here, _):
     (here / "buildings.gpkg").unlink()
     write_raster(here / "tiles/a.tif", noise())
@@ -193,6 +199,7 @@ PREPARATIONS = {
     "reference/commands": prepare_dataset("out"),
     "reference/evaluate": prepare_evaluate,
     "reference/import": prepare_import,
+    "reference/label-faults": prepare_label_faults,
     "reference/limbo": prepare_limbo,
     "reference/predict": prepare_predict,
     "docs/tutorial": prepare_dataset("land_cover"),
