@@ -41,15 +41,12 @@ class FeatureSource:
         limit: int = -1,
         with_drafts: bool = False,
     ) -> None:
-        """`with_drafts` keeps the drafts that `selected` or `where` would leave out."""
-        if with_drafts and (is_draft := draft_expression(layer.fields())):
-            where = where and f"({where}\n) OR {is_draft}"
+        """`with_drafts` keeps the drafts that the other options or the layer's filter leave out."""
         self.fields, self.crs = layer.fields(), layer.crs()
         self.is_spatial, self.backing_file = layer.isSpatial(), backing_file(layer)
         self._source, self._limit = QgsVectorLayerFeatureSource(layer), limit
         self._ids = set(layer.selectedFeatureIds()) if selected else None
-        if with_drafts and self._ids is not None:
-            self._ids |= {feature.id() for feature in marked_features(layer)}
+        self._drafts = [*marked_features(layer), *_hidden_drafts(layer)] if with_drafts else []
         self._request = QgsFeatureRequest()
         if where:
             self._request.setFilterExpression(where)
@@ -63,12 +60,16 @@ class FeatureSource:
         request = QgsFeatureRequest(self._request).setSubsetOfAttributes(fields, self.fields)
         if not with_geometry:
             request.setFlags(request.flags() | NO_GEOMETRY)
+        left_out = {feature.id(): feature for feature in self._drafts}
         iterator: Any = self._source.getFeatures(request)
         try:
             matching = (f for f in iterator if self._ids is None or f.id() in self._ids)
-            yield from islice(matching, None if self._limit < 0 else self._limit)
+            for feature in islice(matching, None if self._limit < 0 else self._limit):
+                left_out.pop(feature.id(), None)
+                yield feature
         finally:
             iterator.close()  # an open iterator holds one of the file's pooled connections
+        yield from left_out.values()
 
     def values(self, field: str, host: Host) -> Iterator[Any]:
         """Yield a field's value for each feature that is not a draft."""
@@ -80,17 +81,29 @@ class FeatureSource:
                 yield to_python_value(feature[field])
 
 
-def draft_expression(fields: Any) -> str:
-    """Return an expression that is true for drafts and their blocks; "" if there can be none."""
+def marked_features(source: Any) -> list[QgsFeature]:
+    """Return the drafts and their blocks that a layer or its provider shows."""
     marks = ", ".join(map(QgsExpression.quotedString, MARKS))
-    names = map(QgsExpression.quotedColumnRef, mark_fields(fields.names()))
-    return " OR ".join(f"{name} IN ({marks})" for name in names)
+    names = map(QgsExpression.quotedColumnRef, mark_fields(source.fields().names()))
+    expression = " OR ".join(f"{name} IN ({marks})" for name in names)
+    request = QgsFeatureRequest().setFilterExpression(expression)
+    return list(source.getFeatures(request)) if expression else []
 
 
-def marked_features(layer: Any) -> list[QgsFeature]:
-    """Return a layer's drafts and their blocks."""
-    expression = draft_expression(layer.fields())
-    return list(layer.getFeatures(expression)) if expression else []
+def _hidden_drafts(layer: Any) -> Iterator[QgsFeature]:
+    """Yield the drafts and blocks that a layer's filter hides. Only saved ones can be hidden."""
+    if not (layer.subsetString() and mark_fields(layer.fields().names())):
+        return
+    shown = {feature.id() for feature in marked_features(layer.dataProvider())}
+    unfiltered = layer.clone()
+    unfiltered.setSubsetString("")
+    for saved in marked_features(unfiltered):
+        if saved.id() not in shown:
+            values = dict(zip(saved.fields().names(), saved.attributes(), strict=True))
+            feature = QgsFeature(layer.fields(), saved.id())  # unsaved edits may change the fields
+            feature.setAttributes([values.get(name) for name in layer.fields().names()])
+            feature.setGeometry(saved.geometry())
+            yield feature
 
 
 def drawing_order(feature_id: int) -> tuple[bool, int]:

@@ -9,6 +9,7 @@ from ..bridge.value_maps import merge_value_maps
 from ..host import QgisHost
 from .base import Keys, ParameterValues
 from .layers import (
+    keeping_drafts,
     layer_path,
     layer_title,
     raster_parameter,
@@ -137,7 +138,8 @@ def _vector_labels(params: ParameterValues, host: QgisHost, name: str, suffix: s
     title = layer_title(vector_parameter(params, name)[0])
     files = [main_file if field else main_file | {"class": title}]
     for layer in params.layers("MORE_LABELS"):
-        path, fields = layer_path(params, layer, host), layer.fields().names()
+        path = layer_path(params, layer, host, **keeping_drafts(layer, {}))
+        fields = layer.fields().names()
         file = {"path": path, "buffer": (buffer if width_field in fields else widths) or None}
         file |= {"label_field": field} if field in fields else {"class": layer_title(layer)}
         files.append(file)

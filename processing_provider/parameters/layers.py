@@ -64,13 +64,16 @@ def vector_parameter(params: ParameterValues, name: str) -> tuple[QgsVectorLayer
         }
         subset = {key: item for key, item in subset.items() if item}
         subset |= {"limit": value.featureLimit} if value.featureLimit >= 0 else {}
-        if subset and name.startswith("LABELS"):  # or their ground would count as background
-            subset["with_drafts"] = True
     else:
         layer = params.read("VectorLayer", name)
     if not isinstance(layer, QgsVectorLayer):
         raise InputError(f"{name} cannot be opened as a vector layer.")
-    return layer, subset
+    return layer, keeping_drafts(layer, subset) if name.startswith("LABELS") else subset
+
+
+def keeping_drafts(layer: QgsVectorLayer, subset: Keys) -> Keys:
+    """Make a subset of labels include all drafts, or their ground would count as background."""
+    return subset | {"with_drafts": True} if subset or layer.subsetString() else subset
 
 
 def extent_parameter(

@@ -40,7 +40,13 @@ from ..bridge.project import DIRECT, FOLLOW_PROJECT, read_project_transforms
 from ..bridge.web_layers import is_online, safe_name
 from .base import ParameterValues, as_list, deep_merge
 from .label_keys import class_names
-from .layers import extent_parameter, needs_rendering, raster_input, vector_parameter
+from .layers import (
+    extent_parameter,
+    keeping_drafts,
+    needs_rendering,
+    raster_input,
+    vector_parameter,
+)
 
 
 def portable_parameters(params: ParameterValues, folder: Path) -> dict[str, Any]:
@@ -57,7 +63,9 @@ def portable_parameters(params: ParameterValues, folder: Path) -> dict[str, Any]
             values[name] = _portable_raster(params.read("RasterLayer", name), params)
         elif kind == "multilayer":
             values[name] = [
-                _portable_features(layer, {}, folder / f"{name.lower()}_{number}", params)
+                _portable_features(
+                    layer, keeping_drafts(layer, {}), folder / f"{name.lower()}_{number}", params
+                )
                 if hasattr(layer, "fields")
                 else _portable_raster(layer, params)
                 for number, layer in enumerate(params.layers(name), 1)

@@ -126,6 +126,24 @@ def test_selections_and_saved_recipes_keep_the_drafts_unknown(analyst, here):
     assert samples(patch["target"]) == [2, 255, 255, 0]
 
 
+@pytest.mark.parametrize("name", ["labels.gpkg", "labels.shp"])
+def test_drafts_that_a_filter_hides_stay_unknown(analyst, here, name):
+    page, labels = start(analyst, here, name)
+    draw(analyst, *BLOCK_BOX)
+    assert labels.commitChanges()
+    assert labels.setSubsetString("pm_draft IS NULL")
+    assert labels.featureCount() == 2
+    assert samples(run(analyst)) == [2, 255, 255, 0]
+    sharing.save_recipe(analyst.build.job(), here / "job.yaml", here / "job_inputs")
+    copy = QgsVectorLayer(str(next(here.glob("job_inputs/*.gpkg"))))
+    assert drafts_of(copy) == EXPECTED
+
+    assert labels.setSubsetString("kind IN ('house', 'shed')")
+    analyst.settle()
+    press(analyst, page.blocks.accept_button)  # in the file, they are still drafts
+    assert samples(run(analyst)) == [2, 1, 0, 0]
+
+
 def test_a_class_map_gives_the_layers_codes_and_leaves_the_users_field_alone(analyst, here):
     ids = [1 + (name == "shed") for name in NAMES]
     classes = rasterize(zip(PREDICTED, ids, strict=True), (150, 200), transform=TRANSFORM)
