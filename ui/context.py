@@ -34,6 +34,7 @@ from .worker import SerialWorker
 ROLE_PROPERTY = "patchmill/role"  # marks the layers and groups that the dock creates
 RESULT_ROLE = "result"  # of the layers that the Predict tab adds
 DISPLAY_ONLY_ROLES = ("review", "search", "trial", "folder")  # never offered as inputs
+STATUS_MS = 4000
 
 
 class PluginContext:
@@ -97,6 +98,10 @@ class PluginContext:
 
     def warn(self, message: str | Exception) -> None:
         self.notify(message, Qgis.MessageLevel.Warning)
+
+    def show_status(self, text: str) -> None:
+        """Show a short note in QGIS's status bar, for a few seconds."""
+        self.iface.statusBarIface().showMessage(text, STATUS_MS)
 
     def processing_context(self) -> QgsProcessingContext:
         context = QgsProcessingContext()

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import pyproj
+import shapely
 
 from .. import crs
 from ..grid import Array, Floats, Grid
@@ -46,6 +47,9 @@ class GroundShift:
 
     def apply_to_shapes(self, shapes: Array) -> Array:
         return geometry.transform_vertices(shapes, self.apply)[0] if self else shapes
+
+    def apply_to_shape(self, shape: shapely.Geometry) -> shapely.Geometry:
+        return self.apply_to_shapes(geometry.object_array([shape]))[0]
 
     def metres_per_pixel(self, col_row: Floats) -> Floats:
         """Return the matrix from columns and rows, at a position, to metres east and north."""

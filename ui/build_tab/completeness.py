@@ -136,7 +136,8 @@ class CompletenessGroup(Group):
     def _add_drawn_block(self, shape: QgsGeometry) -> bool:
         try:
             if self._form["snap_blocks"]:
-                shape = snap_to_grid(self._plugin, shape, self.estimate)
+                shift = self._form.value_if_shown("shift") or ()
+                shape = snap_to_grid(self._plugin, shape, self.estimate, shift)
         except InputError as error:
             self._plugin.warn(error)
             return True

@@ -11,7 +11,7 @@ from qgis.PyQt.QtCore import QDate, QObject, Qt
 
 from ...core.tasks.registry import TASKS
 from ..context import PluginContext
-from ..widgets.basic import HINT, WARNING, button, row, tr
+from ..widgets.basic import WARNING, button, row, tr
 from ..widgets.form import Form
 from ..widgets.layer_box import LayerBox
 from ..widgets.map_keys import Action, MapKeys
@@ -24,8 +24,7 @@ DATE_IN_NAME = re.compile(
     r"(?<!\d)((?:19|20)\d\d)(?:[-_.]?(0[1-9]|1[0-2])(?:[-_.]?(0[1-9]|[12]\d|3[01]))?)?(?!\d)"
 )
 # The controls of the earlier date. Those of the later one end in _after.
-SWAPPED_WITH = {"imagery": (), "date": (), "labels": ("field",)}
-STATUS_MS = 4000
+SWAPPED_WITH = {"imagery": (), "date": (), "labels": ("field", "shift")}
 
 Date = tuple[int, ...]  # the year, month and day, as far as they are known
 
@@ -76,7 +75,7 @@ class DatePair(QObject):
             self._plugin.notify(tr("Before and after are swapped, so that the earlier is first."))
         is_reversed = any(map(self._is_reversed, SWAPPED_WITH))
         text = tr("By their dates, Before is later than After.") if is_reversed else ""
-        self.message.set_message(text, WARNING if is_reversed else HINT)
+        self.message.set_message(text, WARNING)
 
     def _suggest_after(self) -> None:
         """Choose the topmost image of the same place on another date, if none is chosen."""
@@ -146,7 +145,7 @@ class DatePair(QObject):
                 nodes[layer].setItemVisibilityCheckedParentRecursive(True)
             else:
                 nodes[layer].setItemVisibilityChecked(False)
-        self._plugin.iface.statusBarIface().showMessage(title.format(shown[0].name()), STATUS_MS)
+        self._plugin.show_status(title.format(shown[0].name()))
 
 
 def date_in_name(name: str) -> Date:

@@ -25,7 +25,6 @@ from .label_layer import assign_class, preset_class, restore_form
 
 DIGITS = "1234567890"
 KEYS = [getattr(Qt.Key, f"Key_{digit}") for digit in DIGITS]
-STATUS_MS = 4000
 
 
 class _EditingWatcher(LayerWatcher):
@@ -94,8 +93,7 @@ class DrawingRow(QObject):
         self._value = value
         self._update()
         if self._value is not None:
-            text = tr("Drawing as {}").format(self._names[self._value])
-            self._plugin.iface.statusBarIface().showMessage(text, STATUS_MS)
+            self._plugin.show_status(tr("Drawing as {}").format(self._names[self._value]))
 
     @property
     def _layers(self) -> list[Any]:

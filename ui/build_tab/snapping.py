@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import shapely
 from qgis.core import QgsGeometry
 
 from ...core.errors import InputError
 from ...core.grid import Array
+from ...core.vector.shift import GroundShift
 from ...processing_provider.bridge.features import crs_from_string, to_qgs_geometry, to_shapely
 from ..context import PluginContext
 from ..widgets.basic import tr
@@ -15,11 +18,12 @@ from .preview import JobEstimate, PatchLayout
 
 
 def snap_to_grid(
-    plugin: PluginContext, shape: QgsGeometry, estimate: JobEstimate | None
+    plugin: PluginContext, shape: QgsGeometry, estimate: JobEstimate | None, shift: Sequence[float]
 ) -> QgsGeometry:
     """Return the cells that a shape mostly covers, or else the one of which it covers the most.
 
-    Both are in the map's CRS. Where patches overlap, the cells are ones that do not.
+    Both are in the map's CRS. Where patches overlap, the cells are ones that do not. Blocks move
+    with the labels, so the result lies where their `shift` takes it onto the cells.
     """
     if not (estimate and estimate.grid_step and estimate.layouts):
         raise InputError(
@@ -36,6 +40,7 @@ def snap_to_grid(
         cells = _covered_cells(shapely.make_valid(pixels), _cell_corners(layout, size, step), size)
         if len(cells):
             block = shapely.transform(shapely.union_all(cells), grid.to_world)
+            block = GroundShift(grid, *shift).inverse.apply_to_shape(block)
             blocks.append(plugin.transformed(to_qgs_geometry(block), crs, plugin.crs))
     if not blocks:
         raise InputError(tr("The block touches no patch."))

@@ -24,12 +24,16 @@ class UnknownClassError(InputError):
 
 
 class ClassValues:
-    """The classes of a layer's field. Without a field, the layer has one class."""
+    """The classes of a layer's field. Without a field, the layer has one class.
+
+    It keeps no reference to the layer, so any thread can use it.
+    """
 
     def __init__(self, layer: Any, field: str | None, in_dataset: LabelValues) -> None:
         require_fields(layer.name(), [field] if field else [], layer.fields().names())
-        self._layer, self._in_dataset = layer, in_dataset
-        self.index: int = layer.fields().indexOf(field or "")
+        self._layer_name, self._fields = layer.name(), layer.fields()
+        self._in_dataset = in_dataset
+        self.index: int = self._fields.indexOf(field or "")
         self._names = value_map_names(layer, field)
         self._values = sorted({*self._names, *_known_values(layer, field)}, key=sort_key)
 
@@ -53,15 +57,11 @@ class ClassValues:
 
         `chosen` has the user's choice of class for some, which may be new to the layer.
         """
-        positions = {name: position for position, name in enumerate(chosen)}
-        targets = {name: name for name in names}
-        for name in names:
-            if (position := find_class(name, positions)) is not None:
-                targets[name] = list(chosen.values())[position]
+        may_be_new = {name: target for name in names if (target := _lookup(name, chosen))}
+        targets = {name: name for name in names} | may_be_new
         targets = {n: t for n, t in targets.items() if t.casefold() != BACKGROUND_NAME}
-        may_be_new = {name for name in targets if find_class(name, positions) is not None}
         if self.index < 0:
-            if len(unchosen := targets.keys() - may_be_new) > 1:
+            if len(unchosen := targets.keys() - may_be_new.keys()) > 1:
                 text = tr("The labels are one class, but the predictions have several: {}.")
                 raise UnknownClassError(text.format(join_names(sorted(unchosen))))
             return {name: {} for name in targets}
@@ -85,18 +85,18 @@ class ClassValues:
         return found or (candidates[0] if merged else None)
 
     def _stored(self, value: str) -> dict[int, Any]:
-        field = self._layer.fields().at(self.index)
+        field = self._fields.at(self.index)
         try:
             return {self.index: field.convertCompatible(value)}
         except ValueError:
             text = tr("The field '{}' of {} cannot hold '{}'.")
-            raise UnknownClassError(text.format(field.name(), self._layer.name(), value)) from None
+            raise UnknownClassError(text.format(field.name(), self._layer_name, value)) from None
 
     def _unknown_error(self, names: Collection[str]) -> UnknownClassError:
         known = join_names(self._names.get(value, value) for value in self._values)
         text = tr("{} has no class {}. It has: {}.")
         quoted = join_names(f"'{name}'" for name in sorted(names, key=sort_key))
-        return UnknownClassError(text.format(self._layer.name(), quoted, known))
+        return UnknownClassError(text.format(self._layer_name, quoted, known))
 
 
 def _known_values(layer: Any, field: str | None) -> set[str]:

@@ -11,7 +11,7 @@ import shapely
 from qgis.core import QgsEditorWidgetSetup, QgsWkbTypes
 
 from ...core.errors import InputError
-from ...core.grid import Array
+from ...core.grid import Array, Bools
 from ...core.vector import geometry
 from ...core.vector.drafts import BLOCK, DRAFT, FIELD, MARKS, mark_fields
 from ...processing_provider.bridge.features import drawing_order, marked_features, to_python_value
@@ -54,7 +54,7 @@ class DraftLayer(LayerEditor):
         marked = [feature for feature in marked_features(self.layer) if feature.hasGeometry()]
         marked.sort(key=lambda feature: drawing_order(feature.id()))
         ids, shapes = np.array([feature.id() for feature in marked], int), self.shapes(marked)
-        is_frame = np.array([BLOCK in feature.attributes() for feature in marked], bool)
+        is_frame = _are_frames(marked)
         draft_ids, drafts = ids[~is_frame], geometry.repair(shapes[~is_frame])
         blocks, is_loose = [], np.ones(len(drafts), bool)
 
@@ -75,8 +75,8 @@ class DraftLayer(LayerEditor):
     def covered_near(self, shape: shapely.Geometry) -> Array:
         """Return the polygons of the labels and drafts near a shape."""
         features, shapes = self.near(shape)
-        is_frame = np.array([BLOCK in feature.attributes() for feature in features], bool)
-        return np.asarray(shapes[~is_frame & (shapely.get_dimensions(shapes) == geometry.POLYGON)])
+        is_polygon = shapely.get_dimensions(shapes) == geometry.POLYGON
+        return np.asarray(shapes[is_polygon & ~_are_frames(features)])
 
     def add_block(
         self,
@@ -137,6 +137,10 @@ class DraftLayer(LayerEditor):
         index: int = self.layer.fields().indexOf(name)
         self.layer.setEditorWidgetSetup(index, QgsEditorWidgetSetup("Hidden", {}))
         return index
+
+
+def _are_frames(features: Sequence[Any]) -> Bools:
+    return np.array([BLOCK in feature.attributes() for feature in features], bool)
 
 
 def _frame(outline: shapely.Geometry) -> shapely.Geometry:

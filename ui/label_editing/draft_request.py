@@ -58,7 +58,8 @@ class DraftRequest:
         crs, dataset = predictions.crs(), self.dataset
         target = self.target(crs)
         block, shift = self._free_ground(target, crs)
-        labels = shift.apply_to_shapes(target.covered_near(_moved(block, shift.inverse)))
+        outline = shift.inverse.apply_to_shape(block)
+        labels = shift.apply_to_shapes(target.covered_near(outline))
         read = block_reader(predictions, field, block, dataset.classes if dataset else {})
         values = ClassValues(target.layer, self.field, dataset.values if dataset else {})
 
@@ -70,7 +71,7 @@ class DraftRequest:
             drafts = (new_objects if self.has_objects else new_regions)(predicted, block, labels)
             shapes = shift.inverse.apply_to_shapes(drafts.shapes)
             rows = list(zip(shapes, map(attributes.__getitem__, drafts.classes), strict=True))
-            return DraftedBlock(_moved(block, shift.inverse), rows, Counter(drafts.classes))
+            return DraftedBlock(outline, rows, Counter(drafts.classes))
 
         return work
 
@@ -88,13 +89,9 @@ class DraftRequest:
         (block,) = geometry.repair(geometry.object_array([to_shapely(drawn)]))
         shift = GroundShift(Grid.from_bounds(crs_to_string(crs) or "", block.bounds), *self.shift)
         waiting = [item.outline for item in target.blocks() if item.frame_id is not None]
-        block = block.difference(shapely.union_all([_moved(item, shift) for item in waiting]))
+        block = block.difference(shapely.union_all(list(map(shift.apply_to_shape, waiting))))
         parts = shapely.get_parts(block)
         is_used_up = block.area < MIN_FREE_SHARE * drawn.area()
         if is_used_up or shapely.get_num_interior_rings(parts).any():
             raise InputError(tr("There is a drafted block here. Accept or discard it first."))
         return block, shift
-
-
-def _moved(shape: shapely.Geometry, shift: GroundShift) -> shapely.Geometry:
-    return shift.apply_to_shapes(geometry.object_array([shape]))[0]

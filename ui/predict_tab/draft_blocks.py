@@ -32,9 +32,7 @@ class DraftBlocks(QWidget):
         self.list.setAccessibleName(tr("Drafted blocks"))
         self.list.setMaximumHeight((VISIBLE_ROWS + 1) * self.fontMetrics().height())
         self.list.itemClicked.connect(lambda _: self._on_chosen(self._zoom))
-        title = tr("Accept Block")
-        self.accept_button = button(title, lambda: self._on_chosen(self._accept), "mIconSuccess")
-        self.accept_button.setToolTip(tr("Every object in the block is now labelled correctly"))
+        self.accept_button = button("", lambda: self._on_chosen(self._accept), "mIconSuccess")
         self.discard_button = button(
             tr("Discard"), lambda: self._on_chosen(self._discard), "mActionDeleteSelected"
         )
@@ -46,10 +44,28 @@ class DraftBlocks(QWidget):
         plugin.connect(build.labels.box.changed, timer.start)
         plugin.connect(plugin.canvas.layersChanged, timer.start)
         plugin.connect(plugin.canvas.destinationCrsChanged, timer.start)
+        plugin.connect(build.form.changed, self._name_accept_button)
+        self._name_accept_button()
 
     def choose_newest(self) -> None:
         blocks = self._refresh()
         self.list.setCurrentRow(sum(block.frame_id is not None for block in blocks) - 1)
+
+    @property
+    def _saves_on_accept(self) -> bool:
+        """Whether a block joins the annotated area, which is saved at once.
+
+        Without its labels saved too, it could be learned as background.
+        """
+        return bool(self._build.form["complete"] == IN_ANNOTATED_AREA)
+
+    def _name_accept_button(self) -> None:
+        title, tip = tr("Accept Block"), tr("Every object in the block is now labelled correctly.")
+        if self._saves_on_accept:
+            title = tr("Accept and Save")
+            tip += " " + tr("This saves all edits of the label layer, and ends their Undo.")
+        self.accept_button.setText(title)
+        self.accept_button.setToolTip(tip)
 
     def _labels(self) -> DraftLayer | None:
         layer = self._build.labels.box.layer
@@ -87,8 +103,7 @@ class DraftBlocks(QWidget):
     def _accept(self, labels: DraftLayer, block: Block) -> None:
         layer, text = labels.layer, tr("The drafts are labels now. Run or Update uses them.")
         labels.accept(block)
-        if block.frame_id is not None and self._build.form["complete"] == IN_ANNOTATED_AREA:
-            # The annotated area is saved at once, and would be background without its labels.
+        if block.frame_id is not None and self._saves_on_accept:
             if not layer.commitChanges(False):
                 errors = " ".join(layer.commitErrors())
                 layer.undoStack().undo()

@@ -11,8 +11,10 @@ from qgis.PyQt.QtCore import Qt, pyqtSignal
 
 from ...core.errors import InputError, PatchmillError
 from ...core.evaluation.classes import parse_matches
+from ...core.labels.classes import normalise
 from ...core.tasks.registry import TASKS
 from ...processing_provider.versions import POLYGON_LAYERS, RASTER_LAYERS
+from ..build_tab.label_layer import list_class
 from ..build_tab.tab import BuildTab
 from ..context import PluginContext
 from ..installing import BaselineOffer
@@ -165,7 +167,11 @@ class DraftPage(Page):
         )
 
     def _add(self, request: DraftRequest, crs: Any, drafted: DraftedBlock) -> None:
-        request.target(crs).add_block(drafted.outline, drafted.drafts)
+        target = request.target(crs)
+        target.add_block(drafted.outline, drafted.drafts)
+        values = {normalise(value) for _, own in drafted.drafts for value in own.values()}
+        for value in sorted(filter(None, values)):  # a class may be new to the layer's legend
+            list_class(target.layer, request.field or "", value, value)
         self.blocks.choose_newest()
         self._plugin.hide_predictions(self.layer_box.layer)
         by_class = (f"{name} ({n:,})" for name, n in drafted.counts.most_common())
@@ -176,6 +182,11 @@ class DraftPage(Page):
             else tr("Nothing new is predicted here.")
         )
         advice = tr("Correct the drafts and add what they miss. Then accept the block.")
+        if any(request.shift):
+            advice += " " + tr(
+                "They lie off the imagery by the labels' shift, as your own labels do. Do not "
+                "move them onto it."
+            )
         self.message.set_message(f"{found} {advice}", HINT)
 
     def _show_error(self, error: PatchmillError) -> None:

@@ -94,7 +94,4 @@ class UnusedLabels(QWidget):
 
     def _show(self, shape: QgsGeometry, scale: float) -> None:
         if not shape.isEmpty():
-            box = shape.boundingBox()
-            box.scale(scale)
-            self._plugin.canvas.setExtent(box)
-            self._plugin.canvas.refresh()
+            self._plugin.zoom_to(shape, self._plugin.crs, scale)

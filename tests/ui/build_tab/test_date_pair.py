@@ -36,14 +36,15 @@ def test_earlier_image_is_before_unless_the_user_swaps_them(pair):
     assert (build.imagery.layers, build.dates.message.message) == ([pair.old, pair.new], "")
 
 
-def test_earlier_labels_are_before_with_their_own_field(pair):
+def test_earlier_labels_are_before_with_their_own_field_and_shift(pair):
     form, later = pair.build.form, pair.build.labels.box.layer
     (earlier,) = pair.add(pair.build.plugin.home / "later.geojson")
     later.setName("roofs 2021")
     earlier.setName("roofs 2015")
-    pair.set(form, field="code", labels_after=earlier)
+    pair.set(form, field="code", shift=[3, 1], labels_after=earlier)
     assert pair.build.labels.layers == [earlier, later]
     assert (form["field"], form["field_after"]) == ("kind", "code")
+    assert (form["shift"], form["shift_after"]) == (None, [3, 1])
 
 
 def test_key_flickers_between_the_dates_only_for_change(pair):

@@ -49,6 +49,17 @@ def test_snapped_block_fills_whole_patches(ready, map_crs, stride):
     assert on_cells == {(32, 32): 1, (32, 64): 1, (96, 128): 1}
 
 
+def test_snapped_block_fills_whole_patches_after_the_labels_shift(ready):
+    ready.set(ready.build.form, shift=[5, -3])
+    ready.answer("blocks")
+    ready.click(ready.build.completeness.snap_button)
+    ready.settle()
+    draw_block(ready, 27, 36, 101, 70)
+    ready.run()
+    dataset = core.open_dataset(ready.build.output.folder)
+    assert [(item["target"] != 255).mean() for item in dataset] == [1, 1]
+
+
 def test_preview_keeps_what_the_run_keeps_and_names_unused_labels(ready, here):
     shapes = [box(4, 4, 9, 9), box(40, 4, 45, 9), box(100, 100, 110, 110), box(150, 90, 160, 99)]
     (layer,) = ready.add(write_vectors(here / "own.gpkg", shapes))

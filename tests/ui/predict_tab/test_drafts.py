@@ -14,6 +14,7 @@ from patchmill import core
 from patchmill.core.vector.drafts import BLOCK, DRAFT
 from patchmill.processing_provider.bridge.features import to_shapely
 from patchmill.ui.build_tab import sharing
+from patchmill.ui.build_tab.new_layers import configure_class_field
 from support.inputs import CRS, TRANSFORM, box, in_crs, write_raster, write_vectors
 from support.running import make
 
@@ -110,6 +111,7 @@ def test_accepting_adds_the_block_to_the_annotated_area_with_its_labels_saved(an
     page, labels = start(analyst, here, answer="blocks")
     draw(analyst, *BLOCK_BOX)
     assert analyst.build.completeness.layer is None
+    assert page.blocks.accept_button.text() == "Accept and Save"
     press(analyst, page.blocks.accept_button)
     labels.rollBack()
     assert samples(run(analyst)) == [2, 1, 0, 255]
@@ -160,6 +162,16 @@ def test_a_class_map_gives_the_layers_codes_and_leaves_the_users_field_alone(ana
     assert drafts_of(labels, "code", "pm_draft2") == [(30, EXPECTED[0][1]), (40, EXPECTED[1][1])]
     press(analyst, page.blocks.accept_button)
     assert [labels.getFeature(n)["pm_draft"] for n in (1, 2)] == ["yes", "no"]
+
+
+def test_a_drafted_class_that_is_new_to_the_layer_joins_its_legend(analyst, here):
+    page, labels = start(analyst, here)
+    configure_class_field(labels, ["house", "shed"])
+    labels.renderer().setClassAttribute("kind")
+    analyst.set(page.form, match="shed=barn")
+    draw(analyst, *BLOCK_BOX)
+    assert [kind for kind, _ in drafts_of(labels)] == ["barn", "house"]
+    assert [item.value() for item in labels.renderer().categories()] == ["house", "shed", "barn"]
 
 
 def test_drafts_lie_on_the_imagery_after_the_labels_shift(analyst, here):
