@@ -168,7 +168,11 @@ CHECK_NETWORK = (
     remedy(cli="`patchmill doctor --network`", algorithm="'Check Network' in the Scenes tab")
     + " tests the connection."
 )
-YOLO_EXPORT = remedy(cli="`patchmill export --format yolo`", algorithm="An export as yolo")
+YOLO_EXPORT = remedy(
+    cli="`patchmill export --format yolo`",
+    algorithm="An export as yolo",
+    dock="'YOLO boxes' on the Export page",
+)
 FILES_AS_SITES = remedy(
     cli="`sites: files`",
     recipe_algorithm="`sites: files`",

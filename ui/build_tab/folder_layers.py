@@ -1,4 +1,4 @@
-"""Shows a chosen folder of tiles on the map, as one virtual raster for each CRS."""
+"""Shows a chosen folder of tiles, or a downloaded product, on the map."""
 
 from __future__ import annotations
 
@@ -15,25 +15,31 @@ import rasterio
 from osgeo import gdal
 from qgis.core import QgsGeometry, QgsMultiBandColorRenderer, QgsProcessingUtils
 
+from ...core.catalog.downloaded.product import Product
 from ...core.errors import PatchmillError
 from ...core.host import Host
+from ...core.raster.band_contents import alpha_is_mask
+from ...core.raster.raster_file import alpha_band_index
+from ...core.raster.storage import Storage
 from ...core.review.thumbnails import PERCENTILES, default_bands
 from ...core.sources.geotiff.images import find_product_images, list_images
-from ...processing_provider.styling.scenes import linear_stretch
+from ...processing_provider.styling.scenes import GAMMA, VISIBLE_RANGE, linear_stretch
 from ..context import PluginContext
 from ..memory_layers import mark_display_only, temporary_raster
 
 ROLE = "folder"
 SAMPLED_TILES, SAMPLED_SIZE = 8, 64  # for the stretch
 ALPHA_BAND = 4
+MAX_PRODUCTS = 24  # each is a layer
 
 
 class Mosaic(NamedTuple):
-    """A virtual raster of red, green, blue and alpha."""
+    """A virtual raster of red, green and blue. Alpha or NoData marks where it is empty."""
 
     name: str
     path: Path
     limits: list[list[float]]  # each colour's stretch; none for 8 bits
+    gamma: float = 1
 
 
 class FolderLayers:
@@ -74,16 +80,26 @@ class FolderLayers:
 
 
 def write_mosaics(folder: Path, target: Path, host: Host) -> list[Mosaic]:
-    """Write the mosaics of a folder's tiles into `target`. Products and band files have none."""
-    if find_product_images(str(folder), target):
-        return []
-    alike = defaultdict[Any, list[str]](list)
+    """Write a mosaic into `target` for each product, or for each CRS of a folder's tiles."""
+    target.mkdir(parents=True)
+    if images := find_product_images(str(folder), target)[:MAX_PRODUCTS]:
+        return [
+            _write_product(image.product, target / f"{number}.vrt")
+            for number, image in enumerate(images)
+            if image.product.bands
+        ]
+    alike, with_alpha = defaultdict[Any, list[str]](list), []
     for image in list_images(str(folder), target):
         host.stop_if_cancelled()
         with suppress(rasterio.RasterioIOError), rasterio.open(image.path) as tile:
             if tile.crs:
                 alike[tile.crs.to_wkt(), tile.dtypes].append(image.path)
-    target.mkdir(parents=True)
+            if alpha_band_index(tile) == ALPHA_BAND:
+                with_alpha.append(image.path)
+    if with_alpha and alpha_is_mask(Storage(with_alpha[0])) is False:  # as for near infrared
+        opaque = {path: f"vrt://{path}?bands=1,2,3" for path in with_alpha}
+        for paths in alike.values():
+            paths[:] = [opaque.get(path, path) for path in paths]
     names = [f"{folder.name} {n}" for n in range(1, len(alike) + 1)]
     return [
         _write_mosaic(name if len(alike) > 1 else folder.name, paths, target / f"{number}.vrt")
@@ -95,11 +111,30 @@ def _write_mosaic(name: str, paths: list[str], path: Path) -> Mosaic:
     with rasterio.open(paths[0]) as first:
         bands = (default_bands([text or "" for text in first.descriptions]) * 3)[:3]
         is_8_bit = first.dtypes[0] == "uint8"
+    _build_vrt(path, paths, bandList=bands, addAlpha=True)
+    return Mosaic(name, path, [] if is_8_bit else _sampled_limits(paths, bands))
+
+
+def _write_product(product: Product, path: Path) -> Mosaic:
+    """Stack a product's true colours, with the stretch that fetched scenes have."""
+    downloaded = list(product.bands.values())
+    bands = [downloaded[number - 1] for number in (default_bands(list(product.bands)) * 3)[:3]]
+    paths, nodata = [band.file.gdal_path for band in bands], product.sensor.nodata
+    _build_vrt(path, paths, separate=True, srcNodata=nodata, VRTNodata=nodata)
+    if not all(scalings := [band.scaling for band in bands]):
+        return Mosaic(product.id, path, _sampled_limits([str(path)], [1, 2, 3]))
+    limits = [
+        [(value - offset) / scale for value in VISIBLE_RANGE]
+        for scale, offset in filter(None, scalings)
+    ]
+    return Mosaic(product.id, path, limits, GAMMA)
+
+
+def _build_vrt(path: Path, sources: list[str], **options: Any) -> None:
     try:
-        gdal.BuildVRT(str(path), paths, bandList=bands, addAlpha=True, resolution="highest")
+        gdal.BuildVRT(str(path), sources, resolution="highest", **options)
     except RuntimeError as error:  # as for rotated tiles
         raise PatchmillError(str(error)) from error
-    return Mosaic(name, path, [] if is_8_bit else _sampled_limits(paths, bands))
 
 
 def _sampled_limits(paths: list[str], bands: list[int]) -> list[list[float]]:
@@ -117,11 +152,13 @@ def _mosaic_layer(mosaic: Mosaic) -> Any:
     layer.setName(mosaic.name)
     provider = layer.dataProvider()
     renderer = QgsMultiBandColorRenderer(provider, 1, 2, 3)
-    renderer.setAlphaBand(ALPHA_BAND)
+    if layer.bandCount() == ALPHA_BAND:
+        renderer.setAlphaBand(ALPHA_BAND)
     if mosaic.limits:
         red, green, blue = (linear_stretch(provider.dataType(1), *pair) for pair in mosaic.limits)
         renderer.setRedContrastEnhancement(red)
         renderer.setGreenContrastEnhancement(green)
         renderer.setBlueContrastEnhancement(blue)
     layer.setRenderer(renderer)
+    layer.brightnessFilter().setGamma(mosaic.gamma)
     return layer

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from qgis.PyQt.QtWidgets import QFileDialog, QToolButton
 
 from ...core.archive.store import ITEMS_NAME, is_archive
+from ...core.catalog.downloaded.listing import PACKED_NAME
 from ...core.catalog.sensors import MIXED_ORBITS
 from ...core.dataset.settings import FORMAT_TITLES
 from ...core.errors import PatchmillError, error_subject
@@ -137,7 +138,9 @@ class ImageryGroup(Group):
         path = self._folder_path or self.group
         if self.several.layers and not path:
             path = str(Path(self.layer.source().partition("?")[0]).parent)
-        return Path(path).name if path else safe_name(self.layer) if self.layer else ""
+        if path:
+            return PACKED_NAME.sub("", Path(path).name)
+        return safe_name(self.layer) if self.layer else ""
 
     @property
     def _group_layers(self) -> list[Any]:

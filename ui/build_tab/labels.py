@@ -306,10 +306,12 @@ class LabelsGroup(Group):
         if form.value_if_shown("width_field"):
             return
         if LINE in geometry_types and not form["line_width"]:
-            raise InputError(tr("Lines cover no pixels until you give them a width."))
+            raise InputError(tr("Lines cover no pixels until you give them a 'Line width'."))
         point_size = form.value_if_shown("point_diameter") or form.value_if_shown("point_box")
         if POINT in geometry_types and not point_size:
-            raise InputError(tr("Points cover no pixels until you give them a size."))
+            title = "Box around points" if form.is_shown("point_box") else "Point diameter"
+            message = tr("Points cover no pixels until you give them a size: set '{}'.")
+            raise InputError(message.format(tr(title)))
 
     def _show_value_counts(self, counts: ValueCounts) -> None:
         if self.table.set_value_counts(counts, self._colours, is_raster=self.kind == "raster"):

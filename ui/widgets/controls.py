@@ -133,7 +133,7 @@ def number(
     spin.setRange(lowest, number_type(min(maximum, MAX_INT32)))
     spin.setSuffix(f" {unit}" if unit else "")
     if unset:
-        spin.setSpecialValueText(unset)
+        spin.setSpecialValueText(f"{unset} ({unit})" if unit else unset)
     spin.setClearValue(lowest if default is None else number_type(default))
     spin.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
 

@@ -224,9 +224,9 @@ def test_errors_appear_beside_their_control_before_running(ready, here):
     ready.set(build.form, labels=far)
     assert build.labels.message.message.startswith("The labels miss the imagery")
     ready.set(build.form, labels=points)
-    assert "give them a size" in build.labels.message.message
+    assert "give them a size: set 'Point diameter'" in build.labels.message.message
     ready.set(build.form, labels=roads)
-    assert "give them a width" in build.labels.message.message
+    assert "give them a 'Line width'" in build.labels.message.message
     ready.set(build.form, line_width=3)
     assert build.labels.message.message == ""
 
