@@ -1,11 +1,12 @@
 """Stopping a command as a user does, on Linux and on Windows."""
 
+import os
 import signal
 import subprocess
 import sys
 
 ON_WINDOWS = sys.platform == "win32"
-KILLED = 1 if ON_WINDOWS else -signal.SIGKILL  # the exit code after `Popen.kill`
+KILLED = 9 if ON_WINDOWS else -signal.SIGKILL  # the exit code after `kill`
 # Windows sends Ctrl-C to all programs of a console, and only from one of them.
 PRESS_CTRL_C = """
 import ctypes, sys
@@ -31,4 +32,4 @@ def press_ctrl_c(process):
 
 
 def kill(process):
-    process.kill()
+    os.kill(process.pid, abs(KILLED))  # on Windows, `Popen.kill` would look like an error
