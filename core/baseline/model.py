@@ -22,7 +22,7 @@ from .estimators import Estimator, fit_estimator
 from .features import FeatureExtractor
 from .mosaic import Mosaics
 from .network import ROUNDS, import_networks
-from .sample import Tile, draw_sample, fit_extractor, tile_side
+from .sample import Sample, Tile, draw_sample, fit_extractor, tile_side
 from .scoring import cell_scores, margin_of, part_scores, pixel_scores
 
 TRAIN = "train"
@@ -92,9 +92,28 @@ def train(collection: Collection, host: Host, split: str | None = None) -> Basel
 def _fit(mosaics: Mosaics, split: str, host: Host) -> Baseline:
     extractor = fit_extractor(mosaics, host)
     sample = draw_sample(mosaics, extractor, host, {})
+    _require_difference(sample, mosaics, split)
     progress = Progress(host, ROUNDS, TRAINING_UNIT)
     estimator = fit_estimator(sample, mosaics, extractor, progress, host)
     return Baseline(mosaics.classes, split, len(mosaics.patches), extractor, estimator)
+
+
+def _require_difference(sample: Sample, mosaics: Mosaics, split: str) -> None:
+    """Raise if all examples are alike, since the map would then be the same everywhere."""
+    first, folder = sample.targets[0], mosaics.collection.folder
+    if (sample.targets != first).any():
+        return
+    if not mosaics.classes:
+        shared = f"the value {first:g}"
+    elif first.ndim:
+        shared = "the same classes"
+    else:
+        shared = f"the class {mosaics.classes[int(first)]}"
+    where = folder if split == ALL_PATCHES else f"the split '{split}' of {folder}"
+    raise DatasetError(
+        f"All labelled ground in {where} has {shared}, so the baseline has nothing to tell apart. "
+        "Label other kinds of ground too, in several places, and update the dataset."
+    )
 
 
 def open_mosaics(collection: Collection, split: str) -> Mosaics:

@@ -23,6 +23,7 @@ from ..errors import (
 )
 from ..grid import Array, Window
 from ..host import Host
+from ..raster.convert import WithNoData
 from ..raster.nodata import has_data
 from ..raster.sampling import spread_order
 from ..raster.source import Pixels, Source
@@ -127,14 +128,15 @@ def _magnitude(samples: Iterable[Sequence[Array]]) -> float:
 def with_same_types(
     blocks: Sequence[Imagery], imagery: Sequence[AlignedSource], manifest: Manifest
 ) -> list[AlignedSource]:
-    """Round imagery that has a scale to the patches' integers. Raise for any other difference."""
+    """Give imagery the patches' data type, if a stack widened it or it has a scale, or raise."""
     converted = []
     for block, item, record in zip(blocks, imagery, manifest.sources, strict=True):
-        profile = item.source.profile
+        profile, nodata = item.source.profile, source_nodata(manifest, record)
         if not record.dtype or profile.dtype == record.dtype:
             converted.append(item)
+        elif profile.dtype == manifest.source_notes(record.name).get("widened_from"):
+            converted.append(item.wrap(partial(WithNoData, dtype=record.dtype, nodata=nodata)))
         elif _has_scale(block) and np.dtype(record.dtype).kind in "iu":
-            nodata = source_nodata(manifest, record)
             converted.append(item.wrap(partial(_Rounded, dtype=record.dtype, nodata=nodata)))
         else:
             raise InputError(

@@ -16,6 +16,7 @@ from ...grid import Array, Bools, Floats, Window
 from ...labels.scanline import concat_ranges
 
 MAX_BANDS = 4
+MIN_BAND_SHARE = 0.9  # of the fullest band's pixels, so that a time stack's gaps hide no edges
 # Standard deviations in pixels: how exactly edges should meet, and what counts as a mere trend.
 TOLERANCE, TREND = 1, 6
 PEAK_RADIUS = 6  # pixels; a score farther from the best one belongs to a rival match
@@ -33,7 +34,9 @@ class Peak(NamedTuple):
 
 def image_edges(values: Array, valid: Bools) -> Array:
     """Return the edge field of (bands, height, width) values. It is 0 beside invalid pixels."""
-    chosen = np.unique(np.linspace(0, len(values) - 1, MAX_BANDS).round().astype(int))
+    counts = np.count_nonzero(np.isfinite(values) & valid, axis=(1, 2))
+    full = np.flatnonzero(counts >= MIN_BAND_SHARE * counts.max())
+    chosen = full[np.unique(np.linspace(0, len(full) - 1, MAX_BANDS).round().astype(int))]
     with np.errstate(over="ignore"):  # a float64 NoData value becomes infinite
         bands = values[chosen].astype(np.float32)
     valid = valid & np.isfinite(bands).all(axis=0)

@@ -109,6 +109,15 @@ def test_the_edge_of_missing_imagery_is_no_match(tmp_path):
     assert audit(tmp_path)["shift"] is None
 
 
+def test_a_gap_in_one_step_of_a_stack_hides_no_shift(tmp_path):
+    write_town(tmp_path, (9, 0))
+    with rasterio.open(tmp_path / "town.tif") as town:
+        step = town.read(out_dtype="float32")
+    write_raster(tmp_path / "stack.tif", np.concatenate([step * np.nan, step]), nodata=np.nan)
+    result = audit(tmp_path, {"type": "geotiff", "path": "stack.tif", "missing_if": "all_bands"})
+    assert metres(result["shift"]) == pytest.approx((-9, 0), abs=0.3)
+
+
 def test_a_shift_of_one_region_is_not_offered_for_all(tmp_path):
     shape = SIDE, 2 * SIDE
     shapes = outlines(1, shape)

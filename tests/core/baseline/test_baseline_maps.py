@@ -20,6 +20,7 @@ from support.exports import export, sources
 from support.inputs import NORTH, WEST, box, write_raster, write_vectors
 from support.models import read_features, read_map
 from support.running import make, manifest, patchmill
+from support.scenes import CRS, pixels
 from support.stacks import optical_radar_and_heights
 from support.towns import SHAPE, picture, plots, town, truth, write_labels
 
@@ -176,7 +177,9 @@ def test_change(tmp_path):
 
 
 def test_time_stacks_with_gaps(stac):
-    folder = make(stac.folder, **optical_radar_and_heights(stac)).folder
+    west = write_vectors(stac.folder / "west.gpkg", [pixels(0, 0, 24, 48)], CRS)
+    keys = optical_radar_and_heights(stac) | {"labels": {"path": west}}
+    folder = make(stac.folder, **keys).folder
     scores = baseline_map(folder, scores=True)
     is_mapped = np.isfinite(scores[0])
     assert is_mapped.sum() == sum(item["valid"].sum() for item in core.open_dataset(folder))
@@ -219,6 +222,23 @@ def test_refusals(tmp_path, monkeypatch):
         core.evaluate(folder, model="unet.onnx")
     monkeypatch.setitem(sys.modules, "sklearn.neural_network", None)
     with pytest.raises(core.PatchmillError, match="pip install scikit-learn"):
+        baseline_map(folder)
+
+
+@pytest.mark.parametrize(
+    ("task", "labels", "shared"),
+    [
+        ("segmentation", {"annotated_area": "features"}, "the class class_1"),
+        ("classification", {}, "the class object"),
+        ("regression", {"label_field": "height"}, "the value 7.5"),
+    ],
+)
+def test_labels_that_are_all_alike_give_no_map_and_no_perfect_score(tmp_path, task, labels, shared):
+    write_vectors(tmp_path / "one.gpkg", [box(0, 0, 300, 200)], height=[7.5])
+    folder = town(tmp_path, task=task, labels={"path": "one.gpkg"} | labels)
+    with pytest.raises(core.DatasetError, match=f"split 'train' of .* has {shared}, so"):
+        core.evaluate(folder, model="baseline")
+    with pytest.raises(core.DatasetError, match="nothing to tell apart"):
         baseline_map(folder)
 
 

@@ -214,6 +214,19 @@ def test_dataset_is_kept_if_new_rules_refuse_its_inputs(jobs):
     assert all_bytes(jobs / "lines") == before
 
 
+def test_an_old_stack_is_predicted_from_the_values_of_its_patches(tmp_path):
+    shutil.unpack_archive(ARCHIVE.with_name("stack.zip"), tmp_path)
+    heights = set()
+
+    def model(batch):
+        heights.update(batch[:, -1].ravel().tolist())
+        return np.zeros((len(batch), 2, *batch.shape[2:]), np.float32)
+
+    core.predict(tmp_path / "stack", model, tmp_path / "map.tif", normalize="none")
+    patches = [item["image"][-1][item["valid"]] for item in core.open_dataset(tmp_path / "stack")]
+    assert {-32768, 504, 1399} <= heights >= set(np.concatenate(patches).tolist())
+
+
 def test_an_old_stack_opens_and_an_update_redoes_all_its_values(tmp_path):
     """0.1 filled all five seasons from one scene, and kept the NoData of the heights."""
     shutil.unpack_archive(ARCHIVE.with_name("stack.zip"), tmp_path)
