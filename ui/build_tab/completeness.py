@@ -131,7 +131,7 @@ class CompletenessGroup(Group):
             return False
         if TASKS[self._task].detects_change and not form.value_if_shown("labels_after"):
             return True  # every feature is a change
-        return not form.is_shown("classes") or len(form.widget("classes").class_names) == 1
+        return not form.is_shown("classes") or len(form.widget("classes").classes.class_names) == 1
 
     def _add_drawn_block(self, shape: QgsGeometry) -> bool:
         try:

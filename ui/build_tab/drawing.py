@@ -128,7 +128,7 @@ class DrawingRow(QObject):
         names: dict[str, str] = {}
         for layer in self._layers:
             names |= value_map_entries(layer, self._fields[layer.id()])
-        return names | self._table.names_by_value()
+        return names | self._table.classes.names_by_value()
 
     def _apply_to(self, layers: Sequence[Any]) -> None:
         for layer in self._plugin.project.mapLayers().values():
@@ -152,7 +152,7 @@ class DrawingRow(QObject):
         with QSignalBlocker(self.combo):
             self.combo.setCurrentIndex(list(titles).index(self._value))
         for index, value in enumerate(self._names, 1):
-            colour = self._table.colour_of(value)
+            colour = self._table.classes.colour_of(value)
             self.combo.setItemData(
                 index, colour and QColor(*colour), Qt.ItemDataRole.DecorationRole
             )

@@ -108,7 +108,7 @@ class LabelsGroup(Group):
         return list(zip(self.layers, fields, strict=False))
 
     def colours_by_name(self) -> dict[str, Colour]:
-        return self.table.colours_by_name() if self._form.is_shown("classes") else {}
+        return self.table.classes.colours_by_name() if self._form.is_shown("classes") else {}
 
     def suggest(self, in_use: Sequence[Any]) -> None:
         """Pick a label layer that is not `in_use`, unless the user has chosen one."""
@@ -192,7 +192,7 @@ class LabelsGroup(Group):
             for layer, suffix in zip(self.layers, ("", "_AFTER"), strict=False):
                 self._set_layer_parameter(job, layer, suffix)
             self._check_field_and_sizes()
-            classes = self.table.choices() if form.is_shown("classes") else None
+            classes = self.table.classes.choices() if form.is_shown("classes") else None
             if classes == {}:
                 raise InputError(tr("Tick at least one class."))
         job.set_parameters(
@@ -212,10 +212,10 @@ class LabelsGroup(Group):
         form = self._form
         if class_name := form.value_if_shown("class_name"):
             job.set("labels.class_name", class_name)
-        if form.is_shown("classes") and self._has_ids and (new_ids := self.table.new_ids()):
+        if form.is_shown("classes") and self._has_ids and (new_ids := self.table.classes.new_ids()):
             job.set("labels.renumber", new_ids)
         can_order = form.is_shown("classes") and self._has_parameter("PRIORITY")
-        if can_order and (order := self.table.priority()):
+        if can_order and (order := self.table.classes.priority()):
             job.set("labels.priority", order)
         class_lists = {key: form.value_if_shown(f"{key}_classes") for key in ("from", "to")}
         if transition := {key: names for key, names in class_lists.items() if names}:
@@ -325,7 +325,9 @@ class LabelsGroup(Group):
     def _populate_transitions(self) -> None:
         """Fill the "Changes from" and "Changes to" lists with the class names."""
         has_two_layers = len(self.layers) > 1 or self._form.is_shown("label_year_after")
-        names = self.table.class_names if self._form.is_shown("classes") else [UNNAMED_CLASS]
+        names = (
+            self.table.classes.class_names if self._form.is_shown("classes") else [UNNAMED_CLASS]
+        )
         titles = {name: name for name in (BACKGROUND_NAME, *names)}
         for name in ("from_classes", "to_classes"):
             self._form.show(name, has_two_layers)

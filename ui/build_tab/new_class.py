@@ -50,7 +50,7 @@ class ClassAdder(QObject):
         field = self._form["field"]
         if layer.fields().indexOf(field) < 0:
             raise InputError(tr("Choose the class field first."))
-        names = value_map_entries(layer, field) | self._table.names_by_value()
+        names = value_map_entries(layer, field) | self._table.classes.names_by_value()
         _require_new(name, list(names.values()))
         value = _new_value(name, list(names), is_numeric=layer.fields().field(field).isNumeric())
         _require_new(value, list(names))

@@ -16,10 +16,13 @@ from ...core.audit.label_fault import LabelFault
 from ...core.errors import InputError
 from ...core.vector import geometry
 from ...core.vector.drafts import MARKS
+from ...processing_provider.bridge.features import crs_from_string
 from ...processing_provider.versions import LINE, POINT
+from ..build_tab.tab import BuildTab
 from ..layer_editor import LayerEditor
 from ..widgets.basic import tr
 from .class_values import ClassValues
+from .dataset_labels import DatasetLabels
 
 SAME_IOU = 0.95  # of a feature with its outline in the dataset, if it was not reshaped
 RESHAPED_IOU = 0.3  # enough for a feature that also still has its ID
@@ -37,6 +40,19 @@ class _Target(NamedTuple):
 class Mender:
     def __init__(self, editor: LayerEditor, values: ClassValues) -> None:
         self._editor, self._values, self.layer = editor, values, editor.layer
+
+    @classmethod
+    def for_fault(cls, fault: LabelFault, dataset: DatasetLabels, build: BuildTab) -> Mender:
+        """Return the mender of the layer on the map that a fault is about."""
+        if not dataset.files:
+            raise InputError(tr("Only labels from a layer of features can be mended here."))
+        if not (layers := dataset.layers(build, fault.layer)):
+            name = fault.layer or dataset.files[0]
+            raise InputError(tr("Add the labels, {}, to the map first.").format(name))
+        layer = max(layers, key=lambda layer: layer.isEditable())  # of a file that is added twice
+        crs, via = crs_from_string(fault.crs), crs_from_string(dataset.project_crs)
+        values = ClassValues(layer, dataset.field_of(layer), dataset.values)
+        return cls(LayerEditor(build.plugin, layer, crs, via), values)
 
     def is_needed(self, fault: LabelFault) -> bool:
         """Return whether the layer still has a fault."""

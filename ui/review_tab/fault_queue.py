@@ -22,10 +22,8 @@ from ...processing_provider.bridge.features import crs_from_string, to_qgs_geome
 from ...processing_provider.versions import POLYGON
 from ..build_tab.tab import BuildTab
 from ..context import PluginContext
-from ..label_editing.class_values import ClassValues
 from ..label_editing.dataset_labels import DatasetLabels
 from ..label_editing.mends import Mender
-from ..layer_editor import LayerEditor
 from ..widgets.basic import (
     HINT,
     MessageLabel,
@@ -209,15 +207,7 @@ class FaultQueue(QWidget):
         if (table := self.table) is None:
             raise InputError(tr("The dataset is being opened. Try again in a moment."))
         dataset = DatasetLabels.read(table.folder, table.sites, table.classes)
-        if not dataset.files:
-            raise InputError(tr("Only labels from a layer of features can be mended here."))
-        if not (layers := dataset.layers(self._build, fault.layer)):
-            name = fault.layer or dataset.files[0]
-            raise InputError(tr("Add the labels, {}, to the map first.").format(name))
-        layer = max(layers, key=lambda layer: layer.isEditable())  # of a file that is added twice
-        crs, via = crs_from_string(fault.crs), crs_from_string(dataset.project_crs)
-        values = ClassValues(layer, dataset.field_of(layer), dataset.values)
-        return Mender(LayerEditor(self._plugin, layer, crs, via), values)
+        return Mender.for_fault(fault, dataset, self._build)
 
     def _accept(self) -> None:
         position = self.list.currentRow()

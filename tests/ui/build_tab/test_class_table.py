@@ -32,7 +32,7 @@ def run_and_get_classes(analyst):
 
 def test_case_variants_are_renamed_and_skipped_together(ready, here):
     table = choose_labels(ready, here, ["Wheat", "wheat", "wheat", "Oats", "oats", "pond"])
-    assert table.class_names == ["oats", "pond", "wheat"]
+    assert table.classes.class_names == ["oats", "pond", "wheat"]
     assert [value for value, _ in rows(table)] == ["Oats", "oats", "pond", "Wheat", "wheat"]
     table.view.item(4, 2).setText("grain")
     table.view.item(0, 0).setCheckState(Qt.CheckState.Unchecked)
@@ -51,7 +51,7 @@ def test_case_variants_stay_separate_if_existing_dataset_has_both(ready, here):
     table = choose_labels(ready, here, ["Wheat", "wheat"])
     labels = {"path": "own.gpkg", "label_field": "kind", "classes": {"Wheat": 1, "wheat": 2}}
     ready.set(ready.build.form, output=str(make(here, imagery="rgb.tif", labels=labels).folder))
-    assert table.class_names == ["Wheat", "wheat"]
+    assert table.classes.class_names == ["Wheat", "wheat"]
 
 
 def test_loaded_recipe_class_includes_its_case_variants(ready, here):
@@ -59,7 +59,9 @@ def test_loaded_recipe_class_includes_its_case_variants(ready, here):
     table.load_classes({"wheat": ClassChoice(4, "grain")}, (), is_raster=False)
     ready.build.labels.count_values()
     ready.settle()
-    assert table.choices() == {kind: {"id": 4, "name": "grain"} for kind in ("Wheat", "wheat")}
+    assert table.classes.choices() == {
+        kind: {"id": 4, "name": "grain"} for kind in ("Wheat", "wheat")
+    }
 
 
 def test_value_map_names_the_classes_in_the_run_and_in_the_saved_recipe(ready, here):

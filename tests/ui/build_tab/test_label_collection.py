@@ -54,8 +54,13 @@ def test_an_area_is_enough_for_a_land_cover_dataset(viewer, layers, stac):
     assert "needs an area" in tab.footer.message.message
     viewer.click(viewer.area.view_button)
     viewer.settle()
-    assert table.class_names == ["Tree cover", "Cropland", "Built-up", "Permanent water bodies"]
-    assert table.colours_by_name()["Tree cover"] == (0, 100, 0)
+    assert table.classes.class_names == [
+        "Tree cover",
+        "Cropland",
+        "Built-up",
+        "Permanent water bodies",
+    ]
+    assert table.classes.colours_by_name()["Tree cover"] == (0, 100, 0)
 
     pick(viewer, "label_year", "2020")
     table.view.item(1, 0).setCheckState(Qt.CheckState.Unchecked)
@@ -81,7 +86,7 @@ def test_an_area_is_enough_for_a_land_cover_dataset(viewer, layers, stac):
     load_recipe(tab, tab.output.folder / "recipe.yaml")
     viewer.settle()
     assert (tab.form["labels"], tab.form["label_year"]) == ({"collection": WORLDCOVER}, 2020)
-    assert table.class_names == ["Tree cover", "Built-up", "Permanent water bodies"]
+    assert table.classes.class_names == ["Tree cover", "Built-up", "Permanent water bodies"]
 
 
 def test_naip_is_of_a_year_that_the_labels_have(viewer, layers):

@@ -30,7 +30,7 @@ def test_fetched_layer_can_be_edited_and_used_as_labels(ready, overpass, here):
     wait_for(ready, osm := start_fetch(ready, "roads"))
     build, layer = ready.build, ready.build.labels.box.layer
     assert (layer.name(), build.form["field"]) == ("osm_labels", "class")
-    assert build.labels.table.class_names == ["building", "road"]
+    assert build.labels.table.classes.class_names == ["building", "road"]
     assert "building 4, road 3" in osm.message.message
 
     assert layer.startEditing()

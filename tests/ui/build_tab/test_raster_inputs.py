@@ -65,7 +65,7 @@ def test_remote_label_raster_is_counted_through_the_qgis_proxy(analyst, here, re
         finally:
             settings.remove("proxy")
     assert analyst.build.labels.count_error.message == ""
-    assert {"10", "20", "30"} <= set(analyst.build.labels.table.values)
+    assert {"10", "20", "30"} <= set(analyst.build.labels.table.classes.values)
 
 
 def test_failure_to_count_a_label_raster_is_shown(analyst, remote_labels):

@@ -187,7 +187,7 @@ def test_loaded_priority_shows_in_the_table_and_can_be_changed(analyst, here, mo
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(path), ""))
     trigger_menu(analyst, "Load Recipe")
     table = analyst.build.labels.table
-    assert table.values == ["tree", "house", "shed"]
+    assert table.classes.values == ["tree", "house", "shed"]
     analyst.click_row(table.view, 1, column=1)
     analyst.click(table.up)
     assert analyst.build.job().settings["labels"]["priority"] == ["house", "tree", "shed"]

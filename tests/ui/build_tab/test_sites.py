@@ -163,7 +163,7 @@ def test_selected_points_are_sites_and_a_failed_one_is_named(ready, here):
     analyst.set(area.form, site_size=32)
     assert (summary(analyst)[0], drawn_patches(analyst)) == ("2 sites", 2)
     assert "1 site would get no patches:\n  far: " in analyst.build._patches_message.message
-    assert analyst.build.labels.table.class_names == ["house", "shed", "tree"]
+    assert analyst.build.labels.table.classes.class_names == ["house", "shed", "tree"]
     analyst.run()
 
     assert site_names(here / "rgb_plots_segmentation") == ["w", "e"]

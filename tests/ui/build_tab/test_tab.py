@@ -194,7 +194,7 @@ def test_new_label_layer_with_drawn_blocks_ignores_pixels_outside(analyst, here)
     feature["class"] = "road"
     layer.addFeature(feature)
     analyst.set(analyst.build.form, sampler__patch_size=32)
-    assert analyst.build.labels.table.values == ["road", "toit d'été"]
+    assert analyst.build.labels.table.classes.values == ["road", "toit d'été"]
     analyst.answer("blocks")
     assert analyst.build.completeness.message.message.startswith("Draw a block")
     analyst.click(analyst.build.completeness.rectangle_tool.toggle_button)
@@ -347,7 +347,7 @@ def test_class_edits_survive_field_changes_and_deleted_field_is_reported(ready):
     layer.startEditing()
     assert layer.renameAttribute(0, "cover")
     ready.settle()
-    assert (form["field"], form.widget("field").currentText(), table.class_names[0]) == (
+    assert (form["field"], form.widget("field").currentText(), table.classes.class_names[0]) == (
         "cover",
         "cover",
         "home",
