@@ -54,6 +54,9 @@ class DrawingRow(QObject):
         MapKeys(plugin, self, self._action_for)
         table.populated.connect(self._update)
         table.edited.connect(self._update)
+        # A project must keep the layers' own forms, since it may be opened without Patchmill.
+        plugin.connect(plugin.project.writeProject, lambda: self._apply_to([]))
+        plugin.connect(plugin.project.writeProject, plugin.timer(self, 0, self._update).start)
         plugin.on_close(lambda: self.set_active(False))
 
     def add_to(self, rows: Rows) -> None:

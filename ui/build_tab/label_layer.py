@@ -27,7 +27,7 @@ from ..widgets.basic import tr
 from .layer_defaults import legend_colours
 
 CLASS_FIELD, FIELD_LENGTH = "class", 80
-# The layer's own form settings, while `preset_class` overrides them. A project may be saved then.
+# The layer's own form settings, while `preset_class` overrides them.
 OWN_FORM_PROPERTY = "patchmill/own_form"
 # QGIS's option to reuse the last values entered, before and since 3.30.
 REUSE_SETTINGS = ("qgis/digitizing/reuseLastValues", "digitizing/reuse-last-values")

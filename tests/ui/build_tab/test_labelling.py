@@ -1,5 +1,7 @@
 """Drawing labels with number keys, and adding, naming and numbering their classes."""
 
+import xml.etree.ElementTree as ET
+
 import numpy as np
 import pytest
 from qgis.core import QgsDefaultValue, QgsGeometry, QgsVectorLayerUtils
@@ -129,6 +131,18 @@ def test_layer_gets_its_own_form_back(ready, here, end):
     assert (layer.defaultValue(1), layer.editFormConfig().suppress()) == ("X", own)
     if end == "unload":
         ready.plugin.initGui()
+
+
+def test_project_that_is_saved_while_drawing_has_the_layers_own_form(ready, here):
+    layer = use_labels(ready, here, kind=["roof", "wall", "yard"])
+    ready.click(ready.build.labels.drawing.start_button)
+    ready.settle()
+    assert ready.project.write(str(here / "project.qgs"))
+    ready.settle()
+    assert (layer.defaultValue(1), ready.project.isDirty()) == ("roof", False)
+    saved = ET.parse(here / "project.qgs")
+    assert {item.get("expression") for item in saved.iterfind(".//defaults/default")} == {""}
+    assert {item.text for item in saved.iter("featformsuppress")} == {"0"}
 
 
 def test_selected_features_get_the_class_in_one_undo_step(ready, here):
