@@ -30,9 +30,9 @@ test-system: ## Run the QGIS tests on the QGIS that is installed here; ARGS="...
 test-pip: ## Run the core's tests on a plain pip install, without QGIS; ARGS="..." goes to pytest
 	scripts/test-pip $(ARGS)
 
-test-windows: ## Run the core's tests in tests/windows.txt on Python for Windows, under Wine; or ARGS
+test-windows: ## Run the core's tests in tests/windows.txt on Python for Windows, under Wine; ARGS="..." goes to pytest
 	PATCHMILL_ENV=windows PROJ_NETWORK=OFF PATCHMILL_TEST_KILLS=7 $(RUN) python -m pytest \
-		-p no:pytest_qgis -p no:cacheprovider $(or $(ARGS),@tests/windows.txt)
+		-p no:pytest_qgis -p no:cacheprovider @tests/windows.txt $(ARGS)
 
 # Left out of flake8-qgis: QGS2, which guesses types from method names, and QGS105, against `iface`
 # as an argument.
