@@ -140,9 +140,9 @@ def _sample_pixels(
         image = mosaics.image(site, window.padded(REACH * cell))
         rows, cols = window.slices_in(window.padded(REACH * cell))
         is_usable = np.isfinite(labels) & np.isfinite(image[:, rows, cols]).any(axis=0)
-        chances = rates[_strata(labels[is_usable], mosaics)]
-        is_usable[is_usable] = np.random.default_rng([SEED, number]).random(len(chances)) < chances
-        row, col = np.nonzero(is_usable)
+        chances, whole = np.modf(rates[_strata(labels[is_usable], mosaics)])
+        copies = whole + (np.random.default_rng([SEED, number]).random(len(chances)) < chances)
+        row, col = np.repeat(np.nonzero(is_usable), copies.astype(int), axis=1)
         return Sample(
             extractor.of_cells(image).features[:, row // cell, col // cell].T,
             labels[row, col],
@@ -186,9 +186,12 @@ def _strata(labels: Array, mosaics: Mosaics) -> Array:
 
 
 def _sampling_rates(counts: Array, total: int) -> Array:
-    """Return the share to take of each class's pixels. Rare classes get more than their part."""
+    """Return how often to take a pixel of each class, so that shares follow the counts' roots.
+
+    The commonest class's are taken at most once. Those of a rare class may be repeated.
+    """
     roots = np.sqrt(counts)
-    return np.asarray(total / max(roots.sum(), 1) / np.maximum(roots, 1))
+    return np.asarray(min(total / max(roots.sum(), 1), roots.max()) / np.maximum(roots, 1))
 
 
 def _may_have_labels(patch: SitePatch) -> bool:

@@ -20,6 +20,9 @@ from .coverage import Coverage
 from .labels import SiteLabels
 from .suspect import Suspect
 
+# Each of several classes can be doubted, so at MIN_SCORE most patches would be suspect.
+MIN_SCORE_OF_SEVERAL = 0.9
+
 
 class PatchFaults:
     def __init__(
@@ -80,8 +83,9 @@ class PatchFaults:
             has_class, site = self._has_class[index], self._ground.patches[index].site
             chances = self.confidence.chances(self._probabilities[index])
             doubts = np.abs(has_class - chances) * is_judged
-            if doubts.max() > MIN_SCORE:
-                classes = self._ids_of(has_class), self._ids_of(has_class ^ (doubts > MIN_SCORE))
+            if doubts.max() > MIN_SCORE_OF_SEVERAL:
+                suggested = has_class ^ (doubts > MIN_SCORE_OF_SEVERAL)
+                classes = self._ids_of(has_class), self._ids_of(suggested)
                 outline = self._ground.outline(index)
                 yield Suspect(site, outline, float(doubts.max()), *classes, None, [index])
 

@@ -214,6 +214,22 @@ def test_patch_with_several_classes_gets_them_all_suggested(here):
     assert all(fault.shape.intersects(planted) for fault in found)
 
 
+def test_the_baselines_surest_doubts_of_patches_are_still_ranked(here, monkeypatch):
+    folder = build(here, "classification", classification={"mode": "multi"})
+
+    def sure_of_no_pond(collection, host, shifts):
+        """Find every other labelled pond, and be ever surer that the other patches have none."""
+        for number, patch in enumerate(collection.patches()):
+            has_pond = 2 in patch.summary["labels"]
+            pond = 0.99 if has_pond and number % 2 else 0.005 / (number + 1)
+            yield patch, np.array([1 in patch.summary["labels"], pond], "float32"), None
+
+    monkeypatch.setattr("patchmill.core.audit.faults.out_of_fold.out_of_fold", sure_of_no_pond)
+    rows = [fault.patches[0] for fault in faults(folder, predict(here, "baseline"))]
+    assert len(rows) > 2
+    assert rows == sorted(rows, reverse=True)
+
+
 @pytest.mark.parametrize(
     ("source", "applied"), [("baseline", None), ("raster", None), ("raster", [-7, 6])]
 )

@@ -142,6 +142,14 @@ def test_the_sample_is_limited_and_still_has_a_rare_class(tmp_path, monkeypatch)
     assert (drawn.targets == 2).sum() > 50
 
 
+def test_a_rare_class_gets_more_than_its_share_in_a_small_dataset_too(tmp_path):
+    labels = write_labels(tmp_path / "few.gpkg", [shapely.box(8, 8, 16, 16)], [1])
+    collection = Collection.open(town(tmp_path, shape=(64, 65), labels=labels))
+    mosaics = Mosaics(collection, collection.patches())
+    drawn = sample.draw_sample(mosaics, sample.fit_extractor(mosaics, Host()), Host(), {})
+    assert np.bincount(drawn.targets.astype(int)).tolist() == [64 * 64, 8 * 64]
+
+
 @pytest.mark.parametrize(("bands", "dtype", "nodata"), [(1, "uint16", 65535), (9, "float32", -9e9)])
 def test_missing_pixels_have_no_class_and_disturb_no_neighbour(tmp_path, bands, dtype, nodata):
     image = np.resize(picture(truth())[::-1], (bands, *SHAPE)).astype(dtype)
