@@ -3,6 +3,8 @@
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,19 @@ def save(analyst: Any, name: str, widget: Any, top: int = 0, bottom: int | None 
     screen.grabWindow(0, *area.getRect()).save(str(path))
     picture = Image.open(path).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
     picture.save(path, optimize=True)
+
+
+@contextmanager
+def short_paths(*pickers: Any) -> Iterator[None]:
+    """Show only the files' names, since the temporary folder's means nothing to a reader."""
+    paths = {picker: picker.filePath() for picker in pickers}
+    for picker, path in paths.items():
+        picker.blockSignals(True)
+        picker.setFilePath(Path(path).name)
+    yield
+    for picker, path in paths.items():
+        picker.setFilePath(path)
+        picker.blockSignals(False)
 
 
 def capture_build(analyst: Any) -> None:
@@ -93,9 +108,8 @@ def fit_model(dataset: Path, path: Path) -> Path:
 
 def capture_predict(analyst: Any, folder: Path) -> None:
     tab, review = analyst.predict, analyst.review
-    review.audit.set_dataset(review.table.folder)  # removes the findings from the map
-    review.message.set_message()
     analyst.go_to(tab)
+    tab.pages.setCurrentWidget(tab.model)
     tab.model.form["model"] = str(fit_model(review.table.folder, folder / "model.onnx"))
     for form, name in (
         (tab.form, "dataset"),
@@ -114,6 +128,25 @@ def capture_predict(analyst: Any, folder: Path) -> None:
     save(analyst, "evaluate", analyst.dock)
     analyst.click(tab.evaluate.review_button)
     save(analyst, "errors", analyst.iface.mainWindow())
+
+
+def capture_baseline(analyst: Any) -> None:
+    review, tab = analyst.review, analyst.predict
+    analyst.go_to(review)
+    review.message.set_message()
+    review.audit.set_dataset(review.table.folder)  # removes the findings from the map
+    analyst.click(review.baseline_button)
+    analyst.settle()
+    pickers = tab.form.widget("dataset"), tab.baseline.form.widget("output")
+    with short_paths(*pickers):
+        save(analyst, "baseline", analyst.iface.mainWindow())
+
+    analyst.go_to(review)
+    review.pages.setCurrentWidget(review.mend)
+    analyst.click(review.mend.run_button)
+    save(analyst, "mend", analyst.iface.mainWindow())
+    review.pages.setCurrentIndex(0)
+    analyst.project.removeMapLayer(analyst.project.mapLayersByName("baseline_predictions")[0])
 
 
 def capture_scenes(analyst: Any, folder: Path) -> None:
@@ -147,6 +180,9 @@ def take(analyst: Any, folder: Path, imagery: Path, labels: Path) -> None:
     analyst.run()
     capture_review(analyst, polygons)
     polygons.rollBack()
+    extent = analyst.canvas.extent()
+    capture_baseline(analyst)
+    analyst.canvas.setExtent(extent)
     capture_predict(analyst, folder)
     capture_scenes(analyst, folder)
 

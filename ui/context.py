@@ -130,10 +130,12 @@ class PluginContext:
             self.hide_layer(layer)
 
     def imagery_insert_index(self) -> int:
-        """Return the layer tree index just above the topmost raster, so vectors stay on top."""
+        """Return the layer tree index just above the topmost imagery, so labels stay on top."""
         nodes = self.project.layerTreeRoot().children()
         for index, node in enumerate(nodes):
-            if isinstance(node, QgsLayerTreeLayer) and isinstance(node.layer(), QgsRasterLayer):
+            layer: Any = node.layer() if isinstance(node, QgsLayerTreeLayer) else None
+            is_raster = isinstance(layer, QgsRasterLayer)
+            if is_raster and layer.customProperty(ROLE_PROPERTY) != RESULT_ROLE:
                 return index
         return len(nodes)
 

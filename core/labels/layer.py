@@ -45,8 +45,8 @@ class ProjectedLayer:
     """One layer's features, projected to the grid and buffered into polygons.
 
     `geometries`, `bounds` and `is_valid` have one row per shape on the imagery, and `index` gives
-    each row's feature. `values`, `usable`, `is_draft` and `is_of_other_date` have one row per
-    feature. Invalid shapes are repaired only for tasks that need objects.
+    each row's feature. `values`, `usable`, `is_draft`, `was_draft` and `is_of_other_date` have one
+    row per feature. Invalid shapes are repaired only for tasks that need objects.
     """
 
     index: Array
@@ -85,6 +85,8 @@ class ProjectedLayer:
         self.is_draft: Bools = np.zeros(len(self.values), bool)
         for index in self._marks:
             self.values[index], self.is_draft[index] = None, True
+        self.was_draft: Bools = np.zeros(len(self.values), bool)
+        self.was_draft[list(drafts.read_marks(self.features, [drafts.ACCEPTED]))] = True
         # The lines and points that could not be buffered, and the feature index of each.
         self.without_width, self.without_width_index = np.zeros(0, object), np.zeros(0, int)
         self._point_buffers: dict[int, Array] = {}  # by index of a multipoint feature

@@ -33,6 +33,7 @@ class LabelSnapshot:
     ids: list[int | None]  # each feature's ID in its source layer
     was_invalid: Bools
     is_draft: Bools
+    was_draft: Bools  # and has been accepted
     shift: tuple[float, float] | None = None  # `labels.shift`, which the shapes include
 
     @cached_property
@@ -72,9 +73,10 @@ class LabelSnapshot:
                 "class": ("TEXT", [*map(names.get, values)]),
                 "class_id": ("INTEGER", values),
             }
-        if self.is_draft.any():  # a recipe may read its labels from the snapshot
-            marks = [drafts.DRAFT if is_draft else None for is_draft in self.is_draft.tolist()]
-            columns[drafts.FIELD] = "TEXT", marks
+        if self.is_draft.any() or self.was_draft.any():
+            marks = np.full(len(values), None, object)
+            marks[self.is_draft], marks[self.was_draft] = drafts.DRAFT, drafts.ACCEPTED
+            columns[drafts.FIELD] = "TEXT", marks.tolist()
         for name, metres in zip(SHIFT_COLUMNS, self.shift or (), strict=False):
             columns[name] = "REAL", [metres] * len(values)
         return columns | {

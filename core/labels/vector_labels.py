@@ -234,6 +234,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             ids=self.source_ids,
             was_invalid=self._in_snapshot_order(~layer.is_valid for layer in layers),
             is_draft=self._in_snapshot_order(layer.is_draft[layer.index] for layer in layers),
+            was_draft=self._in_snapshot_order(layer.was_draft[layer.index] for layer in layers),
             shift=self.settings.shift,
         )
 

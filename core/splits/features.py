@@ -19,7 +19,7 @@ from ..errors import DatasetError
 from ..formats.geopackage import read_geopackage
 from ..grid import Array, Bools, Floats, Grid
 from ..labels.scanline import concat_ranges
-from ..vector import geometry
+from ..vector import drafts, geometry
 
 MAX_PATCHES_ACROSS = 4  # a wider feature, such as a forest or a road, may lie in two splits
 INSET = 1e-4  # pixels; a feature that ends on a patch's edge is not in the next patch
@@ -114,6 +114,23 @@ class SnapshotFeatures:
         to_test = np.flatnonzero(needs_check & is_visible)
         is_visible[to_test] = _has_imagery(manifest, patch[to_test], self.bounds[feature[to_test]])
         return np.column_stack([patch[is_visible], feature[is_visible]])
+
+
+def drafted_patches(manifest: Manifest, positions: Array) -> Bools:
+    """Return which patches show an accepted draft, however wide."""
+    is_drafted, size = np.zeros(len(positions), bool), manifest.patch_size or 1
+    for key in vector_label_keys(manifest):
+        wkb, (marks,) = read_geopackage(
+            manifest.path(f"{SNAPSHOT_FOLDER}/{key}.gpkg"), drafts.FIELD
+        )
+        accepted = [row for row, mark in zip(wkb, marks, strict=True) if mark == drafts.ACCEPTED]
+        if accepted and manifest.grid:
+            shapes = shapely.transform(geometry.from_wkb(accepted), manifest.grid.to_pixels)
+            # A draft that was cut at a patch's edge must reach a pixel's centre to show beyond it.
+            bounds = positions[:, [1, 0, 1, 0]] + (0.5, 0.5, size - 0.5, size - 0.5)
+            tree = shapely.STRtree(shapely.box(*bounds.T))
+            is_drafted[tree.query(shapes, "intersects")[1]] = True
+    return is_drafted
 
 
 def has_imagery_beyond_area(manifest: Manifest, entry: Entry) -> bool:

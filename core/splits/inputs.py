@@ -14,7 +14,7 @@ from ..dataset.manifest import Manifest
 from ..dataset.split_lists import SPLITS
 from ..errors import RecipeError
 from ..grid import Array, Bools
-from .features import SnapshotFeatures
+from .features import SnapshotFeatures, drafted_patches
 
 NO_SPLIT = -1  # the split index of a patch that is in no split
 NO_PAIRS = np.zeros((0, 2), int)
@@ -49,6 +49,10 @@ class SplitInputs:
     @cached_property
     def is_labelled(self) -> Bools:
         return np.asarray(self.class_counts.any(axis=1))
+
+    @cached_property
+    def is_drafted(self) -> Bools:
+        return drafted_patches(self.manifest, self.positions)
 
     @cached_property
     def shared_objects(self) -> Array:

@@ -62,6 +62,7 @@ class Splitter:
         if self._is_balanced:
             planned: Array = np.full(len(inputs), NO_SPLIT)
             planned[classic.sample(inputs.manifest, settings, self._random)] = UNASSIGNED
+            planned[self._is_for_train_only & (planned == UNASSIGNED)] = TRAIN
             blocks, assigned = self._assign_with_best_block_size(planned)
             strategy = MANUAL if self._manual else BALANCED
             record = {"settings": mapcv_values(settings), "strategy_used": strategy}
@@ -104,6 +105,7 @@ class Splitter:
         blocks = self._recorded_blocks(strategy, extension, list(removed))
         previous = np.append(planned, [SPLITS.index(name) for name in removed.values()]).astype(int)
         planned = np.where(is_new, _block_majority(blocks, previous)[: len(planned)], planned)
+        planned[self._is_for_train_only & is_new] = TRAIN
         blocks = blocks._replace(of_patch=blocks.of_patch[: len(planned)])
 
         assigned = planned
@@ -119,6 +121,14 @@ class Splitter:
         positions = self._inputs.positions - extension["origin"]
         squares = Blocks.square(positions, extension["block_size"])
         return self._add_folds(split, squares, assigned, is_new)
+
+    @property
+    def _is_for_train_only(self) -> Bools:
+        """The patches with accepted drafts, unless no other patch has a label."""
+        inputs = self._inputs
+        if self._manual or not (self._is_balanced and self._settings.shares[TRAIN]):
+            return ~self._all_patches
+        return np.asarray(inputs.is_drafted & (inputs.is_labelled & ~inputs.is_drafted).any())
 
     def _remove_shared_features(self, split: Split, verdicts: Mapping[str, str]) -> Split:
         """Remove patches that share a feature with another split.
@@ -278,7 +288,7 @@ class Splitter:
         return [self._names[patch] for patch in np.flatnonzero(mask)]
 
     def _warn(self, assigned: Array, blocks: Blocks, remedy: str | None = None) -> None:
-        """Warn about empty splits, shares far from their target, and missing classes."""
+        """Warn about empty splits, shares far from their target, missing classes and drafts."""
         if not (self._is_balanced and len(assigned)):
             return
         _, manual = self._manual or (None, set[int]())
@@ -290,6 +300,12 @@ class Splitter:
             for index in non_empty:
                 self._warn_if_off_target(index, assigned, remedy)
         self._warn_missing_classes(non_empty, assigned, blocks)
+        if drafted := self._names_of(self._inputs.is_drafted & (assigned > TRAIN)):
+            self._report.warn(
+                f"Accepted drafts lie in {pluralize(len(drafted), 'patch')} of val or test, so the "
+                f"model that drafted them will score too high: {join_names(drafted, 3)}. "
+                + (remedy or "Draw the labels of val and test yourself.")
+            )
 
     def _warn_empty(self, index: int, remedy: str | None) -> None:
         problem = f"The {SPLITS[index]} split is empty"

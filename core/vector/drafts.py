@@ -5,7 +5,7 @@ drafted is a feature too: a thin frame, which neither hides the imagery nor hind
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from ..host import Features
 
@@ -14,6 +14,8 @@ FIELD_NAME = re.compile(rf"{FIELD}\d?", re.IGNORECASE)
 # Only these values are marks, so that a user's own field of that name means nothing.
 DRAFT, BLOCK = "patchmill:draft", "patchmill:block"
 MARKS = (DRAFT, BLOCK)
+# An accepted draft is a label, but it resembles a model's output too much to test a model on.
+ACCEPTED = "patchmill:accepted"
 
 
 def mark_fields(names: Iterable[str]) -> list[str]:
@@ -26,8 +28,8 @@ def with_mark_fields(wanted: Iterable[str], available: Iterable[str]) -> list[st
     return list(dict.fromkeys([*wanted, *mark_fields(available)]))
 
 
-def read_marks(features: Features) -> dict[int, str]:
-    """Return the mark of each feature that has one, by its index."""
+def read_marks(features: Features, marks: Container[str] = MARKS) -> dict[int, str]:
+    """Return the mark of each feature that has one of `marks`, by its index."""
     columns = (features.columns[name] for name in mark_fields(features.columns))
     cells = (cell for column in columns for cell in enumerate(column))
-    return {index: value for index, value in cells if isinstance(value, str) and value in MARKS}
+    return {index: value for index, value in cells if isinstance(value, str) and value in marks}

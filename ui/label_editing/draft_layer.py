@@ -13,7 +13,7 @@ from qgis.core import QgsEditorWidgetSetup, QgsWkbTypes
 from ...core.errors import InputError
 from ...core.grid import Array, Bools
 from ...core.vector import geometry
-from ...core.vector.drafts import BLOCK, DRAFT, FIELD, MARKS, mark_fields
+from ...core.vector.drafts import ACCEPTED, BLOCK, DRAFT, FIELD, MARKS, mark_fields
 from ...processing_provider.bridge.features import drawing_order, marked_features, to_python_value
 from ...processing_provider.versions import LINE, POINT
 from ..layer_editor import Capability, LayerEditor, text_field
@@ -23,6 +23,7 @@ FRAME_WIDTH = 0.001  # as a share of the block's side
 MIN_SHARE = 0.01  # of a draft, that lies in a block that it belongs to
 FIELD_NAMES = (FIELD, *(f"{FIELD}{number}" for number in range(2, 10)))
 FIELD_LENGTH = 20
+OWN_VALUES = (*MARKS, ACCEPTED)
 
 
 class Block(NamedTuple):
@@ -96,14 +97,14 @@ class DraftLayer(LayerEditor):
             self.add([*frames, *((shape, {**own, mark: DRAFT}) for shape, own in drafts)])
 
     def accept(self, block: Block) -> None:
-        """Make a block's drafts ordinary labels."""
+        """Make a block's drafts labels."""
         layer = self.layer
         indices = list(map(layer.fields().indexOf, mark_fields(layer.fields().names())))
         with self.step(tr("Accept drafts")):
             for feature_id in block.drafts:
                 feature = layer.getFeature(feature_id)
                 for index in (index for index in indices if feature[index] == DRAFT):
-                    self.check(layer.changeAttributeValue(feature_id, index, None, DRAFT, True))
+                    self.check(layer.changeAttributeValue(feature_id, index, ACCEPTED, DRAFT, True))
             self.check(block.frame_id is None or layer.deleteFeature(block.frame_id))
 
     def discard(self, block: Block) -> None:
@@ -120,10 +121,10 @@ class DraftLayer(LayerEditor):
         own = [*stored.names(), *(f.name() for f in (buffer.addedAttributes() if buffer else ()))]
         for index in map(fields.indexOf, mark_fields(set(own) & set(fields.names()))):
             field = fields.at(index)
-            is_short = 0 < field.length() < max(map(len, MARKS))
-            values = set(map(to_python_value, self.layer.uniqueValues(index, len(MARKS) + 3)))
+            is_short = 0 < field.length() < max(map(len, OWN_VALUES))
+            values = set(map(to_python_value, self.layer.uniqueValues(index, len(OWN_VALUES) + 3)))
             is_text = field.type() == text_field(FIELD, FIELD_LENGTH).type()
-            if is_text and not is_short and values <= {None, "", *MARKS}:
+            if is_text and not is_short and values <= {None, "", *OWN_VALUES}:
                 return int(index)
         return None
 

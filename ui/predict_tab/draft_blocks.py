@@ -36,6 +36,8 @@ class DraftBlocks(QWidget):
         self.discard_button = button(
             tr("Discard"), lambda: self._on_chosen(self._discard), "mActionDeleteSelected"
         )
+        for widget in (self.accept_button, self.discard_button):
+            self.list.currentRowChanged.connect(lambda n, own=widget: own.setEnabled(n >= 0))
         buttons = row(self.accept_button, self.discard_button, None)
         set_column_layout(self, self.list, buttons, margin=0)
         self.hide()
@@ -77,6 +79,9 @@ class DraftBlocks(QWidget):
         with suppress(InputError):  # Build says what is wrong with the layer
             blocks = labels.blocks() if (labels := self._labels()) else []
         self.outlines.show(blocks if layer in self._plugin.canvas.layers() else [], layer)
+        if len(blocks) != self.list.count():
+            # Once a block is gone, a second click must not accept another, which is not in view.
+            chosen = -1 if len(blocks) < self.list.count() else max(chosen, 0)
         self.list.clear()
         for number, block in enumerate(blocks, 1):
             is_block = block.frame_id is not None
@@ -84,16 +89,17 @@ class DraftBlocks(QWidget):
             count = len(block.drafts)
             drafts = tr("1 draft") if count == 1 else tr("{} drafts").format(f"{count:,}")
             self.list.addItem(f"{title}: {drafts}")
-        self.list.setCurrentRow(min(max(chosen, 0), len(blocks) - 1))
+        self.list.setCurrentRow(chosen)
         self.setVisible(bool(blocks))
         return blocks
 
     def _on_chosen(self, action: Callable[[DraftLayer, Block], None]) -> None:
         """Act on the chosen block, as the layer has it now."""
         count, blocks = self.list.count(), self._refresh()
+        chosen = self.list.currentRow()
         try:
-            if blocks and len(blocks) == count and (labels := self._labels()):
-                action(labels, blocks[self.list.currentRow()])
+            if chosen >= 0 and len(blocks) == count and (labels := self._labels()):
+                action(labels, blocks[chosen])
         except PatchmillError as error:
             self._message.set_message(error)
 
@@ -111,7 +117,7 @@ class DraftBlocks(QWidget):
             outline = to_qgs_geometry(block.outline)
             on_map = self._plugin.transformed(outline, layer.crs(), self._plugin.crs)
             if self._build.completeness.add_block(on_map):
-                text += " " + tr("{} is saved, and the block counts as complete.")
+                text += " " + tr("The layer {} is saved, and the block counts as complete.")
         self._message.set_message(text.format(layer.name()), HINT)
 
     def _discard(self, labels: DraftLayer, block: Block) -> None:

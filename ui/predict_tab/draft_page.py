@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from ...core.labels.classes import normalise
 from ...core.tasks.registry import TASKS
 from ...processing_provider.versions import POLYGON_LAYERS, RASTER_LAYERS
 from ..build_tab.label_layer import list_class
+from ..build_tab.snapping import snap_to_grid
 from ..build_tab.tab import BuildTab
 from ..context import PluginContext
 from ..installing import BaselineOffer
@@ -95,6 +97,9 @@ class DraftPage(Page):
 
     def _draft(self, shape: Any) -> None:
         self.clear_result()
+        if self._build.form["snap_blocks"]:
+            with suppress(InputError):  # a block may be drafted where there is no grid yet
+                shape = snap_to_grid(self._plugin, shape, self._build.completeness.estimate, ())
         self._attempt(partial(self._draft_block, shape.densifyByCount(EDGE_POINTS)))
 
     def _attempt(self, action: Callable[[], Any]) -> None:

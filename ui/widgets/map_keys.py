@@ -8,7 +8,7 @@ from typing import Any
 from qgis.gui import QgsLayerTreeView
 from qgis.PyQt import sip
 from qgis.PyQt.QtCore import QEvent, QObject, Qt
-from qgis.PyQt.QtWidgets import QAbstractItemView, QApplication
+from qgis.PyQt.QtWidgets import QAbstractItemView, QApplication, QListWidget
 
 from ..context import PluginContext
 
@@ -64,6 +64,7 @@ class MapKeys(QObject):
 def _takes_typing(widget: Any) -> bool:
     if QApplication.activeModalWidget() is not None:
         return True
-    if isinstance(widget, QAbstractItemView):  # a click in the Layers panel leaves the focus there
-        return not isinstance(widget, QgsLayerTreeView)
+    if isinstance(widget, QAbstractItemView):
+        # A click on a layer, a drafted block or a suspected fault leaves the focus in its list.
+        return not isinstance(widget, QgsLayerTreeView | QListWidget)
     return bool(widget.testAttribute(Qt.WidgetAttribute.WA_InputMethodEnabled))

@@ -49,8 +49,9 @@ def _table(rows: Iterable[Sequence[str]], bold_row: int = -1, bold_column: int =
 
     def cell(row: int, column: int, text: str) -> str:
         tag = "th" if row == bold_row or column == bold_column else "td"
-        content = f"<nobr>{escape(text)}</nobr>" if column and row != bold_row else escape(text)
-        return f"<{tag} align='{'right' if column else 'left'}'>{content}</{tag}>"
+        # In a narrow dock Qt would break a number at its decimal point, even inside <nobr>.
+        style = " style='white-space: pre'" if column and row != bold_row else ""
+        return f"<{tag} align='{'right' if column else 'left'}'{style}>{escape(text)}</{tag}>"
 
     lines = (
         f"<tr>{''.join(cell(row, column, text) for column, text in enumerate(texts))}</tr>"

@@ -31,6 +31,7 @@ SIZE_TOLERANCE = 0.02  # pixel sizes or areas with this relative difference coun
 HIDDEN_FRACTION = 0.9  # a file counts as hidden if another covers this much of it
 HIDDEN_DATE_FRACTION = 0.25  # the same, for files of one extent whose names have other dates
 SAMPLED_WINDOWS = 48
+UNNOTICED_PIXELS = 0.2  # a file whose pixels move less than this is warped without a warning
 
 
 class FileMosaic(Mosaic):
@@ -54,7 +55,8 @@ class FileMosaic(Mosaic):
                 placed.append(lattice.Regridded(tile, grid, alignment._replace(row=0, col=0)))
             else:
                 placed.append(Warped(tile, base.crop(window), settings.resampling))
-                warped_names.append(tile.profile.product_id)
+                if not _is_nearly_on(native, base):
+                    warped_names.append(tile.profile.product_id)
             windows.append(window)
         extent = Window.union(windows)
         windows = [window.shifted(-extent.row, -extent.col) for window in windows]
@@ -116,6 +118,14 @@ class FileMosaic(Mosaic):
         fraction = HIDDEN_DATE_FRACTION if is_other_date else HIDDEN_FRACTION
         is_hidden = lower_count > 0 and hidden_count >= fraction * lower_count
         return is_hidden and not is_redundant_edge
+
+
+def _is_nearly_on(tile: Grid, grid: Grid) -> bool:
+    """Return whether a tile's pixels almost coincide with a grid's, as web tiles in degrees do."""
+    corners = np.array([(0, 0), (tile.width, 0), (0, tile.height), (tile.width, tile.height)])
+    offsets = grid.to_pixels(tile.to_world(corners)) - corners
+    error = np.abs(offsets - offsets[0].round()).max()
+    return crs.is_same(tile.crs, grid.crs) and bool(error < UNNOTICED_PIXELS)
 
 
 def _recorded_grid(native: Grid, transform: Sequence[float] | None) -> Grid:

@@ -6,7 +6,7 @@ import shapely
 
 from patchmill import core
 from patchmill.core.errors import InputError
-from patchmill.core.vector.drafts import BLOCK, DRAFT
+from patchmill.core.vector.drafts import ACCEPTED, BLOCK, DRAFT
 from support.inputs import WIDTH, box, in_crs, write_vectors
 from support.running import make
 
@@ -95,3 +95,37 @@ def test_drafts_need_an_ignore_value(here):
     labels = {"path": write_labels(here / "a.gpkg"), "ignore_index": None}
     with pytest.raises(InputError, match="has drafts, whose ground would count as background"):
         make(here, labels=labels, **WHOLE)
+
+
+def cut_with_accepted_drafts(here, drafted, complete, **options):
+    """Label each patch of 10 pixels in rows 0 to 50, and cut the rows above `complete`."""
+    drawn = [box(x + 2, y + 2, x + 8, y + 8) for x in range(0, WIDTH, 10) for y in range(0, 50, 10)]
+    write_vectors(here / "done.gpkg", [box(0, 0, WIDTH, complete)])
+    marks = [None] * len(drawn) + [ACCEPTED] * len(drafted)
+    path = write_vectors(here / "a.gpkg", [*drawn, *drafted], pm_draft=marks)
+    labels = {"path": path, "annotated_area": "done.gpkg"}
+    keys = {"labels": labels, "sampler": {"patch_size": 10, "drop_unannotated": True}, "split": {}}
+    return make(here, imagery="rgb.tif", **keys, **options)
+
+
+def drafted_patch_counts(folder):
+    """Return how many patches of train, val and test are labelled all over, as drafted ones are."""
+    splits = (core.open_dataset(folder, name) for name in ("train", "val", "test"))
+    return [sum((patch["target"] == 1).all() for patch in split) for split in splits]
+
+
+@pytest.mark.parametrize("is_update", [False, True])
+def test_accepted_drafts_are_labels_for_train_only(here, is_update):
+    if is_update:
+        cut_with_accepted_drafts(here, [], 50)
+    outcome = cut_with_accepted_drafts(here, [box(0, 50, WIDTH, 100)], 100, update=is_update)
+    assert drafted_patch_counts(outcome.folder) == [WIDTH // 10 * 5, 0, 0]
+    assert len(core.open_dataset(outcome.folder, "test"))
+    assert not any("drafts" in text for text in outcome.warnings)
+
+
+def test_an_update_names_test_patches_that_got_drafts(here):
+    cut_with_accepted_drafts(here, [], 100)
+    outcome = cut_with_accepted_drafts(here, [box(0, 50, WIDTH, 100)], 100, update=True)
+    held_out = sum(drafted_patch_counts(outcome.folder)[1:])
+    assert any(f"Accepted drafts lie in {held_out} patches" in text for text in outcome.warnings)

@@ -157,6 +157,15 @@ def test_unaligned_mosaic_tile_is_warped(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("offset", "scale", "warns"), [(0.1, 1, 0), (0.4, 1, 1), (0, 1.01, 1)])
+def test_only_noticeable_warping_of_a_tile_is_reported(tmp_path, offset, scale, warns):
+    beside = TRANSFORM * Affine.translation(100, offset) * Affine.scale(scale)
+    write_raster(tmp_path / "parts/a.tif", coordinates(TRANSFORM, (100, 100)))
+    write_raster(tmp_path / "parts/b.tif", coordinates(beside, (100, 100)), beside)
+    warnings = make(tmp_path, imagery=source("parts")).warnings
+    assert sum("warped" in text for text in warnings) == warns
+
+
 def test_source_in_another_crs_is_warped_onto_the_first(here):
     west, south, east, north = rasterio.warp.transform_bounds(
         CRS, "EPSG:3857", *box(-20, -20, 220, 170).bounds

@@ -35,6 +35,9 @@ def test_one_click_gives_a_map_and_a_score_and_the_model_then_drafts(built):
     assert page.verdict.message.endswith("a deep model has to beat."), page.message.message
     (layer,) = built.project.mapLayersByName("baseline_predictions")
     assert [item.label for item in layer.renderer().classes()] == ["roof"]
+    # Imagery that is added now, as a folder's is when the project opens, must hide no label.
+    below = built.project.layerTreeRoot().children()[built.dock.plugin.imagery_insert_index()]
+    assert below.name() == "town"
 
     built.predict.pages.setCurrentWidget(built.predict.draft)
     built.click(built.predict.draft.rectangle_tool.toggle_button)

@@ -8,10 +8,11 @@ from qgis.core import (
     QgsProcessingFeatureSourceDefinition,
     QgsVectorLayer,
 )
+from qgis.PyQt.QtCore import Qt
 from rasterio.features import rasterize
 
 from patchmill import core
-from patchmill.core.vector.drafts import BLOCK, DRAFT
+from patchmill.core.vector.drafts import ACCEPTED, BLOCK, DRAFT
 from patchmill.processing_provider.bridge.features import to_shapely
 from patchmill.ui.build_tab import sharing
 from patchmill.ui.build_tab.new_layers import configure_class_field
@@ -104,6 +105,7 @@ def test_drafts_count_only_once_accepted(analyst, here, name):
     analyst.settle()
     press(analyst, page.blocks.accept_button)
     assert (labels.featureCount(), drafts_of(labels)) == (4, [])
+    assert len(list(labels.getFeatures(f"pm_draft = '{ACCEPTED}'"))) == 2
     assert samples(run(analyst)) == [2, 1, 0, 0]
 
 
@@ -115,6 +117,44 @@ def test_accepting_adds_the_block_to_the_annotated_area_with_its_labels_saved(an
     press(analyst, page.blocks.accept_button)
     labels.rollBack()
     assert samples(run(analyst)) == [2, 1, 0, 255]
+
+
+def test_a_second_click_accepts_no_other_block(analyst, here):
+    page, labels = start(analyst, here)
+    draw(analyst, 30, 90, 70, 130)
+    draw(analyst, *BLOCK_BOX)
+    press(analyst, page.blocks.accept_button)
+    assert not page.blocks.accept_button.isEnabled()
+    assert drafts_of(labels) == [("house", (40, 100, 60, 120))]
+    analyst.click_row(page.blocks.list, 0)
+    press(analyst, page.blocks.accept_button)
+    assert drafts_of(labels) == []
+
+
+def test_the_magnet_snaps_a_drafted_block(analyst, here):
+    page, labels = start(analyst, here, answer="blocks")
+    analyst.go_to(analyst.build)
+    analyst.set(analyst.build.form, sampler__patch_size=50, snap_blocks=True)
+    analyst.settle()
+    analyst.go_to(analyst.predict)
+    draw(analyst, 110, 55, 160, 95)
+    press(analyst, page.blocks.accept_button)
+    blocks = analyst.build.completeness.layer
+    (block,) = (to_shapely(feature.geometry()) for feature in blocks.getFeatures())
+    assert (
+        in_crs(block, CRS, blocks.crs().authid()).hausdorff_distance(box(100, 50, 150, 100)) < 0.01
+    )
+    assert labels.featureCount() == 3
+
+
+def test_number_keys_work_after_a_click_on_a_block(analyst, here):
+    page, labels = start(analyst, here)
+    draw(analyst, *BLOCK_BOX)
+    page.blocks.list.setFocus()
+    analyst.canvas.setAttribute(Qt.WidgetAttribute.WA_UnderMouse)
+    analyst.press(Qt.Key.Key_2, on=page.blocks.list)
+    analyst.canvas.setAttribute(Qt.WidgetAttribute.WA_UnderMouse, False)
+    assert labels.defaultValue(labels.fields().indexOf("kind")) == "shed"
 
 
 def test_selections_and_saved_recipes_keep_the_drafts_unknown(analyst, here):

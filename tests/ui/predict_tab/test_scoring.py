@@ -118,7 +118,7 @@ def test_ground_without_a_prediction_can_be_left_out(analyst, open_in_review, he
     folder = open_in_review(dataset(here, "segmentation"))
     first_patch = core.open_dataset(folder, "all")[0]["target"].astype("uint8")
     (layer,) = analyst.add(write_raster(here / "part.tif", first_patch))
-    perfect = ">Accuracy</td><th align='right'><nobr>1.000<"
+    perfect = ">Accuracy</td><th align='right' style='white-space: pre'>1.000<"
     page = evaluate(analyst, layer, split="all")
     assert perfect not in page.scores.tables.text()
     assert "leave it out with 'Score only predicted ground'" in page.warning_label.message
@@ -209,7 +209,8 @@ def test_unsaved_edits_count_and_unknown_classes_can_be_matched(analyst, open_in
     assert page.form.widget("match").isVisible()
     evaluate(analyst, layer, match="<b>roof=house")
     assert page.scores.summary.text().startswith("found on all: 20 patches")
-    assert ">Mean IoU</td><th align='right'><nobr>1.000<" in page.scores.tables.text()
+    perfect = ">Mean IoU</td><th align='right' style='white-space: pre'>1.000<"
+    assert perfect in page.scores.tables.text()
     layer.rollBack()
 
 
@@ -227,4 +228,4 @@ def test_imported_labels_are_styled_and_can_be_scored(analyst, open_in_review, h
     assert colours == {name: (*rgb, 0) for name, rgb in analyst.review.class_colours.items()}
 
     scores = evaluate(analyst, {"folder": str(labels)}).scores
-    assert ">AP50</td><th align='right'><nobr>1.000<" in scores.tables.text()
+    assert ">AP50</td><th align='right' style='white-space: pre'>1.000<" in scores.tables.text()
