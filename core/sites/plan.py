@@ -5,7 +5,7 @@ Nothing is written. `listing` is the content of collection.json.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median_high
@@ -23,6 +23,7 @@ from ..dataset.collection_manifest import CollectionManifest, JobRecord
 from ..dataset.decisions import REVIEW_NAME, Decisions
 from ..dataset.manifest import COLLECTION_NAME, MANIFEST_NAME, Manifest
 from ..errors import DatasetError, EmptyError, InputError, error_subject
+from ..grid import Grid
 from ..host import Host
 from ..recipe import FORCED_UPDATE, OVERWRITE, RESUME, UPDATES, Recipe
 from ..remedies import join_messages
@@ -33,9 +34,11 @@ from ..vector.transform_context import TransformContext
 from . import bands, labels
 from .layers import LayerCache, NearbyHost
 from .outlines import grid_outline
-from .site_job import SiteJob, for_each_site
+from .site_job import SITES_FOLDER, SiteJob, for_each_site, readable_manifest
 from .site_list import list_sites
 from .summary import failure_lines
+
+SAMPLED_SITES = 24  # about how many are opened to fit the patch size
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,7 @@ def plan_sites(recipe: Recipe, host: Host, if_exists: str | None) -> CollectionP
     earlier = old.job if old and old.job else JobRecord()
     pinned = JobRecord() if if_exists == OVERWRITE else earlier
     cache, report = LayerCache(host), Report()
-    with error_subject("region"):
-        if recipe.region:  # read here, since only this thread may ask the host for a layer
-            read_area(recipe.region, cache, report, TransformContext())
+    _cache_area(recipe, cache, report)
     split_polygons = read_split_polygons(recipe.split, cache, report)
     sites = list_sites(recipe, earlier.keys, cache, report)
     for site in sites if old else ():
@@ -133,15 +134,44 @@ def require_a_site(sites: Sequence[SiteJob]) -> None:
     raise error
 
 
+def fit_patch_size(recipe: Recipe, host: Host, if_exists: str) -> Recipe:
+    """Shrink a recipe's patches to its typical site. An existing collection keeps its size."""
+    listing = None if if_exists == OVERWRITE else load_listing(recipe)
+    cache, keys = LayerCache(host), listing.job.keys if listing and listing.job else {}
+    manifests = (readable_manifest(recipe.folder / SITES_FOLDER / name) for name in keys)
+    size = next((manifest.patch_size for manifest in manifests if manifest), None)
+    if not size:
+        _cache_area(recipe, cache, Report())
+        sites = list_sites(recipe, keys, cache, Report())
+        sample = sites[:: max(len(sites) // SAMPLED_SITES, 1)]
+        for_each_site(partial(_open_site, cache=cache), sample, host, "sites measured")
+        grids = [site.opened.grid for site in sample if site.opened]
+        if not grids:  # planning says why
+            return recipe
+        size = min(_typical_side(grids), recipe.sampler.patch_size)
+    return replace(recipe, sampler=replace(recipe.sampler, patch_size=size))
+
+
+def _typical_side(grids: Iterable[Grid]) -> int:
+    return median_high(max(grid.window.shape) for grid in grids)
+
+
 def _warn_of_small_sites(plans: Sequence[DatasetPlan], report: Report) -> None:
     """Warn if most sites fill less than half of a patch's side."""
     size = plans[0].recipe.sampler.patch_size
-    side = median_high(max(plan.grid.window.shape) for plan in plans)
+    side = _typical_side(plan.grid for plan in plans)
     if 2 * side < size:
         report.warn(
             f"Most sites are at most {side} pixels wide, so most of each patch of {size} lies "
             f"outside its site. A patch size of {side} would fit them."
         )
+
+
+def _cache_area(recipe: Recipe, cache: LayerCache, report: Report) -> None:
+    """Read the area before the sites do, since only this thread may ask the host for a layer."""
+    with error_subject("region"):
+        if recipe.region:
+            read_area(recipe.region, cache, report, TransformContext())
 
 
 def _load_old(site: SiteJob) -> None:

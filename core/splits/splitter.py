@@ -335,7 +335,7 @@ class Splitter:
         if missing:
             self._report.warn(
                 f"Classes missing from a split: {join_names(missing, 255)}. "
-                "Label them in more places, or use a smaller block size."
+                "Label them in more places, or use a smaller patch size or block size."
             )
 
 

@@ -119,6 +119,9 @@ class Algorithm(QgsProcessingAlgorithm):
     def group(self) -> str:
         return self.toolbox_group[1]
 
+    def tags(self) -> list[str]:
+        return ["patchmill"]  # QGIS's locator does not search the provider's name
+
     def shortDescription(self) -> str:
         return self.help_text.partition("\n")[0]
 
@@ -159,6 +162,7 @@ class Algorithm(QgsProcessingAlgorithm):
         self, parameters: Any, context: QgsProcessingContext, feedback: Any
     ) -> bool:
         self._results: Results = {}
+        self._sink_layer: PolygonLayer | None = None
         self._work: Work | PatchmillError
         if is_headless():
             ignore_library_warnings()
@@ -205,6 +209,8 @@ class Algorithm(QgsProcessingAlgorithm):
         results = self._results
         if not results or is_headless() or isinstance(feedback, DockFeedback):
             return {}
+        if layer := self._sink_layer:  # styled only now, since a task's own context is discarded
+            style_on_loading(results["OUTPUT"], layer.make_renderer(), context, layer.name)
         is_one_of_many = isinstance(feedback, QgsProcessingMultiStepFeedback)  # a batch or a model
         if results.get("FOOTPRINTS") and not is_one_of_many and can_review(Path(results["OUTPUT"])):
             review_on_completion(Path(results["OUTPUT"]), Path(results["FOOTPRINTS"]), context)
@@ -239,7 +245,7 @@ class Algorithm(QgsProcessingAlgorithm):
             features.append(feature)
         if not sink.addFeatures(features):
             raise DatasetError("OUTPUT cannot be written.")
-        style_on_loading(name, layer.make_renderer(), context, layer.name)
+        self._sink_layer = layer
         return {"OUTPUT": name}
 
 

@@ -77,7 +77,8 @@ class Predict(Algorithm):
         ]
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
-        folder, model, chosen = params.path("DATASET"), _model(params), params.output_path()
+        folder, model = params.path("DATASET"), _model(params)
+        chosen = params.output_path(f"{folder.name}_predictions")
         overwrite, options = params.flag("OVERWRITE"), _changed_options(params)
         require_not_edited(chosen, params.context)
         host.capture_project(params.context)

@@ -136,7 +136,8 @@ class ImportAnnotations(Algorithm):
         ]
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
-        path, out = params.path(_file_or_folder(params, "ANNOTATIONS")), params.output_path()
+        path = params.path(_file_or_folder(params, "ANNOTATIONS"))
+        out = params.output_path(path.stem)
         images, classes = params.optional_path("IMAGES"), params.optional_path("CLASSES")
         min_score, overwrite = params.read("Double", "MIN_SCORE"), params.flag("OVERWRITE")
         require_not_edited(out, params.context)

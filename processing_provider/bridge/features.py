@@ -24,7 +24,7 @@ from ...core.settings.kinds import LAYER_SEPARATOR
 from ...core.vector.drafts import MARKS, mark_fields, with_mark_fields
 from ...core.vector.files import force_2d, require_fields
 from ..versions import FULL_WKT, NO_GEOMETRY
-from .vector_files import FEATURES_BETWEEN_CHECKS, linear_wkb, read_vector_file, require_readable
+from .vector_files import FEATURES_BETWEEN_CHECKS, linear_wkb, read_vector_file, require_readable, with_stored_types
 
 PYTHON_TYPES = (str, int, float, bool)
 
@@ -151,6 +151,8 @@ class CapturedLayer:
         }
         ids = [None if row.id < 0 else row.id for row in rows]
         wkb = force_2d([row.wkb for row in rows])
+        if self.source.backing_file:
+            wkb = with_stored_types(self.source.backing_file, ids, wkb, host)
         crs, all_fields = crs_to_string(self.source.crs), self.source.fields.names()
         return Features(self.name, crs, wkb, ids, columns, from_file, all_fields)
 

@@ -4,13 +4,15 @@ The result equals what pyogrio gives outside QGIS. QGIS does not ship pyogrio.
 """
 
 import codecs
+import struct
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from osgeo import gdal, ogr
 
+from ...core.errors import InputError
 from ...core.host import Features, Host, VectorRef
 from ...core.vector.csv_points import (
     DETECT_TYPES,
@@ -35,6 +37,9 @@ from ...core.vector.integrity import damaged_file_error, require_intact
 FEATURES_BETWEEN_CHECKS = 2000  # how often to check for cancellation
 # Formats whose integrity can be checked without reading every feature.
 CHECKED_WITHOUT_READING = (".shp", ".gpkg", ".geojson", ".json", ".csv", ".zip", ".gdb")
+SINGLE_TYPES = (ogr.wkbPoint, ogr.wkbLineString, ogr.wkbPolygon)
+# How the WKB of a multipoint, multiline or multipolygon of one part starts. The part follows.
+ONE_PART_HEADERS = tuple(struct.pack("<BII", 1, kind + 3, 1) for kind in SINGLE_TYPES)
 
 
 def read_vector_file(ref: VectorRef, fields: Sequence[str], host: Host) -> Features:
@@ -57,6 +62,35 @@ def require_readable(ref: VectorRef, host: Host) -> None:
             dataset = _open_dataset(ref)
             if (layer := dataset.GetLayer(ref.layer or 0)) is not None:
                 deque(_iter_features(ref, layer, host), maxlen=0)  # read to the end
+
+
+def with_stored_types(
+    ref: VectorRef, ids: Sequence[int | None], wkb: list[bytes | None], host: Host
+) -> list[bytes | None]:
+    """Unwrap the geometries that QGIS made multipart, as it does if a file can hold both kinds.
+
+    Otherwise they would count as changed when a dataset's recipe reads the file itself.
+    """
+    wrapped = [row for row, item in enumerate(wkb) if item and item.startswith(ONE_PART_HEADERS)]
+    if not wrapped:
+        return wkb
+    rows: set[int] = set()
+    # QGIS can open more than this reader does, such as one of the layers in a zip.
+    with suppress(InputError), _gdal_errors_as_input_errors(ref):
+        dataset = _open_dataset(ref)
+        layer = dataset.GetLayer(ref.layer or 0)
+        layer_type = None if layer is None else ogr.GT_Flatten(layer.GetGeomType())
+        if layer_type == ogr.wkbUnknown:
+            single_ids = {
+                feature.GetFID()
+                for feature in _iter_features(ref, layer, host)
+                if (shape := feature.GetGeometryRef()) is not None and ogr.GT_Flatten(shape.GetGeometryType()) in SINGLE_TYPES
+            }
+            rows = {row for row in wrapped if ids[row] in single_ids}
+        elif layer_type in SINGLE_TYPES:  # as for a Shapefile
+            rows = set(wrapped)
+    start = len(ONE_PART_HEADERS[0])
+    return [item[start:] if item and row in rows else item for row, item in enumerate(wkb)]
 
 
 @contextmanager

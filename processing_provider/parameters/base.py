@@ -31,6 +31,7 @@ class SettingParameter:
     key: str
     advanced: bool | None = None  # overrides the setting's own flag
     default: Any = None  # overrides the recipe's default
+    title: str | None = None  # overrides the setting's own
     extra_choice: str | None = None
     keeps_dataset_value: bool = False  # has no default; if unset, the dataset's value applies
 
@@ -40,7 +41,7 @@ class SettingParameter:
 
     @property
     def label(self) -> str:
-        return self.setting.title or self.key.replace("_", " ").capitalize()
+        return self.title or self.setting.title or self.key.replace("_", " ").capitalize()
 
     @property
     def choices(self) -> dict[str, str]:
@@ -156,8 +157,8 @@ class ParameterValues:
     def output_path(self, temporary_name: str = "") -> Path:
         """Return the path of a required OUTPUT. A temporary one can get a more telling name."""
         path = Path(self.read("FileOutput", "OUTPUT")).expanduser().absolute()
-        is_unnamed = path.name == "OUTPUT" and is_temporary(path) and not path.exists()
-        return path.with_name(temporary_name) if temporary_name and is_unnamed else path
+        is_unnamed = path.stem == "OUTPUT" and is_temporary(path) and not path.exists()
+        return path.with_name(temporary_name + path.suffix) if temporary_name and is_unnamed else path
 
     def layers(self, name: str) -> list[Any]:
         return self.read("LayerList", name) if self.has(name) else []

@@ -20,6 +20,8 @@ from .base import AUTO, Inputs, SettingParameter, block_parameters
 from .define import Parameter, advanced
 from .sites import site_inputs
 
+DEFAULT_PATCH_SIZE = 256
+DEFAULT_PATCH_SIZE = 256
 NO_SPLIT = NO_COLLECTION = "none"
 AS_MOSAIC, AS_SITES = "mosaic", "sites"  # choices of FILES_AS
 # The choices of LABELS_COMPLETE. Only dialogs start with the first, which stops a run.
@@ -247,10 +249,11 @@ def _mask_options(task: type[Task]) -> Inputs:
 def _patch_inputs() -> Inputs:
     crs = QgsProcessingParameterCrs("TARGET_CRS", "Warp to this CRS", optional=True)
     crs.setHelp("If empty, the patches keep the imagery's own pixels.")
+    size_title = f"Patch size in pixels (if not set: {DEFAULT_PATCH_SIZE}, or less for small sites)"
     mask_keys = ("pad_mode", "drop_unannotated", "mask_format")
     rare_keys = ("random_seed", "origin", "jpg_quality", "jpg_subsampling", "footprints")
     return [
-        SettingParameter("PATCH_SIZE", Sampler, "patch_size", default=256),
+        SettingParameter("PATCH_SIZE", Sampler, "patch_size", title=size_title),
         SettingParameter("SAMPLING", Sampler, "mode"),
         *block_parameters(Sampler, skip=("patch_size", "mode", *mask_keys, *rare_keys)),
         *block_parameters(TargetGrid, skip=("crs",)),

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from ...core.dataset.settings import Sampler, Writer
@@ -24,7 +23,7 @@ from .label_keys import label_block
 from .layers import extent_parameter, vector_path
 from .required import NO_IMAGERY
 from .sites import site_keys
-from .task_inputs import AS_SITES, NO_SPLIT
+from .task_inputs import AS_SITES, DEFAULT_PATCH_SIZE, NO_SPLIT
 
 SOURCE_KEYS = {"path", "type"}  # a block with one of these keys defines its own source
 
@@ -39,7 +38,7 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
     host.capture_project(params.context, params.choice("TRANSFORM"))
     keys: Keys = {
         "task": task,
-        "sampler": params.recipe_keys(Sampler),
+        "sampler": {"patch_size": DEFAULT_PATCH_SIZE} | params.recipe_keys(Sampler),
         "writer": params.recipe_keys(Writer),
         "split": None if split.get("strategy") == NO_SPLIT else split,
         task: params.recipe_keys(TASKS[task].options_class),
@@ -86,9 +85,20 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
         raise RecipeError("Labels after need labels before: LABELS or LABEL_RASTER.")
     else:
         keys["labels"] = before
-    finish = partial(_finish_recipe, keys, sources, overrides, folder, host)
-    is_automatic = params.choice("FILES_AS") == AUTO
-    return (lambda: _with_sites_if_apart(finish(), host)) if is_automatic else finish
+    is_automatic, if_exists = params.choice("FILES_AS") == AUTO, params.choice("IF_EXISTS")
+    sampler = overrides.get("sampler")
+    has_size = params.has("PATCH_SIZE") or (isinstance(sampler, dict) and "patch_size" in sampler)
+
+    def finish() -> Recipe:
+        from ...core.sites.plan import fit_patch_size
+
+        recipe = _finish_recipe(keys, sources, overrides, folder, host)
+        if is_automatic:
+            recipe = _with_sites_if_apart(recipe, host)
+        fits_sites = recipe.has_sites and not has_size
+        return fit_patch_size(recipe, host, if_exists) if fits_sites else recipe
+
+    return finish
 
 
 def _dataset_name(sources: list[Keys], task: str) -> str:

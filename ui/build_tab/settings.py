@@ -23,7 +23,7 @@ from ...core.sources.settings import Region, Stretch, TargetGrid
 from ...core.splits.settings import SplitSettings
 from ...core.tasks.registry import TASKS
 from ...processing_provider.parameters.base import SettingParameter
-from ...processing_provider.parameters.task_inputs import NO_SPLIT
+from ...processing_provider.parameters.task_inputs import DEFAULT_PATCH_SIZE, NO_SPLIT
 from ..jobs import AlgorithmJob
 from ..widgets import controls
 from ..widgets.basic import tr
@@ -78,7 +78,7 @@ CUSTOM_CONTROLS = {
     "writer.image_format",
 }
 # Initial values that differ from the recipe's defaults for every task.
-INITIAL_VALUES = {"sampler.patch_size": 256, "raster.unmapped": "ignore"}
+INITIAL_VALUES = {"sampler.patch_size": DEFAULT_PATCH_SIZE, "raster.unmapped": "ignore"}
 # Settings that are shown only while another control has one of certain values.
 SHOWN_WHEN: dict[str, tuple[str, Collection[Any]]] = {
     "sampler.stride": ("sampler.mode", ["grid"]),

@@ -320,8 +320,11 @@ class ReviewTab(QWidget):
         self.opened.emit()
         if result:
             self.unused_labels.find_in([site.manifest for site in table.sites])
-            self.pages.setCurrentIndex(0)
-            self.browser.gallery.setFocus()
+            if self.pages.currentWidget() is self.mend and self.mend.queue.faults:
+                self.mend.queue.list.setFocus()  # mending goes on after an update
+            else:
+                self.pages.setCurrentIndex(0)
+                self.browser.gallery.setFocus()
 
     def _apply_option(self, changed: str) -> None:
         """Apply the display option named `changed` to the map or the gallery."""

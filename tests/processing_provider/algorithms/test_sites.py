@@ -14,8 +14,9 @@ from qgis.core import (
     QgsRasterLayer,
     QgsVectorLayer,
 )
+from rasterio import Affine
 
-from support.inputs import CRS, box, write_vectors
+from support.inputs import CRS, TRANSFORM, box, noise, write_raster, write_vectors
 from support.running import manifest, qgis_process, read_json
 from support.sites import boxes_by_site, site_names, write_images, zones_of
 
@@ -51,6 +52,31 @@ def test_auto_makes_sites_of_files_that_are_no_tiles(algorithm, here, offset, cr
     results = algorithm("segmentation", IMAGERY_PATH="images", FILES_AS="auto")
     assert (results["SITE_COUNT"], results["PATCH_COUNT"]) == (site_count, 8)
     assert (here / "out/collection.json").exists() == (site_count > 1)
+
+
+def test_unset_patch_size_fits_small_sites_and_stays_in_an_update(algorithm, here):
+    def sizes():
+        return {manifest(site)["sampler"]["patch_size"] for site in (here / "out/sites").iterdir()}
+
+    job = {"IMAGERY_PATH": "images", "FILES_AS": "sites", "PATCH_SIZE": None}
+    write_images(here / "images", a=0, b=500)
+    assert (algorithm("segmentation", **job)["PATCH_COUNT"], sizes()) == (2, {64})
+    for number in range(3):
+        transform = TRANSFORM * Affine.translation(0, 1000 * (number + 1))
+        write_raster(here / f"images/large{number}.tif", noise(shape=(300, 300)), transform)
+    algorithm("segmentation", IF_EXISTS="update", **job)
+    assert sizes() == {64}
+    algorithm("segmentation", IF_EXISTS="overwrite", **job)
+    assert sizes() == {256}
+
+
+def test_unset_patch_size_fits_plots_unless_it_is_among_the_settings(algorithm, here):
+    write_vectors(here / "plots.gpkg", [box(0, 0, 20, 20), box(30, 30, 50, 50)])
+    (image,) = write_images(here / "images", a=0)
+    job = {"IMAGERY": str(image), "SITES": "plots.gpkg", "PATCH_SIZE": None}
+    for settings, size in ((None, 20), ("{sampler: {patch_size: 48}}", 48)):
+        algorithm("segmentation", SETTINGS=settings, IF_EXISTS="overwrite", **job)
+        assert manifest(next((here / "out/sites").iterdir()))["sampler"]["patch_size"] == size
 
 
 def test_a_crs_that_is_set_on_one_layer_never_moves_another(algorithm, here):

@@ -24,6 +24,8 @@ from qgis.PyQt.QtCore import QEventLoop, QVariant
 from qgis.PyQt.QtGui import QColor
 
 from patchmill import core
+from patchmill.core.host import Host
+from patchmill.core.jobs import pending_changes
 from support.comparing import pixels
 from support.inputs import CRS, NORTH, WEST, box, noise, on_map, write_raster, write_vectors
 from support.running import all_bytes, manifest
@@ -219,3 +221,16 @@ def test_consecutive_background_runs_do_not_crash(algorithm, here):
         QgsApplication.taskManager().addTask(task)
         loop.exec()
         assert manifest(here / str(number))["complete"]
+
+
+@pytest.mark.parametrize("name", ["a.shp", "lines.shp", "a.gpkg", "a.geojson"])
+def test_dataset_of_a_layer_is_up_to_date_with_its_recipe(algorithm, here, name):
+    shapes = [shapely.union(box(0, 0, 8, 8), box(20, 0, 28, 8)), box(0, 20, 8, 28)]
+    if name == "lines.shp":
+        shapes = list(shapely.boundary(shapes))
+    layer = add_to_project(QgsVectorLayer(str(write_vectors(here / name, shapes)), "labels"))
+    image = write_raster(here / "image.tif", noise(shape=(64, 64)))
+    algorithm("segmentation", IMAGERY=str(image), LABELS=layer, LINE_WIDTH=2)
+    recipe = core.load_recipe(here / "out/recipe.yaml")
+    assert recipe.labels.layers[0].path.path.name == name
+    assert pending_changes(recipe, Host()) == []

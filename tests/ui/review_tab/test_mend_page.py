@@ -81,7 +81,7 @@ def test_faults_are_found_mended_dismissed_and_updated(analyst, here):
     analyst.settle()
     analyst.click(analyst.review.update_banner.update_button)
     analyst.settle()
-    analyst.review.pages.setCurrentWidget(page)
+    assert analyst.review.pages.currentWidget() is page
     assert page.queue.progress.text() == "0 to look at, 2 mended, 1 dismissed"
     assert find() == []
 
