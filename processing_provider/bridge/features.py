@@ -24,7 +24,13 @@ from ...core.settings.kinds import LAYER_SEPARATOR
 from ...core.vector.drafts import MARKS, mark_fields, with_mark_fields
 from ...core.vector.files import force_2d, require_fields
 from ..versions import FULL_WKT, NO_GEOMETRY
-from .vector_files import FEATURES_BETWEEN_CHECKS, linear_wkb, read_vector_file, require_readable, with_stored_types
+from .vector_files import (
+    FEATURES_BETWEEN_CHECKS,
+    linear_wkb,
+    read_vector_file,
+    require_readable,
+    with_stored_types,
+)
 
 PYTHON_TYPES = (str, int, float, bool)
 

@@ -84,7 +84,8 @@ def with_stored_types(
             single_ids = {
                 feature.GetFID()
                 for feature in _iter_features(ref, layer, host)
-                if (shape := feature.GetGeometryRef()) is not None and ogr.GT_Flatten(shape.GetGeometryType()) in SINGLE_TYPES
+                if (shape := feature.GetGeometryRef()) is not None
+                and ogr.GT_Flatten(shape.GetGeometryType()) in SINGLE_TYPES
             }
             rows = {row for row in wrapped if ids[row] in single_ids}
         elif layer_type in SINGLE_TYPES:  # as for a Shapefile

@@ -158,7 +158,9 @@ class ParameterValues:
         """Return the path of a required OUTPUT. A temporary one can get a more telling name."""
         path = Path(self.read("FileOutput", "OUTPUT")).expanduser().absolute()
         is_unnamed = path.stem == "OUTPUT" and is_temporary(path) and not path.exists()
-        return path.with_name(temporary_name + path.suffix) if temporary_name and is_unnamed else path
+        return (
+            path.with_name(temporary_name + path.suffix) if temporary_name and is_unnamed else path
+        )
 
     def layers(self, name: str) -> list[Any]:
         return self.read("LayerList", name) if self.has(name) else []

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ...core.dataset.settings import Sampler, Writer
@@ -85,16 +86,23 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
         raise RecipeError("Labels after need labels before: LABELS or LABEL_RASTER.")
     else:
         keys["labels"] = before
+    return _with_site_steps(
+        partial(_finish_recipe, keys, sources, overrides, folder, host), params, host
+    )
+
+
+def _with_site_steps(
+    build: Callable[[], Recipe], params: ParameterValues, host: QgisHost
+) -> Callable[[], Recipe]:
+    """Extend `build` to find the sites and fit the patch size, unless parameters set those."""
     is_automatic, if_exists = params.choice("FILES_AS") == AUTO, params.choice("IF_EXISTS")
-    sampler = overrides.get("sampler")
+    sampler = params.overrides().get("sampler")
     has_size = params.has("PATCH_SIZE") or (isinstance(sampler, dict) and "patch_size" in sampler)
 
     def finish() -> Recipe:
         from ...core.sites.plan import fit_patch_size
 
-        recipe = _finish_recipe(keys, sources, overrides, folder, host)
-        if is_automatic:
-            recipe = _with_sites_if_apart(recipe, host)
+        recipe = _with_sites_if_apart(build(), host) if is_automatic else build()
         fits_sites = recipe.has_sites and not has_size
         return fit_patch_size(recipe, host, if_exists) if fits_sites else recipe
 

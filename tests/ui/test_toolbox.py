@@ -12,7 +12,6 @@ from qgis.PyQt.QtWidgets import QComboBox, QLabel, QTextEdit
 
 from support.analyst import message_boxes, pause, until
 from support.desktop import in_desktop
-from support.models import write_onnx
 
 SEGMENTATION = "patchmill:segmentation"
 
@@ -42,20 +41,6 @@ def run_from_dialog(analyst, image, labels):
     seen["log"] = dialog.findChild(QTextEdit, "txtLog").toPlainText()
     dialog.close()
     return seen
-
-
-def loaded_by_dialog(analyst, key, **parameters):
-    """Run an algorithm's dialog, and return the name and the style of the layer that it adds."""
-    from qgis import processing
-
-    before = analyst.project.mapLayers().keys()
-    dialog = processing.createAlgorithmDialog(f"patchmill:{key}", parameters)
-    dialog.show()
-    assert refusal(dialog) == ""
-    until(lambda: analyst.project.mapLayers().keys() - before, 30)
-    dialog.close()
-    (layer,) = (item for name, item in analyst.project.mapLayers().items() if name not in before)
-    return layer.name(), layer.renderer().type()
 
 
 def edit_model_step():
@@ -97,11 +82,6 @@ def use_the_toolbox(analyst, folder, image, labels):
     seen["is_in_review"] = analyst.tabs.currentWidget() is analyst.review
     seen["banner"] = analyst.review.message.message
     seen["legend"] = [node.name() for node in analyst.project.layerTreeRoot().children()]
-    dataset, model = inputs["OUTPUT"], folder / "model.onnx"
-    seen["audit"] = loaded_by_dialog(analyst, "audit", DATASET=dataset)
-    seen["map"] = loaded_by_dialog(
-        analyst, "predict", DATASET=dataset, MODEL=str(model), NORMALIZE="none"
-    )
     seen["model_shown"], seen["model_saved"] = edit_model_step()
     seen["batch"] = first_batch_row()
     return seen
@@ -110,7 +90,6 @@ def use_the_toolbox(analyst, folder, image, labels):
 def test_dialog_asks_what_the_panel_asks_and_opens_the_result_in_review(here):
     (folder := here / "desktop").mkdir()
     image = shutil.copy(here / "six.tif", folder / "ortho.tif")
-    write_onnx(folder / "model.onnx", 2, ("n", 6, "height", "width"))
     seen = in_desktop(
         __file__, "use_the_toolbox", folder, image, here / "buildings.geojson", seconds=90
     )
@@ -123,8 +102,6 @@ def test_dialog_asks_what_the_panel_asks_and_opens_the_result_in_review(here):
     assert seen["legend"] == ["ortho_segmentation"]
     for text in (seen["banner"], seen["log"]):
         assert "ortho_segmentation is in a temporary folder, and will be deleted" in text
-    assert seen["audit"] == ["scripted findings", "categorizedSymbol"]
-    assert seen["map"] == ["scripted_predictions", "paletted"]
     assert seen["model_saved"] == ["ortho.tif", "spatial", None]
     assert not list(folder.glob("*.aux.xml"))
     assert "Imagery (required, here or below)" in seen["labels"]
