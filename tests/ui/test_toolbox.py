@@ -12,6 +12,7 @@ from qgis.PyQt.QtWidgets import QComboBox, QLabel, QTextEdit
 
 from support.analyst import message_boxes, pause, until
 from support.desktop import in_desktop
+from support.models import write_onnx
 
 SEGMENTATION = "patchmill:segmentation"
 
@@ -109,3 +110,28 @@ def test_dialog_asks_what_the_panel_asks_and_opens_the_result_in_review(here):
     assert seen["answer"] == ["Everywhere in the area", "everywhere"]
     assert "Blocks, at random" in seen["model_shown"]
     assert seen["batch"] == ["Resume the same job", "resume"]
+
+
+def run_dataset_tools(analyst, folder, image, labels):
+    """Return the name and the style of each layer that the dialogs of Audit and Predict add."""
+    from qgis import processing
+
+    dataset = str(folder / "roofs")
+    inputs = {"IMAGERY": str(image), "LABELS": str(labels), "PATCH_SIZE": 32, "OUTPUT": dataset}
+    processing.run(SEGMENTATION, inputs)
+    dialogs = []
+    for key, values in (("audit", {}), ("predict", {"MODEL": str(folder / "model.onnx")})):
+        dialog = processing.createAlgorithmDialog(f"patchmill:{key}", values | {"DATASET": dataset})
+        dialogs.append(dialog)
+        dialog.show()
+        assert refusal(dialog) == ""
+        until(lambda: analyst.project.count() == len(dialogs), 30)
+    return {layer.name(): layer.renderer().type() for layer in analyst.project.mapLayers().values()}
+
+
+def test_temporary_results_are_styled_and_named_after_the_dataset(here):
+    (folder := here / "desktop").mkdir()
+    write_onnx(folder / "model.onnx", 2, normalize="unit")
+    inputs = here / "rgb.tif", here / "buildings.geojson"
+    layers = in_desktop(__file__, "run_dataset_tools", folder, *inputs, seconds=90)
+    assert layers == {"roofs findings": "categorizedSymbol", "roofs_predictions": "paletted"}
