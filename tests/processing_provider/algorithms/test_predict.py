@@ -98,13 +98,14 @@ def test_a_cluster_predicts_the_sites_of_a_collection(algorithm, here):
     cluster = Cluster(here)
     try:
         address = cluster.with_two_workers().address
-        given = {"DATASET": str(folder), "MODEL": str(model), "OUTPUT": str(here / "there.tif")}
+        given = {"DATASET": str(folder), "MODEL": str(model), "OUTPUT": str(here / "there")}
         algorithm("predict", **given, SCHEDULER=address)
     finally:
         cluster.close()
     assert "Receive client connection" in cluster.log.read_text()
-    core.predict(folder, model, here / "own.tif")
-    assert (here / "there.tif").read_bytes() == (here / "own.tif").read_bytes()
+    core.predict(folder, model, here / "own")
+    for name in ("ash.tif", "nash.tif"):
+        assert (here / "there" / name).read_bytes() == (here / "own" / name).read_bytes()
 
 
 def test_a_scratch_layer_is_scored_on_a_collection(toolbox, here):
