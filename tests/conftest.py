@@ -141,10 +141,11 @@ def here(scene, tmp_path):
     return tmp_path
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("released/[0-9]*")), ids=lambda p: p.name)
+@pytest.fixture(params=sorted(path.name for path in Path(__file__).parent.glob("released/[0-9]*")))
 def released(request, tmp_path):
     """A copy of the dataset, archive and project that a release wrote."""
-    return shutil.copytree(request.param, tmp_path / "released", copy_function=shutil.copy)
+    folder = Path(__file__).parent / "released" / request.param
+    return shutil.copytree(folder, tmp_path / "released", copy_function=shutil.copy)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """What earlier releases wrote still opens, and can be worked on."""
 
+import shutil
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ from patchmill import core
 from support.inputs import box, write_vectors
 from support.running import all_bytes, make, patchmill
 from support.scenes import CLEAR, CLOUD, corners, pixels, sentinel, uniform_sentinel
+from support.sites import run_cli
 from support.stac_server import paths
 
 REJECTED, MOVED = "patch_0000001.png", "patch_0000002.png"
@@ -55,6 +57,29 @@ def test_update_follows_changed_labels(released):
     assert_decisions_hold(folder)
 
 
+@pytest.mark.parametrize("name", ["jobs", "stack"])
+def test_every_recorded_dataset_verifies_and_needs_no_rerun(released, name):
+    shutil.unpack_archive(released / f"{name}.zip", released / name)
+    recipes = sorted(released.glob(f"{name}/*/recipe.yaml"))
+    assert recipes
+    for folder in (path.parent for path in recipes if path.parent.name != "lines"):
+        before = all_bytes(folder)
+        assert len(list(core.open_dataset(folder))) > 0
+        run_cli("verify", folder, "--deep")
+        core.generate(core.load_recipe(folder / "recipe.yaml"))
+        assert all_bytes(folder) == before
+
+
+@pytest.mark.parametrize("released", ["0.2.0"], indirect=True)
+def test_collection_holds_its_sites_with_their_decisions(released):
+    shutil.unpack_archive(released / "jobs.zip", released)
+    sites = ("segmentation", "alpha")
+    expected = [f"{site}__{name}" for site in sites for name in names(released / site, "all")]
+    assert names(released / "collection", "all") == expected
+    assert f"segmentation__{MOVED}" in names(released / "collection", "test")
+    patchmill("verify", "--deep", released / "collection")
+
+
 def test_archive_verifies_can_be_cut_and_takes_more_scenes(released, stac):
     folder = released / "archive"
     assert core.open_archive(folder).verify() == []
@@ -72,6 +97,7 @@ def test_archive_verifies_can_be_cut_and_takes_more_scenes(released, stac):
     ]
 
 
+@pytest.mark.parametrize("released", ["0.1.0"], indirect=True)
 def test_scenes_without_a_quality_band_get_it_when_their_request_runs_again(released, stac):
     folder, imagery = released / "default-archive", {"type": "archive", "path": "default-archive"}
     before, sampler = all_bytes(folder / "sentinel2"), {"patch_size": 32, "max_empty_ratio": 1}
@@ -101,9 +127,18 @@ def test_scenes_without_a_quality_band_get_it_when_their_request_runs_again(rele
 
 
 @pytest.mark.parametrize(
-    ("name", "mode"), [("default-archive", "scene"), ("default-composites", "composite")]
+    ("released", "name", "mode", "cloud"),
+    [
+        ("0.1.0", "default-archive", "scene", 0.8),
+        ("0.1.0", "default-composites", "composite", 0.8),
+        ("0.2.0", "default-archive", "scene", 0.8),
+        ("0.2.0", "default-composites", "composite", np.nan),
+    ],
+    indirect=["released"],
 )
-def test_default_archive_is_cut_and_grows_under_its_recorded_settings(released, stac, name, mode):
+def test_default_archive_is_cut_and_grows_under_its_recorded_settings(
+    released, stac, name, mode, cloud
+):
     folder = released / name
     before = all_bytes(folder / "sentinel2")
     assert make(released, imagery={"type": "archive", "path": name}).patches == 1
@@ -120,5 +155,5 @@ def test_default_archive_is_cut_and_grows_under_its_recorded_settings(released, 
     assert (fetched.new, core.open_archive(folder).verify()) == (1, [])
     assert all_bytes(folder / "sentinel2").items() > before.items()
     with rasterio.open(paths(fetched)[1]) as new:
-        np.testing.assert_allclose(new.read(), 0.8, rtol=1e-6)
+        np.testing.assert_allclose(new.read(), cloud, rtol=1e-6)
     assert make(released, "later", imagery={"type": "archive", "path": name}).patches == 1

@@ -1,4 +1,4 @@
-"""Write jobs.zip: a small reviewed dataset of every task, with its inputs and recipe.
+"""Write jobs.zip: a small reviewed dataset of every task, with its inputs, and a collection.
 
 The `patchmill` on the PATH makes them. The argument is the release's folder in tests/released.
 """
@@ -32,7 +32,7 @@ JOBS = {
         "change": {"before": LABELS | {"path": "earlier.geojson"}, "after": LABELS},
     },
     "regression": {"task": "regression", "labels": {"type": "continuous", "path": "height.tif"}},
-    "lines": {"labels": {"path": "mixed.geojson"}},
+    "lines": {"labels": {"path": "mixed.geojson", "buffer": {"line": 2}}},
     "alpha": {"imagery": "rgba.tif"},
     "mosaic": {"imagery": "tiles", "sampler": {"patch_size": 8}},
     "mercator": {"grid": {"crs": "EPSG:3857", "resolution": 2}},
@@ -72,6 +72,7 @@ def main():
             run("patchmill", "generate", write_recipe(folder, BASE | keys, job))
             decisions = "--reject", "patch_0000001", "--move", "patch_0000002", "--to", "test"
             run("patchmill", "review", folder / job, *decisions)
+        run("patchmill", "merge", folder / "collection", folder / "segmentation", folder / "alpha")
         shutil.make_archive(str(Path(sys.argv[1], "jobs").absolute()), "zip", folder)
 
 

@@ -108,7 +108,8 @@ def test_the_example_runs_as_a_row_of_the_batch_dialog(key, example):
     algorithm, context = registered(key), QgsProcessingContext()
     dialog = BatchAlgorithmDialog(algorithm.create())
     panel = dialog.mainWidget()
-    for name, text in example.items():
+    asks = "LABELS_COMPLETE" in panel.parameter_to_column and "ANNOTATED_AREA" not in example
+    for name, text in (({"LABELS_COMPLETE": "everywhere"} if asks else {}) | example).items():
         definition, column = algorithm.parameterDefinition(name), panel.parameter_to_column[name]
         if definition.isDestination():
             panel.tblParameters.cellWidget(1, column).setValue(widget_value(definition, text))

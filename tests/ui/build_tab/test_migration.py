@@ -1,10 +1,14 @@
 """Opening a project that an earlier release saved."""
 
+import pytest
+
 from patchmill import core
 from patchmill.ui.build_tab.job_form import without_old_defaults
 from support.analyst import until
 from support.comparing import pixels
 from support.running import all_bytes, manifest
+
+made_by_0_1 = pytest.mark.parametrize("released", ["0.1.0"], indirect=True)
 
 
 def open_project(analyst, released):
@@ -18,14 +22,19 @@ def masks(folder):
     return {path.name: pixels(path).tobytes() for path in folder.glob("Masks/*")}
 
 
-def test_old_project_restores_form_and_review_and_offers_update(analyst, released):
-    folder = released / "dataset"
-    before, old_masks = all_bytes(folder), masks(folder)
+def test_project_restores_form_and_review(analyst, released):
     form = open_project(analyst, released)
     assert (form["sampler.patch_size"], form["field"]) == (16, "kind")
-    assert analyst.build.output.folder == folder
+    assert analyst.build.output.folder == released / "dataset"
+    assert list(analyst.review.table.statuses).count("rejected") == 1
+
+
+@made_by_0_1
+def test_old_project_offers_update(analyst, released):
+    folder = released / "dataset"
+    before, old_masks = all_bytes(folder), masks(folder)
+    open_project(analyst, released)
     statuses = list(analyst.review.table.statuses)
-    assert statuses.count("rejected") == 1
 
     analyst.go_to(analyst.review)
     assert "new rules" in analyst.review.update_banner.message.message
@@ -48,6 +57,7 @@ def test_old_project_restores_form_and_review_and_offers_update(analyst, release
     analyst.run()
 
 
+@made_by_0_1
 def test_old_defaults_are_replaced_by_current_ones(analyst, released):
     form = open_project(analyst, released)
     for name in ("detection.min_visible", "sampler.max_empty_ratio", "continuous.scale"):
