@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyproj
 from qgis.core import QgsApplication, QgsCoordinateReferenceSystem, QgsCoordinateTransform
-from qgis.PyQt.QtCore import Qt
+from qgis.PyQt.QtCore import QEvent, Qt
 from qgis.PyQt.QtWidgets import QDialog
 
 from support.analyst import RIGHT, pause, until
@@ -39,6 +39,8 @@ def label_run_and_reload(analyst, folder):
         analyst.click_map(WEST + col, NORTH - row)
     analyst.click_map(WEST + 10, NORTH - 50, RIGHT)
     assert [f["class"] for f in analyst.build.labels.box.layer.getFeatures()] == ["pond"]
+    # QGIS deletes its outline of the new feature from the main event loop, which a script holds up.
+    QgsApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     analyst.set(analyst.build.form, sampler__patch_size=64)
     analyst.answer("everywhere")
     analyst.run()
