@@ -158,7 +158,7 @@ def change_panels(folder: Path, shapes: Shapes) -> Panels:
 
 def split_panels(folder: Path) -> Panels:
     panels, square = {}, 14
-    captions = {"Train (blue), val (orange), test (pink)": {}, "With a gap (white)": {"gap": 20}}
+    captions = {"Train (blue), val (olive), test (teal)": {}, "With a gap (white)": {"gap": 20}}
     for caption, split in captions.items():
         dataset = cut(folder, split=split, sampler={"patch_size": SPACING})
         panels[caption] = Image.new("RGB", (SIDE // SPACING * square,) * 2, "white")

@@ -54,13 +54,16 @@ def capture_build(analyst: Any) -> None:
     analyst.answer("features")
     tab.scroller.verticalScrollBar().setValue(0)
     save(analyst, "build", analyst.iface.mainWindow())
+    tab.scroller.verticalScrollBar().setValue(
+        tab.labels.class_group.mapTo(tab.scroller.widget(), QPoint()).y()
+    )
     save(analyst, "class-table", tab.labels.class_group)
 
     menu, dialog = tab.footer.menu, tab.labels.osm.dialog
     size = menu.sizeHint()
     tab.scroller.ensureVisible(0, tab.scroller.widget().height())
     menu.popup(tab.footer.mapToGlobal(QPoint(tab.width() - size.width() - 6, -size.height())))
-    save(analyst, "run-menu", tab, top=tab.height() - 162)
+    save(analyst, "run-menu", tab, top=tab.footer.y() - size.height() - 6)
     menu.close()
     analyst.click(tab.labels.osm.button)
     save(analyst, "openstreetmap", dialog)
@@ -74,6 +77,10 @@ def capture_review(analyst: Any, labels: Any) -> None:
     analyst.press(Qt.Key.Key_X, on=tab.browser.gallery)
     tab.picker.widget.blockSignals(True)  # the temporary folder's name means nothing to a reader
     tab.picker.set("land_cover")
+    analyst.settle()
+    analyst.click(
+        tab.message.close_button
+    )  # the run's summary, which leaves the gallery little room
     save(analyst, "review", analyst.iface.mainWindow())
 
     tab.pages.setCurrentWidget(tab.audit)
@@ -86,7 +93,7 @@ def capture_review(analyst: Any, labels: Any) -> None:
     tab.pages.setCurrentIndex(0)
     labels.startEditing()
     labels.translateFeature(3, 60, 0)
-    save(analyst, "update", analyst.dock, bottom=264)
+    save(analyst, "update", analyst.dock, bottom=160)
 
 
 def fit_model(dataset: Path, path: Path) -> Path:
@@ -133,7 +140,6 @@ def capture_predict(analyst: Any, folder: Path) -> None:
 def capture_baseline(analyst: Any) -> None:
     review, tab = analyst.review, analyst.predict
     analyst.go_to(review)
-    review.message.set_message()
     review.audit.set_dataset(review.table.folder)  # removes the findings from the map
     analyst.click(review.baseline_button)
     analyst.settle()
