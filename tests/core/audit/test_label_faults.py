@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import shapely
 from pyogrio import raw
-from rasterio.features import rasterize
 from shapely.affinity import translate
 
 from patchmill.core.audit.dismissals import dismiss
@@ -16,51 +15,25 @@ from patchmill.core.errors import DatasetError
 from patchmill.core.evaluation.inputs import PredictionInput
 from patchmill.core.host import Host
 from support.inputs import CRS, TRANSFORM, box, in_crs, write_raster, write_vectors
-from support.running import edit_json, make, manifest, patchmill, qgis_process
-
-SHAPE, IDS = (192, 256), {"house": 1, "pond": 2}
-COLOURS = np.array([(90, 120, 80), (200, 70, 60), (40, 60, 190)])
-JITTER = iter(np.random.default_rng(0).integers(-3, 4, (70, 2)).tolist())
-TRUTH = [
-    (translate(box(x, y, x + 12, y + 10), *next(JITTER)), "pond" if (x + y) % 72 == 4 else "house")
-    for y in range(2 + 24, 170, 24)
-    for x in range(2 + 24, 230, 24)
-]
-DELETED, RECLASSED = 0, 13  # the first lies on four patches
-INVENTED = box(120, 4, 134, 14)
-LABELS = [*TRUTH[1:RECLASSED], (TRUTH[RECLASSED][0], "pond"), *TRUTH[RECLASSED + 1 :]]
-LABELS.append((INVENTED, "house"))
-EXPECTED = {
-    "missing_label": (None, None, "house"),
-    "spurious_label": (len(LABELS), "house", None),
-    "wrong_class": (RECLASSED, "pond", "house"),
-}
+from support.planted import (
+    DELETED,
+    EXPECTED,
+    IDS,
+    INVENTED,
+    LABELS,
+    RECLASSED,
+    SHAPE,
+    TRUTH,
+    build,
+    burn,
+    write_layer,
+)
+from support.running import edit_json, make, manifest, patchmill
 
 
 @pytest.fixture(autouse=True)
 def small_sample(monkeypatch):
     monkeypatch.setattr("patchmill.core.baseline.sample.MAX_PIXELS", 6000)
-
-
-def burn(features):
-    shapes = [(shape, IDS[kind]) for shape, kind in features]
-    return rasterize(shapes, SHAPE, transform=TRANSFORM, dtype="uint8")
-
-
-def write_layer(path, features, **columns):
-    shapes, kinds = zip(*features, strict=True)
-    return write_vectors(path, shapes, kind=kinds, **columns)
-
-
-def build(here, task="segmentation", features=LABELS, **keys):
-    noise = np.random.default_rng(1).integers(-15, 16, (3, *SHAPE))
-    if not (here / "image.tif").exists():
-        image = COLOURS[burn(TRUTH)].transpose(2, 0, 1) + noise
-        write_raster(here / "image.tif", image.astype("uint8"))
-    (here / "own.gpkg").unlink(missing_ok=True)
-    write_layer(here / "own.gpkg", features)
-    labels = {"path": "own.gpkg", "label_field": "kind"} | keys.pop("labels", {})
-    return make(here, **{"task": task, "imagery": "image.tif", "labels": labels} | keys).folder
 
 
 def predict(here, source="raster", features=TRUTH):
@@ -297,14 +270,11 @@ def test_every_form_has_the_faults_and_the_caution(here):
         r["kind"]: (r["feature_id"], r["class"], r["suggested_class"]) for r in records
     } == EXPECTED
     assert "About half" in result["caution"]
-    results = qgis_process(here, "audit", DATASET=folder, PREDICTIONS=path, OUTPUT=here / "q.gpkg")
-    assert "About half" in " ".join(results["NOTES"])
-    for name in ("f.gpkg", "q.gpkg"):
-        meta, _, wkb, columns = raw.read(here / name, where="kind = 'wrong_class'")
-        row = {field: column[0] for field, column in zip(meta["fields"], columns, strict=True)}
-        fault = LabelFault.from_record(row, shapely.from_wkb(wkb[0]), CRS)
-        assert fault.shape.equals(TRUTH[RECLASSED][0])
-        assert described([fault]) == {"wrong_class": EXPECTED["wrong_class"]}
+    meta, _, wkb, columns = raw.read(here / "f.gpkg", where="kind = 'wrong_class'")
+    row = {field: column[0] for field, column in zip(meta["fields"], columns, strict=True)}
+    fault = LabelFault.from_record(row, shapely.from_wkb(wkb[0]), CRS)
+    assert fault.shape.equals(TRUTH[RECLASSED][0])
+    assert described([fault]) == {"wrong_class": EXPECTED["wrong_class"]}
 
 
 def test_what_cannot_be_checked_is_refused(here):

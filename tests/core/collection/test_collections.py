@@ -239,7 +239,7 @@ def test_overlapping_sites_in_different_crs_do_not_leak(tmp_path, crs, other, co
     edit_json(tmp_path / "all/collection.json", lambda document: document.update(format=1))
     with pytest.raises(core.PatchmillError, match="share pixels"):
         run_cli("audit", "all", "--layer", "found.gpkg")
-    meta, _, shapes, (kinds, _, _, patches) = raw.read("found.gpkg")
+    meta, _, shapes, (kinds, patches) = raw.read("found.gpkg", columns=["kind", "patches"])
     assert list(kinds) == ["shared_pixels"]
     assert patches[0] == "over__patch_0000000.png a__patch_0000003.png"
     assert meta["crs"] == "EPSG:4326"
