@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,12 @@ from ..grid import Array, Bools, Grid, Window
 from ..host import Host
 from ..labels.classes import BACKGROUND
 from ..remedies import remedy
+from ..splits.features import drafted_patches
+from ..splits.inputs import patch_positions
 from ..vector.transform_context import TransformContext
 from .intervals import MIN_BLOCKS
 
-DEFAULT_SPLIT = "test"
+DEFAULT_SPLIT, HELD_OUT_SPLITS = "test", ("val", "test")
 PATCHES_PER_BLOCK_SIDE = 2  # for a split that was not made of blocks
 SPLIT_OPTION = remedy(cli="--split", python="`split`", algorithm="SPLIT", dock="'Split'")
 
@@ -48,9 +51,16 @@ class Ground:
         self.size = manifests[0].patch_size or 0
         self.classes = collection.model_classes
         self._site_numbers = {site: number for number, site in enumerate(collection.sites)}
-        self.patches = sorted(
-            collection.patches(self.split), key=lambda p: (self._site_numbers[p.site], p.name)
-        )
+        listed = collection.patches(self.split)
+        is_held_out = self.split.rpartition("/")[2] in HELD_OUT_SPLITS
+        self.patches = _without_drafts(listed) if is_held_out else listed
+        self.patches.sort(key=lambda patch: (self._site_numbers[patch.site], patch.name))
+        self.drafted_count = len(listed) - len(self.patches)
+        if listed and not self.patches:
+            raise DatasetError(
+                f"Every patch of '{self.split}' shows accepted drafts, which would flatter the "
+                "model that drafted them. Label some ground for it yourself, and split again."
+            )
         if not self.patches:
             raise DatasetError(
                 f"The split '{self.split}' of {folder} has no patch. Choose another with "
@@ -183,3 +193,12 @@ def _squared_distances(pixels: Window, patch: Window) -> Array:
     rows = 2 * np.arange(pixels.row, pixels.bottom) + 1 - patch.row - patch.bottom
     cols = 2 * np.arange(pixels.col, pixels.right) + 1 - patch.col - patch.right
     return np.asarray(rows[:, None] ** 2 + cols**2)
+
+
+def _without_drafts(patches: list[SitePatch]) -> list[SitePatch]:
+    """Leave out the patches that show accepted drafts, which resemble the model that made them."""
+    drafted = set[str]()
+    for site in {patch.site for patch in patches}:
+        is_drafted = drafted_patches(site.manifest, patch_positions(site.manifest))
+        drafted.update(map(site.patch_name, compress(site.manifest.names(), is_drafted)))
+    return [patch for patch in patches if patch.name not in drafted]

@@ -164,6 +164,8 @@ class Evaluation:
         if self.block_count < MIN_BLOCKS:
             note = f"Under {MIN_BLOCKS} blocks are too few to tell how certain these scores are."
         notes = [*self._model_notes, note, *self.scores.notes]
+        if drafted := self.ground.drafted_count:
+            notes.append(f"Not scored, for showing accepted drafts: {pluralize(drafted, 'patch')}.")
         support = self.scores.details.get("support", {})
         if absent := [name for name, n in support.items() if not n and name != BACKGROUND_NAME]:
             notes.append(f"Untested classes, which have no label here: {join_names(absent)}.")

@@ -302,8 +302,8 @@ class Splitter:
         self._warn_missing_classes(non_empty, assigned, blocks)
         if drafted := self._names_of(self._inputs.is_drafted & (assigned > TRAIN)):
             self._report.warn(
-                f"Accepted drafts lie in {pluralize(len(drafted), 'patch')} of val or test, so the "
-                f"model that drafted them will score too high: {join_names(drafted, 3)}. "
+                f"Accepted drafts lie in {pluralize(len(drafted), 'patch')} of val or test: "
+                f"{join_names(drafted, 3)}. Patchmill does not score them, but a trainer would. "
                 + (remedy or "Draw the labels of val and test yourself.")
             )
 

@@ -7,7 +7,7 @@ import shapely
 from patchmill import core
 from patchmill.core.errors import InputError
 from patchmill.core.vector.drafts import ACCEPTED, BLOCK, DRAFT
-from support.inputs import WIDTH, box, in_crs, write_vectors
+from support.inputs import WIDTH, box, in_crs, write_raster, write_vectors
 from support.running import make
 
 FRAME = box(100, 20, 180, 100) - box(100.1, 20.1, 179.9, 99.9)
@@ -129,3 +129,14 @@ def test_an_update_names_test_patches_that_got_drafts(here):
     outcome = cut_with_accepted_drafts(here, [box(0, 50, WIDTH, 100)], 100, update=True)
     held_out = sum(drafted_patch_counts(outcome.folder)[1:])
     assert any(f"Accepted drafts lie in {held_out} patches" in text for text in outcome.warnings)
+
+
+def test_drafts_in_test_do_not_flatter_the_model_that_made_them(here):
+    cut_with_accepted_drafts(here, [], 100)
+    folder = cut_with_accepted_drafts(here, [box(0, 50, WIDTH, 100)], 100, update=True).folder
+    drafted, listed = drafted_patch_counts(folder)[2], len(core.open_dataset(folder, "test"))
+    assert 0 < drafted < listed
+    everywhere = write_raster(here / "map.tif", np.ones((100, WIDTH), "uint8"))
+    scores = core.evaluate(folder, everywhere)
+    assert (scores["patches"], scores["accuracy"]) == (listed - drafted, pytest.approx(0.36))
+    assert core.evaluate(folder, everywhere, split="all")["accuracy"] == pytest.approx(0.68)
