@@ -74,12 +74,12 @@ def tile_side(cell: int) -> int:
 
 def fit_extractor(mosaics: Mosaics, host: Host) -> FeatureExtractor:
     """Choose the size of a cell, and learn the bands' scale from a few patches."""
-    random, parts = np.random.default_rng(SEED), []
-    for index in random.permutation(len(mosaics.patches))[:SCALING_PATCHES].tolist():
+    generator, parts = np.random.default_rng(SEED), []
+    for index in generator.permutation(len(mosaics.patches))[:SCALING_PATCHES].tolist():
         host.stop_if_cancelled()
         pixels = read_image(mosaics.patches[index]).reshape(mosaics.band_count, -1)
         valid = np.flatnonzero(np.isfinite(pixels).any(axis=0))
-        parts.append(pixels[:, random.choice(valid, min(len(valid), SCALING_PIXELS))])
+        parts.append(pixels[:, generator.choice(valid, min(len(valid), SCALING_PIXELS))])
     manifest = mosaics.collection.manifests[0]
     is_pair = len(manifest.sources) == 2 and has_alike_sources(manifest)
     return FeatureExtractor.fit(np.hstack(parts), _cell_side(mosaics), is_pair=is_pair)
