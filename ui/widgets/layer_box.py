@@ -203,7 +203,12 @@ class LayerWatcher:
         self._project = plugin.project
         self._on_changed = lambda *_: on_changed()
         self._connections: set[tuple[str, str]] = set()
+        plugin.connect_with_args(plugin.project.layersRemoved, self._forget)
         plugin.on_close(lambda: self.watch([]))
+
+    def _forget(self, layer_ids: list[str]) -> None:
+        """Drop the connections of removed layers. A reopened project has new ones of these IDs."""
+        self._connections = {pair for pair in self._connections if pair[0] not in layer_ids}
 
     def watch(self, layers: list[Any], selections: Iterable[Any] = ()) -> None:
         """Watch only `layers` (skipping None), and the selection of the `selections` layers."""
@@ -211,8 +216,9 @@ class LayerWatcher:
             (layer.id(), name) for layer in layers for name in self.SIGNALS if hasattr(layer, name)
         }
         connections |= {(layer.id(), "selectionChanged") for layer in selections}
+        connections = {pair for pair in connections if self._project.mapLayer(pair[0]) is not None}
         for layer_id, name in connections ^ self._connections:
-            if (layer := self._project.mapLayer(layer_id)) is None:
+            if (layer := self._project.mapLayer(layer_id)) is None:  # it is just being removed
                 continue
             if (layer_id, name) in connections:
                 getattr(layer, name).connect(self._on_changed)
