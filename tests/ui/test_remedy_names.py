@@ -6,6 +6,7 @@ from pathlib import Path
 
 from qgis.PyQt.QtWidgets import QAbstractButton, QLabel
 
+from patchmill.core.export.registry import FORMATS
 from patchmill.processing_provider.provider import GROUPS
 
 ROOT = Path(__file__).parents[2]
@@ -30,6 +31,7 @@ def test_quoted_dock_titles_exist(analyst):
     widgets = analyst.dock.findChildren(QLabel) + analyst.dock.findChildren(QAbstractButton)
     # Some buttons and pages are made only when they are needed.
     titles = [widget.text() for widget in widgets] + strings(nodes("ui"))
+    titles += [item.title for item in FORMATS.values()]
     without_units = {re.sub(r"( \(.*\)|…)$", "", title) for title in titles}
     quoted = names_in_remedies({"dock"}, r"\B'([A-Z][^']*)'")
     assert "Line width" in quoted
