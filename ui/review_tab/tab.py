@@ -217,7 +217,9 @@ class ReviewTab(QWidget):
         self.browser = PatchBrowser(plugin, area, self.map_layers, self, self.scores_bar, *options)
         self.pages, summary_page = QTabWidget(), QWidget()
         # With a theme's own padding, a collection's six tabs would not fit a narrow dock.
-        self.pages.setStyleSheet("QTabBar::tab { padding: 0.25em 0.4em }")
+        # Only the bar is styled, since a style sheet widens the buttons under it.
+        bar: Any = self.pages.tabBar()
+        bar.setStyleSheet("QTabBar::tab { padding: 0.25em 0.4em }")
         set_column_layout(summary_page, self.chart, self.summary, self.scores_bar.details, None)
         self.pages.addTab(self.browser, tr("Patches"))
         self.sites = SitesPage(self.map_layers)
