@@ -16,8 +16,9 @@ from support.inputs import box, write_vectors
 def colour_at_centre(analyst, layer):
     settings = analyst.canvas.mapSettings()
     settings.setLayers([layer])
-    scope = QgsExpressionContextUtils.mapSettingsScope(settings)  # the canvas adds it as it draws
-    settings.setExpressionContext(QgsExpressionContext([scope]))
+    context = QgsExpressionContext()  # on QGIS 3.22, a scope that is passed here is freed twice
+    context.appendScope(QgsExpressionContextUtils.mapSettingsScope(settings))  # as the canvas does
+    settings.setExpressionContext(context)
     job = QgsMapRendererSequentialJob(settings)
     job.start()
     job.waitForFinished()
